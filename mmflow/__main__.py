@@ -1,0 +1,3 @@
+from mmflow.cli import main
+
+main()

@@ -1,0 +1,152 @@
+"""The command line. Each command imports what it needs when it runs, which keeps --help quick."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import mmflow
+
+if TYPE_CHECKING:
+    from mmflow.config.project import Project
+
+app = typer.Typer(
+    help="Raw corpora to tracked, comparable models. In a project, `dvc repro` runs every stage.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+ModelDir = Annotated[Path, typer.Argument(help="Such as results/EXPERIMENT/LABEL.")]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Run the Python that a model from elsewhere carries.")
+]
+
+
+def _project() -> "Project":
+    from mmflow.config.project import Project
+
+    return Project()
+
+
+@app.command()
+def init(
+    folder: Path,
+    pipeline: Annotated[str | None, typer.Option(help="A corpus; the demo by default.")] = None,
+    data: Annotated[Path | None, typer.Option(help="Where that corpus lies.")] = None,
+) -> None:
+    """Make a ready DVC project."""
+    from mmflow.commands.init import init
+
+    init(folder, pipeline, data)
+
+
+@app.command()
+def check() -> None:
+    """Find mistakes in params.yaml, and count the fits that will run."""
+    from mmflow.commands.check import check
+
+    check(_project())
+
+
+@app.command()
+def inspect(dataset: str) -> None:
+    """Describe a prepared dataset, and draw a few examples."""
+    from mmflow.commands.inspect import inspect
+
+    inspect(_project(), dataset)
+
+
+@app.command()
+def predict(model_dir: ModelDir, files: list[Path], trust_code: TrustCode = False) -> None:
+    """Print one JSON line for each raw file."""
+    failures = []
+    for prediction in mmflow.load(model_dir, trust_code=trust_code).stream(files):
+        print(json.dumps(prediction, ensure_ascii=False), flush=True)
+        if "error" in prediction:
+            failures.append(f"{prediction['file']} {prediction['error']}.")
+    if failures:
+        raise mmflow.MmflowError("\n".join(failures))
+
+
+@app.command()
+def evaluate(
+    model_dir: ModelDir,
+    dataset: str,
+    split: Annotated[str | None, typer.Option(help="By default test, or else all.")] = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Score a trained model on a prepared dataset."""
+    from mmflow.commands.evaluate import evaluate
+
+    print(json.dumps(evaluate(mmflow.load(model_dir, trust_code=trust_code), dataset, split)))
+
+
+@app.command()
+def prune() -> None:
+    """Delete cached shards and fits that params.yaml no longer uses."""
+    from mmflow.commands.prune import prune
+
+    prune(_project())
+
+
+@app.command()
+def fingerprint() -> None:
+    """Stage: hash the code and files that each later stage uses."""
+    from mmflow.stages.fingerprint import fingerprint
+
+    fingerprint(_project())
+
+
+@app.command()
+def generate(name: Annotated[str | None, typer.Argument(help="All, by default.")] = None) -> None:
+    """Stage: write demo corpora."""
+    from mmflow.stages.generate import generate
+
+    project = _project()
+    for each in [name] if name else project.names("generate"):
+        generate(project, each)
+
+
+@app.command()
+def prepare(dataset: str) -> None:
+    """Stage: turn a raw corpus into Arrow shards."""
+    from mmflow.stages.prepare import prepare
+
+    prepare(_project(), dataset)
+
+
+@app.command()
+def train(
+    experiment: str,
+    debug: Annotated[
+        bool, typer.Option("--debug", help="Fit a few examples in this process; keep nothing.")
+    ] = False,
+    model: Annotated[str | None, typer.Option(help="With --debug: only this label.")] = None,
+) -> None:
+    """Stage: fit and score an experiment's models."""
+    if model and not debug:
+        raise typer.BadParameter("--model goes with --debug. Finished fits are reused in any case.")
+    from mmflow.stages import train as stage
+
+    if debug:
+        stage.debug(_project(), experiment, model)
+    else:
+        stage.train(_project(), experiment)
+
+
+@app.command()
+def report() -> None:
+    """Stage: write results/report.html, and bring MLflow up to date."""
+    from mmflow.stages.report import report
+
+    report(_project())
+
+
+def main() -> None:
+    try:
+        app(prog_name="mmflow")
+    except (mmflow.MmflowError, OSError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,58 @@
+"""Find mistakes in params.yaml before any work is done."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from mmflow.cluster.fits import check_local_resources
+from mmflow.config.datasets import parse_dataset, require
+from mmflow.config.experiments import parse_experiment
+from mmflow.config.generators import parse_generator
+from mmflow.config.project import Project, Section
+from mmflow.core.errors import MmflowError
+
+
+def check(project: Project) -> None:
+    """Reports every entry's first mistake, not just the first entry's."""
+    checks: dict[Section, Callable[[Project, str], str]] = {
+        "generate": _generator,
+        "datasets": _dataset,
+        "experiments": _experiment,
+    }
+    mistakes = []
+    for section, describe in checks.items():
+        for name in project.names(section):
+            try:
+                print(f"{section}.{name}: {describe(project, name)}")
+            except MmflowError as error:
+                mistakes.append(str(error))
+    if mistakes:
+        raise MmflowError("\n".join(mistakes))
+
+
+def _generator(project: Project, name: str) -> str:
+    parse_generator(project, name)
+    return "ok"
+
+
+def _dataset(project: Project, name: str) -> str:
+    plan = parse_dataset(project, name)
+    path: Path = plan.settings.path
+    if project.generator_of(path) and not path.exists():
+        return "ok, once it is generated"
+    require(path, f"params.yaml: datasets.{name}.path")
+    if not (count := sum(1 for _ in plan.reader.examples(path))):
+        raise MmflowError(f"{path} lists no examples. Check `path` and `corpus`.")
+    return f"{count} examples listed"
+
+
+def _experiment(project: Project, name: str) -> str:
+    plan = parse_experiment(project, name)
+    for model in plan.models:
+        if train := getattr(model.config, "train", None):
+            try:
+                check_local_resources(train.workers, train.device)
+            except MmflowError as error:
+                where = f"params.yaml: experiments.{name}.models.{model.label}"
+                raise MmflowError(f"{where}: {error}") from None
+    labels = ", ".join(model.label for model in plan.models)
+    return f"{len(plan.models) * len(set(plan.settings.seeds))} fits ({labels})"

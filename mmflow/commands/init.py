@@ -1,0 +1,74 @@
+"""Make a ready DVC project."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from mmflow.core.code import PACKAGE
+from mmflow.core.console import console
+from mmflow.core.errors import MmflowError, suggest
+
+# A wheel carries the checkout's own files, in the same layout.
+_TEMPLATES = PACKAGE / "templates" if (PACKAGE / "templates").is_dir() else PACKAGE.parent
+_COPIED = ("dvc.yaml", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
+_IGNORED = (
+    *("/.mmflow/", "/data/generated/", "/data/shards/", "/data/digests/", "/results/"),
+    *("/mlflow.db*", "/mlruns/", "/.venv/", "__pycache__/"),
+)
+_PATH_LINE = re.compile(r"^( +path:) .*$", re.MULTILINE)
+
+
+def init(folder: Path, pipeline: str | None, data: Path | None) -> None:
+    if not shutil.which("git"):
+        raise MmflowError("DVC needs git, and there is none on PATH. Install it.")
+    params = _params(pipeline, data)
+    for name in ("params.yaml", *_COPIED):
+        if (folder / name).exists():
+            raise MmflowError(f"{folder / name} is already there. Choose another folder.")
+    (folder / ".dvc").mkdir(parents=True, exist_ok=True)
+    (folder / "params.yaml").write_text(params, encoding="utf-8")
+    for name in _COPIED:
+        shutil.copyfile(_TEMPLATES / name, folder / name)
+    with (folder / ".gitignore").open("a") as ignored:
+        ignored.write("\n" * bool(ignored.tell()) + "\n".join(_IGNORED) + "\n")
+    if not (folder / ".git").exists():
+        _first_commit(folder)
+    edit = " set `path` in params.yaml," if pipeline and not data else ""
+    console.print(f"Made {folder}. Change to it,{edit} and run `dvc repro`.")
+
+
+def _params(pipeline: str | None, data: Path | None) -> str:
+    if not pipeline:
+        if data:
+            raise MmflowError(
+                "--data needs --pipeline. For your own files, use --pipeline manifest."
+            )
+        return (_TEMPLATES / "params.yaml").read_text(encoding="utf-8")
+    files = {file.stem: file for file in (_TEMPLATES / "pipelines").glob("*.yaml")}
+    if pipeline not in files:
+        raise MmflowError(f"There is no pipeline {pipeline!r}. {suggest(pipeline, files)}")
+    text = files[pipeline].read_text(encoding="utf-8")
+    if not data:
+        return text
+    if not (data := data.expanduser().absolute()).exists():
+        raise MmflowError(f"--data: {data} does not exist. Correct the path.")
+    quoted = json.dumps(str(data), ensure_ascii=False)
+    return _PATH_LINE.sub(lambda line: f"{line[1]} {quoted}", text)
+
+
+def _first_commit(folder: Path) -> None:
+    """`dvc exp` needs a commit to start from."""
+
+    def git(*arguments: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
+
+    git("init")
+    git("add", "--force", "params.yaml", ".gitignore", *_COPIED)
+    has_identity = git("var", "GIT_COMMITTER_IDENT").returncode == 0
+    identity = (
+        [] if has_identity else ["-c", "user.name=mmflow", "-c", "user.email=mmflow@localhost"]
+    )
+    if (commit := git(*identity, "commit", "-m", "Start an mmflow project")).returncode:
+        console.print(f"Commit the new files yourself, as git could not: {commit.stderr.strip()}")

@@ -1,0 +1,54 @@
+"""Describe a prepared dataset."""
+
+from collections import Counter
+
+import numpy as np
+import rich.box
+import rich.console
+import rich.table
+
+from mmflow.config.project import Project
+from mmflow.core.figures import new_figure, save_figure, shorten
+from mmflow.core.files import read_jsonl
+from mmflow.data.pictures import draw_example
+from mmflow.data.shards import Dataset
+
+_PICTURED = 4
+_REASONS = 10
+
+
+def inspect(project: Project, name: str) -> None:
+    project.block("datasets", name)
+    data = Dataset.open(project.shards / name)
+    manifest, seconds = data.manifest, data.table["seconds"].to_numpy()
+    size = sum(shard["bytes"] for shard in manifest["shards"])
+    print(f"{name}: {len(data)} examples, {size / 1e6:.1f} MB in {len(manifest['shards'])} shards")
+
+    table = rich.table.Table("split", "examples", "groups", "hours", box=rich.box.SIMPLE_HEAD)
+    splits = np.array([split or "none" for split in data.values("split")])
+    for split in np.unique(splits):
+        rows = np.flatnonzero(splits == split)
+        groups = set(data.values("group", rows)) - {None}
+        table.add_row(
+            str(split), str(len(rows)), str(len(groups)), f"{seconds[rows].sum() / 3600:.2f}"
+        )
+    rich.console.Console().print(table)
+    print(f"Seconds: {seconds.min():.2f} to {seconds.max():.2f}, median {np.median(seconds):.2f}")
+    rates = Counter(data.values("source_rate")).most_common()
+    print("Source rates:", ", ".join(f"{rate} Hz ({count})" for rate, count in rates))
+
+    print(f"Rejected: {manifest['rejected']}. Skipped for lack of media: {manifest['skipped']}.")
+    faults = read_jsonl(project.shards / name / "rejected.jsonl")
+    files = {fault["reason"]: fault["file"] for fault in reversed(faults)}
+    for reason, count in Counter(fault["reason"] for fault in faults).most_common(_REASONS):
+        print(f"  {count}, such as: {files[reason]} {reason}")
+
+    rows = np.unique(np.linspace(0, len(data) - 1, _PICTURED).astype(int))
+    figure, panels = new_figure(rows=len(rows), height=1.7)
+    for panel, row in zip(panels, rows, strict=True):
+        draw_example(panel, data, row)
+        cells = data.table.select(["id", "label", "text"]).slice(row, 1).to_pylist()[0]
+        panel.set_title(shorten(": ".join(filter(None, cells.values()))), loc="left")
+    picture = project.results / f"{name}.examples.png"
+    save_figure(figure, picture)
+    print(f"Picture: {picture.relative_to(project.root)}")

@@ -1,0 +1,30 @@
+"""Free the disk that cached work takes once params.yaml no longer leads to it."""
+
+from pathlib import Path
+
+from mmflow.config.experiments import parse_experiment
+from mmflow.config.project import Project
+from mmflow.core.console import console
+from mmflow.core.files import read_json, remove
+from mmflow.data.shards import Dataset
+from mmflow.stages.train import open_folds
+
+
+def prune(project: Project) -> None:
+    """Refuses while a dataset is unprepared, since what it needs is not yet known."""
+    manifests = [Dataset.open(project.shards / name).manifest for name in project.names("datasets")]
+    used = {shard["hash"] for manifest in manifests for shard in manifest["shards"]}
+    kept: set[Path] = set()
+    for record in project.cache.glob("shards/*/*.json"):
+        shards = read_json(record)["shards"]
+        if all(shard["hash"] in used for shard in shards):
+            kept |= {record, *(record.with_name(shard["file"]) for shard in shards)}
+    for name in project.names("experiments"):
+        plan = parse_experiment(project, name)
+        data, folds = open_folds(plan)
+        kept |= {fit.folder for model in plan.models for fit in plan.fits(model, data, folds)}
+    unused = {*project.cache.glob("shards/*/*"), *project.cache.glob("fits/*")} - kept
+    size = sum(f.stat().st_size for path in unused for f in (path, *path.rglob("*")) if f.is_file())
+    for path in unused:
+        remove(path)
+    console.print(f"Removed {size / 1e6:.1f} MB from the cache. `dvc gc -w` prunes DVC's own.")

@@ -1,0 +1,1 @@
+"""params.yaml as typed settings. A stage parses its own block, and imports only that code."""

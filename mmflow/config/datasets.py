@@ -1,0 +1,68 @@
+"""An entry under `datasets`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import pydantic
+from pydantic import PositiveFloat, PositiveInt
+
+from mmflow.config.project import Project
+from mmflow.core.code import load_class, resolve
+from mmflow.core.errors import MmflowError
+from mmflow.core.hashing import digest
+from mmflow.core.settings import Settings, UserPath
+from mmflow.data.corpora import READERS, Reader
+from mmflow.data.features import Feature, parse_features
+from mmflow.data.listing import Listing, list_corpus
+
+
+class DatasetSettings(Settings):
+    """The keys that every dataset has. Any others are its reader's."""
+
+    corpus: str
+    path: UserPath
+    features: dict[str, dict[str, Any]] = pydantic.Field({"audio": {}}, min_length=1)
+    max_rejected: float = pydantic.Field(0.05, ge=0, le=1)
+    missing: Literal["skip", "reject"] | None = None  # by default, as the reader suggests
+    max_file_mb: PositiveFloat = 2_000
+    workers: PositiveInt | None = None  # when set, extraction always runs on Ray Data
+
+
+@dataclass(frozen=True)
+class DatasetPlan:
+    name: str
+    settings: DatasetSettings
+    reader_reference: str
+    reader: Reader
+    features: dict[str, Feature]
+    cache: Path
+
+    @property
+    def skips_missing(self) -> bool:
+        missing = self.settings.missing
+        return missing == "skip" if missing else self.reader.often_partial
+
+    def list(self) -> Listing:
+        settings = self.settings
+        require(settings.path, f"params.yaml: datasets.{self.name}.path")
+        memo = self.cache / "hashes" / f"{digest(self.name)}.json"
+        max_bytes = settings.max_file_mb * 1e6
+        return list_corpus(self.reader, settings.path, self.features, max_bytes, memo)
+
+
+def require(path: Path, where: str) -> None:
+    if not path.exists():
+        raise MmflowError(f"{where}: {path} does not exist. Correct the path.")
+
+
+def parse_dataset(project: Project, name: str) -> DatasetPlan:
+    block, where = project.block("datasets", name), f"params.yaml: datasets.{name}"
+    common = {key: block.pop(key) for key in DatasetSettings.model_fields if key in block}
+    if "corpus" not in common:
+        DatasetSettings.parse(common | block, where)  # raises, and suggests it if it is misspelt
+    reference = resolve(str(common["corpus"]), READERS, f"{where}.corpus")
+    reader = load_class(reference, Reader).parse(block, where, DatasetSettings.model_fields)
+    settings = DatasetSettings.parse(common, where)
+    features = parse_features(settings.features, f"{where}.features")
+    return DatasetPlan(name, settings, reference, reader, features, project.cache)

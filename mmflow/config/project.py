@@ -1,0 +1,92 @@
+"""A project: its params.yaml, and where its outputs lie."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+import ruamel.yaml
+
+from mmflow.core.errors import MmflowError, suggest
+from mmflow.core.files import read_lines
+from mmflow.core.settings import Settings
+
+Section = Literal["generate", "datasets", "experiments"]
+
+_NAME = re.compile(r"\w[\w-]*")
+_MOST_VALUES = 100_000  # YAML aliases can make a few lines expand without end
+
+
+class _Params(Settings):
+    generate: dict[Any, dict[str, Any]] = {}
+    datasets: dict[Any, dict[str, Any]] = {}
+    experiments: dict[Any, dict[str, Any]] = {}
+
+
+class Project:
+    """The project in the working folder."""
+
+    def __init__(self) -> None:
+        self.root = Path.cwd()
+        # `dvc exp run --temp` works in a copy. The cache and the tracking store stay at home.
+        home = Path(os.environ.get("DVC_ROOT", self.root))
+        self.home = home if self.root.is_relative_to(home / ".dvc") else self.root
+        self.cache = self.home / ".mmflow" / "cache"
+        self.fingerprints = self.root / ".mmflow" / "fingerprints"
+        self.generated = self.root / "data" / "generated"
+        self.shards = self.root / "data" / "shards"
+        self.digests = self.root / "data" / "digests"
+        self.results = self.root / "results"
+        self.metrics = self.root / "metrics"
+        self._params = _Params.parse(_read_params(self.root / "params.yaml"), "params.yaml:")
+        for section, blocks in self._params:
+            check_names(blocks, f"params.yaml: {section}")
+
+    def names(self, section: Section) -> list[str]:
+        return list(getattr(self._params, section))
+
+    def block(self, section: Section, name: str) -> dict[str, Any]:
+        blocks = getattr(self._params, section)
+        if name not in blocks:
+            raise MmflowError(f"params.yaml: {section} has no {name!r}. {suggest(name, blocks)}")
+        return dict(blocks[name])
+
+    def generator_of(self, path: Path) -> str | None:
+        """The `generate` entry that writes `path`, which need not exist yet."""
+        names = self.names("generate")
+        return next((name for name in names if path.is_relative_to(self.generated / name)), None)
+
+
+def check_names(blocks: dict[Any, Any], where: str) -> None:
+    """Names become folders and DVC stages, and DVC reads a dot as a step into a block."""
+    for name in blocks:
+        if not (isinstance(name, str) and _NAME.fullmatch(name)):
+            raise MmflowError(
+                f"{where}: {name!r} cannot be a name. Use letters, digits, _ and -, "
+                "and put quotes around a number."
+            )
+    if len({name.lower() for name in blocks}) < len(blocks):
+        raise MmflowError(f"{where}: two names differ only in letter case. Rename one.")
+
+
+def _read_params(path: Path) -> Any:
+    if not path.is_file():
+        raise MmflowError(
+            f"There is no params.yaml in {path.parent}. "
+            "Change to a project's folder, or make one with `mmflow init DIR`."
+        )
+    try:
+        params = ruamel.yaml.YAML(typ="safe", pure=True).load("".join(read_lines(path)))
+    except ruamel.yaml.error.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1
+        hint = "Indent with spaces, write each key once, and put a space after each colon."
+        raise MmflowError(f"{path}, line {line}: {error.problem}. {hint}") from None
+    except (ruamel.yaml.YAMLError, RecursionError) as error:
+        raise MmflowError(f"{path} is not plain YAML: {error}") from None
+    pending = [params]
+    for _ in range(_MOST_VALUES):
+        if not pending:
+            return params
+        if isinstance(value := pending.pop(), dict | list):
+            pending += value.values() if isinstance(value, dict) else value
+    raise MmflowError(f"{path} expands to over {_MOST_VALUES:,} values. Use fewer aliases.")

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, settings, files, hashes and named code."""

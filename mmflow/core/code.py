@@ -1,0 +1,152 @@
+"""Code that params.yaml names: loading it, and hashing it with all that it imports.
+
+A *reference* is `package.module:Name` for built-in code, or `/path/to/file.py:Name` for a user's.
+References, not classes, travel to workers and into keys.
+"""
+
+import ast
+import contextlib
+import functools
+import importlib
+import sys
+import traceback
+import types
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mmflow.core.errors import MmflowError, suggest
+from mmflow.core.hashing import digest, digest_file
+
+PACKAGE = Path(__file__).parents[1]
+
+
+def resolve(name: str, built_in: Mapping[str, str], where: str) -> str:
+    """The reference for a built-in name or for `my_file.py:Name`."""
+    if name in built_in:
+        return built_in[name]
+    if (file := user_file(name)) is None:
+        raise MmflowError(
+            f"{where}: {name!r} is unknown. {suggest(name, built_in)} "
+            "Your own code is named as my_file.py:Name."
+        )
+    if not file.is_file():
+        raise MmflowError(f"{where}: there is no file {file}. Correct the path.")
+    return f"{file}:{name.rpartition(':')[2]}"
+
+
+def user_file(reference: str) -> Path | None:
+    source = reference.rpartition(":")[0]
+    return Path(source).expanduser().absolute() if source.endswith(".py") else None
+
+
+def load_class(reference: str, base: type) -> Any:
+    source, _, name = reference.rpartition(":")
+    file = user_file(reference)
+    module = _run_file(file, digest_code(f"{file}:")) if file else importlib.import_module(source)
+    if not hasattr(module, name):
+        classes = [key for key, value in vars(module).items() if isinstance(value, type)]
+        raise MmflowError(f"{source} defines no {name!r}. {suggest(name, classes)}")
+    found = getattr(module, name)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise MmflowError(f"{reference} must be a subclass of {base.__module__}.{base.__name__}.")
+    return found
+
+
+@functools.cache
+def _run_file(file: Path, content: str) -> types.ModuleType:
+    module = types.ModuleType(f"mmflow_user_{content}")
+    module.__file__ = str(file)
+    sys.modules[module.__name__] = module
+    try:
+        with _importing_beside(file):
+            exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    except Exception as error:
+        trace = "".join(traceback.format_exception(error, limit=-2))
+        raise MmflowError(f"{file} fails when imported. Mend this:\n{trace}") from error
+    return module
+
+
+@contextlib.contextmanager
+def _importing_beside(file: Path) -> Iterator[None]:
+    """Let a user's file import its neighbours, though another's may have the same names."""
+    names = [name.removesuffix(".py").removesuffix("/__init__") for name in own_files(file)]
+    modules = {name.replace("/", ".") for name in names} - sys.modules.keys()
+    sys.path.append(str(file.parent))
+    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = writes_bytecode
+        sys.path.remove(str(file.parent))
+        for module in modules:
+            sys.modules.pop(module, None)
+
+
+def own_files(file: Path) -> dict[str, Path]:
+    """A user's file, and those of theirs that it imports."""
+    files = source_files(f"{file}:")
+    return {name: path for name, path in files.items() if not path.is_relative_to(PACKAGE)}
+
+
+def source_files(*references: str) -> dict[str, Path]:
+    """The files behind references or module names, and all of ours or the user's that they import.
+
+    Keys are relative to the folder that is imported from, so they are the same on every machine.
+    """
+    pending: list[tuple[Path, Path]] = []
+    for reference in references:
+        if file := user_file(reference):
+            pending.append((file.parent, file))
+        else:
+            pending += _module_files(reference.partition(":")[0], PACKAGE.parent)
+    found: dict[Path, str] = {}
+    while pending:
+        root, file = pending.pop()
+        if file not in found:
+            found[file] = file.relative_to(root).as_posix()
+            package = file.relative_to(root).parts[:-1]
+            for module in _imports(file, file.read_bytes(), package):
+                pending += _module_files(module, root)
+    return {name: file for file, name in found.items()}
+
+
+def digest_code(*references: str) -> str:
+    return digest(
+        [
+            (
+                reference.rpartition(":")[2],
+                {name: digest_file(file) for name, file in source_files(reference).items()},
+            )
+            for reference in references
+        ]
+    )
+
+
+@functools.cache
+def _imports(file: Path, source: bytes, package: tuple[str, ...]) -> list[str]:
+    try:
+        tree = ast.parse(source, file)
+    except SyntaxError as error:
+        raise MmflowError(f"{file}, line {error.lineno}: {error.msg}. Mend it.") from None
+    modules = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            parent = package[: len(package) - node.level + 1] if node.level else ()
+            prefix = [*parent, node.module] if node.module else parent
+            modules += [".".join([*prefix, alias.name]) for alias in node.names]
+    return modules
+
+
+def _module_files(module: str, root: Path) -> Iterator[tuple[Path, Path]]:
+    """What importing `module` runs: each package on the way, then the module itself."""
+    parts = module.split(".")
+    # mmflow/__init__.py only forwards to `load`, and would drag every layer into every hash.
+    root, first = (PACKAGE.parent, 2) if parts[0] == PACKAGE.name else (root, 1)
+    for depth in range(first, len(parts) + 1):
+        stem = root.joinpath(*parts[:depth])
+        for file in (stem / "__init__.py", stem.with_name(stem.name + ".py")):
+            if file.is_file():
+                yield root, file

@@ -1,0 +1,16 @@
+"""The error that users see without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class MmflowError(Exception):
+    """A problem that the user can mend. The message names the file, the cause and the fix."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The closing sentence of an error about a name that is not among `choices`."""
+    names = sorted(choices)
+    if close := difflib.get_close_matches(word.lower(), names, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."

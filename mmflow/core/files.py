@@ -1,0 +1,110 @@
+"""Reading users' text, and writing files that are either whole or absent."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mmflow.core.errors import MmflowError
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The lines of a UTF-8 file, each ending in a plain newline where it had any line ending."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield from file
+    except UnicodeDecodeError:
+        raise MmflowError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except OSError as error:
+        raise MmflowError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, stripped, with its number."""
+    for number, line in enumerate(read_lines(path), start=1):
+        if line := line.strip():
+            yield number, line
+
+
+def find_files(root: Path, suffix: str = "") -> Iterator[Path]:
+    """Files below `root` whose name ends in `suffix`, in any case. Follows links, skips hidden."""
+    visited = set()
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        # A link back to a parent would otherwise be followed until the path is too long.
+        real = os.path.realpath(folder)
+        if real in visited and os.path.realpath(os.path.dirname(folder)).startswith(real):
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__")))
+        for name in sorted(names):
+            if name.lower().endswith(suffix) and not name.startswith("."):
+                yield Path(folder, name)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that becomes `path`, file or folder, if the block ends without an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        yield scratch
+        if scratch.is_dir():
+            remove(path)
+        scratch.replace(path)
+    finally:
+        remove(scratch)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def link(source: str | Path, target: str | Path) -> None:
+    """Give a file a second name, so that it takes disk space once; copy it across filesystems."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+
+
+def write_jsonl(path: Path, records: Iterable[Any]) -> None:
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.writelines(encode(record) + "\n" for record in records)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise MmflowError(f"{path} is damaged ({error}). Delete it and run again.") from None
+
+
+def read_jsonl(path: Path) -> list[Any]:
+    with path.open("rb") as file:
+        return [json.loads(line) for line in file]
+
+
+def check_format(path: Path, found: Any, newest: int) -> None:
+    if not isinstance(found, int) or found > newest:
+        raise MmflowError(
+            f"{path} has format version {found!r}, and this mmflow reads up to {newest}. "
+            "Upgrade mmflow."
+        )

@@ -1,0 +1,28 @@
+"""Content hashes: the names under which work is cached."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+
+def digest(*values: Any) -> str:
+    """A hash of JSON-like values that ignores the order of dictionary keys."""
+    return xxhash.xxh3_128_hexdigest(json.dumps(values, sort_keys=True, default=str).encode())
+
+
+def digest_file(path: str | Path) -> str:
+    state = xxhash.xxh3_128()
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(1 << 20):
+            state.update(block)
+    return state.hexdigest()
+
+
+def digest_path(path: Path) -> str:
+    """A hash of a file, or of the names and contents of all files in a folder."""
+    if not path.is_dir():
+        return digest_file(path)
+    files = (file for file in path.rglob("*") if file.is_file() and file.suffix != ".pyc")
+    return digest({file.relative_to(path).as_posix(): digest_file(file) for file in files})

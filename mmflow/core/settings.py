@@ -1,0 +1,82 @@
+"""Typed settings: each component declares its own, and params.yaml is checked against them."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+import pydantic
+
+from mmflow.core.errors import MmflowError, suggest
+from mmflow.core.hashing import digest_path
+
+# Absolute, because Ray workers do not share the driver's working folder.
+UserPath = Annotated[Path, pydantic.AfterValidator(lambda path: path.expanduser().absolute())]
+Share = Annotated[float, pydantic.Field(ge=0, lt=1)]
+
+
+class Settings(pydantic.BaseModel):
+    """A block of params.yaml. The content of every `Path` in it counts as a setting too."""
+
+    model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    # Keys that say where or how fast the work runs. They are no part of a result's identity.
+    operational: ClassVar[frozenset[str]] = frozenset()
+
+    @classmethod
+    def parse(cls, values: Any, where: str, siblings: Iterable[str] = ()) -> Self:
+        """Validate `values`. `siblings` are keys of the same block that the caller took out."""
+        try:
+            return cls.model_validate(values, context={cls: siblings})
+        except pydantic.ValidationError as error:
+            raise MmflowError("\n".join(_explain(where, e) for e in error.errors())) from None
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any, info: pydantic.ValidationInfo) -> Any:
+        if isinstance(values, dict) and cls.model_config.get("extra") != "allow":
+            for key in values:
+                if key not in cls.model_fields:
+                    known = [*cls.model_fields, *(info.context or {}).get(cls, ())]
+                    raise ValueError(f"unknown key {key!r}. {suggest(str(key), known)}")
+        return {} if values is None else values
+
+    def files(self) -> Iterator[Path]:
+        """Every file or folder that these settings name."""
+        return _paths_in([value for _, value in self])
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide a result, with each file standing for its content."""
+        return {key: _identity(value) for key, value in self if key not in self.operational}
+
+
+def _explain(where: str, error: Any) -> str:
+    place = ".".join([where, *(str(part) for part in error["loc"])]).replace(":.", ": ")
+    if error["type"] == "value_error":
+        return f"{place.rstrip(':')}: {error['ctx']['error']}"
+    if error["type"] == "missing":
+        return f"{place} is missing. Add it."
+    expected = "Input should be a block of `key: value` lines"
+    message = expected if error["type"] in ("model_type", "dict_type") else error["msg"]
+    return f"{place.rstrip(':')}: {message}, not {error['input']!r}."
+
+
+def _paths_in(value: Any) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, Settings):
+        yield from value.files()
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _paths_in(item)
+
+
+def _identity(value: Any) -> Any:
+    if isinstance(value, Path):
+        return digest_path(value)
+    if isinstance(value, Settings):
+        return value.identity()
+    if isinstance(value, dict):
+        return {key: _identity(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_identity(item) for item in value]
+    return value

@@ -1,0 +1,1 @@
+"""From raw corpora to Arrow shards: readers list examples, features decode them."""

@@ -1,0 +1,149 @@
+"""Chunks: the unit in which features are extracted and cached.
+
+A chunk is a run of examples in id order. Its ends depend on the examples near them and on nothing
+else, so a few new files change a few chunks, whatever the worker count. A changed chunk copies the
+rows that older shards already hold, and decodes only the rest.
+"""
+
+import functools
+import importlib.metadata
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from mmflow.core.code import digest_code
+from mmflow.core.files import read_json, write_json
+from mmflow.core.hashing import digest, digest_file
+from mmflow.data.example import BadMedia
+from mmflow.data.features import FEATURES, Feature
+from mmflow.data.listing import Item
+from mmflow.data.shards import (
+    LISTED_COLUMNS,
+    Dataset,
+    read_shard,
+    shard_schema,
+    to_batch,
+    write_shard,
+)
+
+CHUNK_BYTES = 24 << 20  # of raw media, on average
+SHARD_BYTES = 64 << 20  # of features; a shard ends with the example that reaches this
+_LEAST_BYTES = 2 << 10  # what a tiny example counts as, which caps a chunk's rows
+_DECODERS = ("av", "numpy", "scipy", "soundfile", "soxr")
+
+
+@dataclass
+class Chunk:
+    items: list[Item]
+    features: Mapping[str, Feature]
+    record: Path  # written last: lists the chunk's shards, which lie beside it, and its rejects
+    known: dict[str, tuple[Path, int]] = field(default_factory=dict)  # content: shard and row
+    crashed: dict[int, str] = field(default_factory=dict)  # position: reason
+
+    def is_built(self) -> bool:
+        return self.record.exists() and all(
+            (file := self.record.with_name(shard["file"])).exists()
+            and file.stat().st_size == shard["bytes"]
+            for shard in read_json(self.record)["shards"]
+        )
+
+    def undecoded(self) -> list[Item]:
+        return [item for item in self.items if item.content not in self.known]
+
+
+def digest_extraction(features: Mapping[str, Feature]) -> str:
+    """A hash of the settings and code that turn media into rows."""
+    code = [FEATURES[modality][feature.kind] for modality, feature in features.items()]
+    settings = {modality: feature.identity() for modality, feature in features.items()}
+    return digest(settings, digest_code(__name__, *code))
+
+
+def plan_chunks(items: list[Item], features: Mapping[str, Feature], cache: Path) -> list[Chunk]:
+    versions = [importlib.metadata.version(library) for library in _DECODERS]
+    folder = cache / digest(digest_extraction(features), versions)
+    return [
+        Chunk(run, features, folder / f"{digest([item.listed() for item in run])}.json")
+        for run in _runs(items)
+    ]
+
+
+def _runs(items: list[Item]) -> Iterator[list[Item]]:
+    run, total = [], 0
+    for item in items:
+        run.append(item)
+        total += (size := max(item.size, _LEAST_BYTES))
+        draw = xxhash.xxh3_64_intdigest(item.example.id.encode()) / 2**64
+        if total > 2 * CHUNK_BYTES or (total > CHUNK_BYTES / 2 and draw < 2 * size / CHUNK_BYTES):
+            yield run
+            run, total = [], 0
+    if run:
+        yield run
+
+
+def find_known_rows(chunks: list[Chunk]) -> None:
+    """Tell each chunk which of its examples an earlier shard already holds."""
+    places = {}
+    for shard in sorted(chunks[0].record.parent.glob("*.arrow")) if chunks else []:
+        try:
+            contents = read_shard(shard)["content"].to_pylist()
+        except pa.ArrowInvalid:
+            continue  # cut off, so its examples are decoded again
+        places |= {content: (shard, row) for row, content in enumerate(contents)}
+    for chunk in chunks:
+        chunk.known = {i.content: places[i.content] for i in chunk.items if i.content in places}
+
+
+def build_chunk(chunk: Chunk, starting: Callable[[int], None]) -> None:
+    """Write the chunk's shards and record. `starting` hears each position to be decoded."""
+    schema, shards, rejected = shard_schema(chunk.features), [], []
+    records: list[dict[str, Any]] = []
+    held = 0
+
+    def flush() -> None:
+        file = chunk.record.with_name(f"{chunk.record.stem}-{len(shards)}.arrow")
+        write_shard(file, to_batch(records, schema))
+        size, content = file.stat().st_size, digest_file(file)
+        shards.append({"file": file.name, "rows": len(records), "bytes": size, "hash": content})
+        records.clear()
+
+    open_shard = functools.cache(lambda shard: Dataset([read_shard(shard)], {}))
+    for position, item in enumerate(chunk.items):
+        try:
+            if position in chunk.crashed:
+                raise BadMedia(chunk.crashed[position])
+            if item.content in chunk.known:
+                shard, row = chunk.known[item.content]
+                values = _stored_features(open_shard(shard), row)
+            else:
+                starting(position)
+                values = {}
+                for feature in chunk.features.values():
+                    values |= feature.extract(item.example)
+        except BadMedia as reason:
+            rejected.append((position, str(reason)))
+            continue
+        finally:
+            starting(-1)
+        records.append(item.listed() | values)
+        held += sum(value.nbytes for value in values.values() if isinstance(value, np.ndarray))
+        if held >= SHARD_BYTES:
+            flush()
+            held = 0
+    if records:
+        flush()
+    write_json(chunk.record, {"shards": shards, "rejected": rejected})
+
+
+def _stored_features(shard: Dataset, row: int) -> dict[str, Any]:
+    return {
+        column.name: shard.arrays(column.name)[row]
+        if pa.types.is_large_list(column.type)
+        else shard.table[column.name][row].as_py()
+        for column in shard.table.schema
+        if column.name not in LISTED_COLUMNS
+    }

@@ -1,0 +1,24 @@
+"""Finding recordings that a corpus names without their extension."""
+
+import os
+from pathlib import Path
+
+# In order of preference, where one recording is there in several formats.
+AUDIO_SUFFIXES = (".flac", ".wav", ".sph", ".aiff", ".aif", ".ogg", ".opus", ".mp3", ".m4a")
+
+
+class AudioFinder:
+    """Lists each folder once, however many recordings are looked up in it."""
+
+    def __init__(self) -> None:
+        self._folders: dict[Path, dict[str, str]] = {}
+
+    def find(self, folder: Path, stem: str) -> Path:
+        """The recording called `stem`, or a path that does not exist if there is none."""
+        if folder not in self._folders:
+            names = sorted(os.listdir(folder)) if folder.is_dir() else []
+            self._folders[folder] = {name.lower(): name for name in names}
+        for suffix in (*AUDIO_SUFFIXES, ""):
+            if name := self._folders[folder].get(stem.lower() + suffix):
+                return folder / name
+        return folder / stem

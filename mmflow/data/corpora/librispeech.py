@@ -1,0 +1,54 @@
+"""LibriSpeech.
+
+    SUBSET/SPEAKER/CHAPTER/SPEAKER-CHAPTER-NNNN.flac
+    SUBSET/SPEAKER/CHAPTER/SPEAKER-CHAPTER.trans.txt    an utterance id and its text on each line
+
+`path` is a subset's folder or any folder above it. The subset's name gives the split.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from mmflow.core.errors import MmflowError, suggest
+from mmflow.core.files import find_files, numbered_lines
+from mmflow.data.corpora import Reader, split_named_in
+from mmflow.data.corpora.audio_files import AudioFinder
+from mmflow.data.example import Example
+
+
+class LibriSpeech(Reader):
+    subsets: list[str] | None = None  # all that are there, by default
+
+    often_partial = True
+
+    def examples(self, path: Path) -> Iterator[Example]:
+        chapters = {file: file.parent.parent.parent.name for file in find_files(path, ".trans.txt")}
+        if not chapters:
+            raise MmflowError(
+                f"{path} holds no *.trans.txt file. Point `path` at the LibriSpeech folder."
+            )
+        present = set(chapters.values())
+        for subset in self.subsets or []:
+            if subset not in present:
+                raise MmflowError(f"{path} has no subset {subset!r}. {suggest(subset, present)}")
+        for transcript, subset in chapters.items():
+            if self.subsets is None or subset in self.subsets:
+                yield from _chapter(transcript, subset)
+
+
+def _chapter(transcript: Path, subset: str) -> Iterator[Example]:
+    audio, split = AudioFinder(), split_named_in(subset)
+    for number, line in numbered_lines(transcript):
+        name, *words = line.split()
+        if name.count("-") < 2:
+            raise MmflowError(
+                f"{transcript}, line {number}: {name!r} is no utterance id. "
+                "Start each line with SPEAKER-CHAPTER-NUMBER."
+            )
+        yield Example(
+            id=name,
+            media={"audio": audio.find(transcript.parent, name)},
+            text=" ".join(words),
+            group=name.partition("-")[0],
+            split=split,
+        )

@@ -1,0 +1,143 @@
+"""Audio features. Frame `i` is centred on sample `i * hop`, with silence beyond both ends."""
+
+import functools
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+import pydantic
+from pydantic import PositiveFloat, PositiveInt
+
+from mmflow.data.audio import load_audio
+from mmflow.data.example import Example
+from mmflow.data.features import Feature
+
+_POWER_FLOOR = np.float32(1e-10)  # keeps the log of digital silence finite
+_BLOCK_FRAMES = 256  # few enough that a block's spectra stay in the processor's cache
+
+
+class Waveform(Feature):
+    """Samples, shape (samples,)."""
+
+    sample_rate: int = pydantic.Field(16_000, ge=1_000, le=192_000)
+    max_seconds: PositiveFloat = 600
+
+    def columns(self) -> dict[str, Any]:
+        return {"audio": self.array_type(), "seconds": pa.float64(), "source_rate": pa.int32()}
+
+    def extract(self, example: Example) -> dict[str, Any]:
+        path = example.media["audio"]
+        samples, source_rate = load_audio(path, self.sample_rate, self.max_seconds, example.span)
+        seconds = len(samples) / self.sample_rate
+        return {"audio": self.compute(samples), "seconds": seconds, "source_rate": source_rate}
+
+    def array_type(self) -> pa.DataType:
+        return pa.large_list(pa.float32())
+
+    def compute(self, samples: np.ndarray) -> np.ndarray:
+        return samples
+
+
+class Spectrogram(Waveform):
+    """Natural log of the power in each frequency bin, shape (frames, window // 2 + 1)."""
+
+    window_ms: float = pydantic.Field(20, ge=2, le=1_000)
+    hop_ms: float = pydantic.Field(10, ge=1, le=1_000)
+
+    # Half precision halves the shards, and is within 0.01 of any log power.
+    dtype: ClassVar[type] = np.float16
+
+    @property
+    def window(self) -> int:
+        return round(self.sample_rate * self.window_ms / 1000)
+
+    @property
+    def width(self) -> int:
+        return self.window // 2 + 1
+
+    def array_type(self) -> pa.DataType:
+        return pa.large_list(pa.list_(pa.from_numpy_dtype(self.dtype), self.width))
+
+    def compute(self, samples: np.ndarray) -> np.ndarray:
+        import scipy.fft
+
+        window, hop = self.window, round(self.sample_rate * self.hop_ms / 1000)
+        padded = np.zeros(len(samples) + window // 2 * 2, np.float32)
+        padded[window // 2 : window // 2 + len(samples)] = samples
+        count = 1 + (len(padded) - window) // hop
+        frames = np.ndarray((count, window), np.float32, padded, strides=(4 * hop, 4))
+        result: np.ndarray = np.empty((count, self.width), self.dtype)
+        for start in range(0, count, _BLOCK_FRAMES):
+            block = slice(start, start + _BLOCK_FRAMES)
+            parts = scipy.fft.rfft(frames[block] * _hann(window)).view(np.float32)
+            parts *= parts  # real and imaginary parts alternate
+            result[block] = self.from_power(parts[:, ::2] + parts[:, 1::2])
+        return result
+
+    def from_power(self, power: np.ndarray) -> np.ndarray:
+        power += _POWER_FLOOR
+        return np.log(power, out=power)
+
+
+class LogMel(Spectrogram):
+    """Natural log of the power in Slaney's mel bands, shape (frames, mels)."""
+
+    mels: int = pydantic.Field(80, ge=1, le=1_024)
+
+    @pydantic.model_validator(mode="after")
+    def _no_empty_band(self) -> Self:
+        if not _mel_filters(self.sample_rate, self.window, self.mels).any(axis=0).all():
+            raise ValueError(
+                f"a {self.window_ms:g} ms window is too short to fill {self.mels} mel bands at "
+                f"{self.sample_rate} Hz. Lower `mels` or raise `window_ms`."
+            )
+        return self
+
+    @property
+    def width(self) -> int:
+        return self.mels
+
+    def from_power(self, power: np.ndarray) -> np.ndarray:
+        return super().from_power(power @ _mel_filters(self.sample_rate, self.window, self.mels))
+
+
+class Mfcc(LogMel):
+    """The orthonormal DCT-II of the log-mel bands, shape (frames, coefficients)."""
+
+    mels: int = pydantic.Field(40, ge=1, le=1_024)
+    coefficients: PositiveInt = 13
+
+    dtype = np.float32  # the first coefficient is too large for half precision to be exact
+
+    @pydantic.model_validator(mode="after")
+    def _enough_bands(self) -> Self:
+        if self.coefficients > self.mels:
+            raise ValueError(f"`coefficients` can be at most `mels`, which is {self.mels}.")
+        return self
+
+    @property
+    def width(self) -> int:
+        return self.coefficients
+
+    def from_power(self, power: np.ndarray) -> np.ndarray:
+        import scipy.fft
+
+        return scipy.fft.dct(super().from_power(power), norm="ortho")[:, : self.coefficients]
+
+
+@functools.cache
+def _hann(size: int) -> np.ndarray:
+    return np.hanning(size + 1)[:-1].astype(np.float32)
+
+
+@functools.cache
+def _mel_filters(sample_rate: int, window: int, mels: int) -> np.ndarray:
+    """Triangles of unit area, shape (bins, mels). Spaced evenly to 1 kHz, then by ratio."""
+    log_step, nyquist = np.log(6.4) / 27, sample_rate / 2
+    top = 15 + np.log(nyquist / 1000) / log_step if nyquist > 1000 else nyquist * 3 / 200
+    mel = np.linspace(0, top, mels + 2)
+    edges = np.where(mel < 15, mel * 200 / 3, 1000 * np.exp(log_step * (mel - 15)))
+    low, centre, high = edges[:-2], edges[1:-1], edges[2:]
+    hertz = np.fft.rfftfreq(window, 1 / sample_rate)[:, None]
+    triangles = np.minimum((hertz - low) / (centre - low), (high - hertz) / (high - centre))
+    return (triangles.clip(min=0) * 2 / (high - low)).astype(np.float32)

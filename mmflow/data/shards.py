@@ -1,0 +1,121 @@
+"""The shard format: Arrow IPC files with one row an example, beside a manifest.json."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mmflow.core.errors import MmflowError
+from mmflow.core.files import check_format, read_json, replacing
+from mmflow.data.features import Feature
+
+FORMAT = 1
+# `content` is a hash of the example's raw media, equal for duplicates.
+LISTED_COLUMNS = ("id", "text", "label", "group", "split", "content")
+
+Rows = np.ndarray  # row numbers within a dataset
+
+
+def shard_schema(features: Mapping[str, Feature]) -> pa.Schema:
+    columns = dict.fromkeys(LISTED_COLUMNS, pa.large_string())
+    for feature in features.values():
+        columns |= feature.columns()
+    return pa.schema(columns, metadata={"mmflow.format": str(FORMAT)})
+
+
+def to_batch(records: Sequence[Mapping[str, Any]], schema: pa.Schema) -> pa.RecordBatch:
+    columns = [_to_arrow([row.get(field.name) for row in records], field.type) for field in schema]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def write_shard(path: Path, batch: pa.RecordBatch) -> None:
+    with replacing(path) as scratch, pa.ipc.new_file(str(scratch), batch.schema) as writer:
+        writer.write_batch(batch)
+
+
+def read_shard(path: Path) -> pa.RecordBatch:
+    """Memory-mapped: only the pages that are touched are read."""
+    with pa.memory_map(str(path)) as source:
+        return pa.ipc.open_file(source).get_batch(0)
+
+
+def _to_arrow(values: list[Any], kind: pa.DataType) -> pa.Array:
+    if not pa.types.is_large_list(kind):
+        return pa.array(values, kind)
+    items = pa.array(np.concatenate(values).ravel())
+    if pa.types.is_fixed_size_list(kind.value_type):
+        items = pa.FixedSizeListArray.from_arrays(items, type=kind.value_type)
+    offsets = np.cumsum([0, *map(len, values)], dtype=np.int64)
+    return pa.LargeListArray.from_arrays(offsets, items, type=kind)
+
+
+class Arrays:
+    """A column of arrays that differ in their first axis, as NumPy views into the shards."""
+
+    def __init__(self, chunks: Sequence[pa.LargeListArray]) -> None:
+        self._values = [_flat_values(chunk) for chunk in chunks]
+        offsets = [chunk.offsets.to_numpy() for chunk in chunks]
+        self._chunk = np.repeat(np.arange(len(chunks)), [len(chunk) for chunk in chunks])
+        self._start = np.concatenate([offset[:-1] for offset in offsets])
+        self.lengths = np.concatenate([np.diff(offset) for offset in offsets])
+        self.item_shape = self._values[0].shape[1:]
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        start = self._start[row]
+        return self._values[self._chunk[row]][start : start + self.lengths[row]]
+
+    def padded(self, rows: Rows) -> np.ndarray:
+        """Shape (rows, longest, ...), with zeros after each array's end."""
+        shape = (len(rows), self.lengths[rows].max(), *self.item_shape)
+        batch = np.empty(shape, self._values[0].dtype)
+        for slot, row in zip(batch, rows, strict=True):
+            array = self[row]
+            slot[: len(array)] = array
+            slot[len(array) :] = 0
+        return batch
+
+
+def _flat_values(chunk: pa.LargeListArray) -> np.ndarray:
+    items = chunk.values
+    if pa.types.is_fixed_size_list(items.type):
+        return items.values.to_numpy().reshape(-1, items.type.list_size)
+    return items.to_numpy()
+
+
+class Dataset:
+    """Examples with their features: a folder of shards, or a few examples in memory."""
+
+    def __init__(self, batches: Sequence[pa.RecordBatch], manifest: Mapping[str, Any]) -> None:
+        self.table = pa.Table.from_batches(batches)
+        self.manifest = manifest
+        self.arrays = functools.cache(self._arrays)
+
+    @classmethod
+    def open(cls, folder: Path) -> "Dataset":
+        fix = f"Run `mmflow prepare {folder.name}` or `dvc repro`."
+        if not (folder / "manifest.json").is_file():
+            raise MmflowError(f"{folder} holds no shards. {fix}")
+        manifest = read_json(folder / "manifest.json")
+        check_format(folder / "manifest.json", manifest.get("format"), FORMAT)
+        batches = []
+        for shard in manifest["shards"]:
+            try:
+                batches.append(read_shard(folder / shard["file"]))
+            except (OSError, pa.ArrowInvalid):
+                raise MmflowError(f"{folder / shard['file']} is absent or cut off. {fix}") from None
+        return cls(batches, manifest)
+
+    def __len__(self) -> int:
+        return self.table.num_rows
+
+    def values(self, column: str, rows: Rows | None = None) -> list[Any]:
+        chosen = self.table[column]
+        return (chosen if rows is None else chosen.take(rows)).to_pylist()
+
+    def _arrays(self, column: str) -> Arrays:
+        if column not in self.table.column_names:
+            raise MmflowError(f"The dataset has no {column} features. Add them under `features`.")
+        return Arrays(self.table[column].chunks)

@@ -1,0 +1,18 @@
+"""Generators of small corpora with known truth, written in real corpus layouts."""
+
+from pathlib import Path
+
+from pydantic import NonNegativeInt
+
+from mmflow.core.settings import Settings
+
+GENERATORS = {
+    "speech": "mmflow.demo.speech:SpeechCorpus",
+}
+
+
+class Generator(Settings):
+    seed: NonNegativeInt = 0
+
+    def write(self, folder: Path) -> None:
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Who is trained on, who is tested on, and how sure a score is."""

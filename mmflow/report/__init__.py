@@ -1,0 +1,1 @@
+"""Results as files, as MLflow runs, as a table and as a page."""

@@ -1,0 +1,14 @@
+"""Write a demo corpus."""
+
+from mmflow.config.generators import parse_generator
+from mmflow.config.project import Project
+from mmflow.core.console import console
+from mmflow.core.files import replacing
+
+
+def generate(project: Project, name: str) -> None:
+    _, generator = parse_generator(project, name)
+    with replacing(project.generated / name) as scratch:
+        scratch.mkdir()
+        generator.write(scratch)
+    console.print(f"Generated data/generated/{name}")

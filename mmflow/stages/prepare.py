@@ -1,0 +1,98 @@
+"""Turn a raw corpus into Arrow shards."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from mmflow.cluster.extraction import build_chunks
+from mmflow.config.datasets import DatasetPlan, parse_dataset
+from mmflow.config.project import Project
+from mmflow.core.console import console, progress_bars
+from mmflow.core.errors import MmflowError
+from mmflow.core.files import link, read_json, replacing, write_json, write_jsonl
+from mmflow.core.hashing import digest
+from mmflow.data.chunks import Chunk, find_known_rows, plan_chunks
+from mmflow.data.listing import MISSING, rejection
+from mmflow.data.shards import FORMAT
+
+
+def prepare(project: Project, name: str) -> None:
+    plan, folder = parse_dataset(project, name), project.shards / name
+    listing = plan.list()
+    faults = listing.rejected
+    for fault in faults:
+        if fault["reason"] == MISSING and plan.skips_missing:
+            fault["skipped"] = True
+    listed = len(listing.items) + len(faults)
+    _check_faults(plan, folder, faults, listed)  # before the long part, where that is already lost
+
+    chunks = plan_chunks(listing.items, plan.features, project.cache / "shards")
+    decoded = _build(plan, [chunk for chunk in chunks if not chunk.is_built()])
+    shards = []
+    for chunk in chunks:
+        record = read_json(chunk.record)
+        shards += [(chunk.record.with_name(shard["file"]), shard) for shard in record["shards"]]
+        for position, reason in record["rejected"]:
+            example = chunk.items[position].example
+            faults.append(rejection(example, next(iter(example.media.values()), None), reason))
+    faults.sort(key=lambda fault: fault["id"])
+    _check_faults(plan, folder, faults, listed)
+
+    skipped = sum("skipped" in fault for fault in faults)
+    manifest: dict[str, Any] = {
+        "format": FORMAT,
+        "corpus": plan.settings.corpus,
+        "features": {modality: f.model_dump(mode="json") for modality, f in plan.features.items()},
+        "examples": listed - len(faults),
+        "rejected": len(faults) - skipped,
+        "skipped": skipped,
+        "hash": digest([shard["hash"] for _, shard in shards]),
+        "shards": [shard | {"file": f"{n:05}.arrow"} for n, (_, shard) in enumerate(shards)],
+    }
+    with replacing(folder) as scratch:
+        scratch.mkdir()
+        for (cached, _), shard in zip(shards, manifest["shards"], strict=True):
+            link(cached, scratch / shard["file"])
+        write_jsonl(scratch / "rejected.jsonl", faults)
+        write_json(scratch / "manifest.json", manifest)
+    console.print(
+        f"{name}: {manifest['examples']} examples ({decoded} files decoded), "
+        f"{manifest['rejected']} rejected, {skipped} skipped for lack of media"
+    )
+
+
+def _build(plan: DatasetPlan, chunks: list[Chunk]) -> int:
+    """Returns how many examples had to be decoded."""
+    find_known_rows(chunks)
+    with progress_bars() as bars:
+        bar = bars.add_task(plan.name, total=sum(len(chunk.items) for chunk in chunks), status="")
+        for chunk in build_chunks(chunks, plan.settings.workers):
+            bars.advance(bar, len(chunk.items))
+    return sum(len(chunk.undecoded()) for chunk in chunks)
+
+
+def _check_faults(
+    plan: DatasetPlan, folder: Path, faults: list[dict[str, Any]], listed: int
+) -> None:
+    rejected = [fault for fault in faults if "skipped" not in fault]
+    present = listed - (len(faults) - len(rejected))
+    if len(faults) < listed and len(rejected) <= plan.settings.max_rejected * present:
+        return
+    # Shards of an earlier build must not pass for this one's.
+    with replacing(folder) as scratch:
+        write_jsonl(scratch / "rejected.jsonl", faults)
+    reason, count = Counter(fault["reason"] for fault in rejected or faults).most_common(1)[0]
+    file = next(fault["file"] for fault in faults if fault["reason"] == reason)
+    if len(faults) == listed:
+        verdict, fix = f"none of the {listed} examples can be used", "Check `path` and the files."
+    else:
+        verdict = (
+            f"{len(rejected)} of {present} examples were rejected, "
+            f"more than the {plan.settings.max_rejected:.0%} that `max_rejected` allows"
+        )
+        fix = "Mend the files, or raise `max_rejected`."
+        fix += " For a partial download, set `missing: skip`." if reason == MISSING else ""
+    raise MmflowError(
+        f"{plan.name}: {verdict}. The commonest cause ({count}): {file} {reason}. {fix} "
+        f"All are listed in {folder / 'rejected.jsonl'}."
+    )

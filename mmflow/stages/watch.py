@@ -1,0 +1,87 @@
+"""Following fits through the files that they write, for the progress bars and for MLflow."""
+
+import threading
+import time
+from typing import Any, Self
+
+from mmflow.config.project import Project
+from mmflow.core.console import console, progress_bars
+from mmflow.core.files import read_json
+from mmflow.report.runs import finished_records, read_curve, record_of
+from mmflow.tracking import Record, Tracker
+from mmflow.training.fit import Fit
+
+_LOOK_SECONDS = 1
+_TRACK_SECONDS = 3
+_LOG_SECONDS = 30  # between lines, where there is no terminal to draw bars on
+
+
+class Watch:
+    def __init__(
+        self, project: Project, name: str, entries: dict[str, Any], fits: dict[str, list[Fit]]
+    ) -> None:
+        self._project, self._entries, self._fits = project, entries, fits
+        self._tracker = Tracker(project.home, name)
+        self._bars = progress_bars()
+        self._bar = {label: self._bars.add_task(label, total=1, status="") for label in fits}
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._finished: list[Record] = []
+
+    def __enter__(self) -> Self:
+        self._tracker.show(self._records("RUNNING"))
+        self._bars.start()
+        self._thread.start()
+        return self
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        self._finished = finished_records(self._project.results / summary["experiment"], summary)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        self._bars.stop()
+        done = {record.key for record in self._finished}
+        others = self._records("FAILED" if not kind or issubclass(kind, Exception) else "KILLED")
+        unfinished = [record for record in others if record.key not in done]
+        self._tracker.show(self._finished + unfinished, last_try=True)
+
+    def _records(self, status: str) -> list[Record]:
+        return [
+            record_of(label, entry, [read_curve(fit.folder) for fit in self._fits[label]], status)
+            for label, entry in self._entries.items()
+        ]
+
+    def _follow(self) -> None:
+        tracked = logged = time.monotonic()
+        while not self._stop.wait(_LOOK_SECONDS):
+            logging = not console.is_terminal and time.monotonic() - logged > _LOG_SECONDS
+            logged = time.monotonic() if logging else logged
+            for label, fits in self._fits.items():
+                share, status = sum(map(_share_done, fits)) / len(fits), _status(fits)
+                self._bars.update(
+                    self._bar[label], completed=share, status=status, visible=share < 1
+                )
+                if logging and 0 < share < 1:
+                    console.print(f"{label}: {share:.0%}  {status}")
+            if time.monotonic() - tracked > _TRACK_SECONDS:
+                self._tracker.show(self._records("RUNNING"))
+                tracked = time.monotonic()
+
+
+def _share_done(fit: Fit) -> float:
+    if fit.finished:
+        return 1
+    if not (file := fit.folder / "progress.json").exists():
+        return 0
+    progress = read_json(file)
+    return min(progress["step"] / progress["steps"], 0.999)
+
+
+def _status(fits: list[Fit]) -> str:
+    if len(fits) > 1:
+        return f"{sum(fit.finished for fit in fits)} of {len(fits)} fits"
+    if not (curve := read_curve(fits[0].folder)):
+        return "starting"
+    shown = {name: value for name, value in curve[-1].items() if name not in ("step", "lr")}
+    return "  ".join(f"{name} {value:.3g}" for name, value in shown.items())

@@ -1,0 +1,5 @@
+"""Speech recognition. Subclass `Ctc` for a model of your own."""
+
+from mmflow.tasks.speech.ctc import Ctc, frame_mask
+
+__all__ = ["Ctc", "frame_mask"]

@@ -1,0 +1,147 @@
+"""Showing runs in MLflow. No other package imports it.
+
+The files on disk are the record. MLflow is brought up to date from them, by the driver alone, so an
+outage or a deleted store loses nothing.
+"""
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import monotonic, time
+from typing import Any
+
+from mmflow.core.console import console
+
+_ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+}
+_RETRY_SECONDS = 30
+_PARAM_LENGTH = 500
+
+
+@dataclass
+class Record:
+    """What MLflow should show of one run. Equal keys mean the same run."""
+
+    name: str
+    key: str
+    params: Mapping[str, Any]
+    tags: Mapping[str, str]
+    status: str = "RUNNING"
+    curve: list[dict[str, float]] = field(default_factory=list)
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    figures: list[Path] = field(default_factory=list)
+    children: list["Record"] = field(default_factory=list)
+
+
+@dataclass
+class _Shown:
+    run_id: str
+    status: str
+    step: int = -1
+
+
+class Tracker:
+    def __init__(self, home: Path, experiment: str) -> None:
+        os.environ.update(_ENVIRONMENT | dict(os.environ))
+        import mlflow
+
+        logging.getLogger("mlflow").setLevel(logging.ERROR)
+        logging.getLogger("alembic").setLevel(logging.ERROR)
+        self._mlflow, self._home, self._name = mlflow, home, experiment
+        self._client: Any = None
+        self._shown: dict[str, _Shown] = {}
+        self._failed_at: float | None = None
+
+    def show(self, records: list[Record], *, last_try: bool = False) -> None:
+        """Send what is new. A failure is a warning, and never stops the work."""
+        if self._failed_at and monotonic() - self._failed_at < _RETRY_SECONDS and not last_try:
+            return
+        try:
+            if not self._client:
+                self._connect(records)
+            for record in records:
+                self._update(record, parent=None)
+        except Exception as error:
+            if not self._failed_at or last_try:
+                console.print(
+                    f"MLflow cannot be written to ({type(error).__name__}). Results are safe on "
+                    "disk. Check MLFLOW_TRACKING_URI; `mmflow report` then brings it up to date."
+                )
+            self._failed_at, self._client = monotonic(), None
+
+    def _connect(self, records: list[Record]) -> None:
+        uri = os.environ.get("MLFLOW_TRACKING_URI")
+        client = self._mlflow.MlflowClient(uri or f"sqlite:///{self._home / 'mlflow.db'}")
+        if experiment := client.get_experiment_by_name(self._name):
+            self._experiment = experiment.experiment_id
+        else:
+            artifacts = None if uri else (self._home / "mlruns" / self._name).as_uri()
+            # The tag opens the UI on the table of runs, and not on its pages for language models.
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            self._experiment = client.create_experiment(self._name, artifacts, kind)
+        self._shown = {}
+        wanted = {one.key for record in records for one in (record, *record.children)}
+        page = None
+        while page is None or page.token:
+            page = client.search_runs([self._experiment], page_token=page.token if page else None)
+            for run in page:
+                key, status = run.data.tags.get("mmflow.key"), run.info.status
+                if key in wanted:
+                    self._shown[key] = _Shown(run.info.run_id, status)
+                    if status != "FINISHED":
+                        history = client.get_metric_history(run.info.run_id, "loss")
+                        self._shown[key].step = max((point.step for point in history), default=-1)
+                elif status == "RUNNING" and run.data.tags.get("mmflow.project") == str(self._home):
+                    client.set_terminated(
+                        run.info.run_id, "KILLED"
+                    )  # its settings have changed since
+        self._client = client
+
+    def _update(self, record: Record, parent: str | None) -> None:
+        client, entities = self._client, self._mlflow.entities
+        if not (shown := self._shown.get(record.key)):
+            tags = {**record.tags, "mmflow.key": record.key, "mmflow.project": str(self._home)}
+            tags |= {"mlflow.parentRunId": parent} if parent else {}
+            run = client.create_run(self._experiment, tags=tags, run_name=record.name)
+            params = [entities.Param(k, str(v)[:_PARAM_LENGTH]) for k, v in _flat(record.params)]
+            client.log_batch(run.info.run_id, params=params)
+            shown = self._shown[record.key] = _Shown(run.info.run_id, "RUNNING")
+        if shown.status == "FINISHED":
+            return
+        for child in record.children:
+            self._update(child, shown.run_id)
+        now = int(time() * 1000)
+        points = [point for point in record.curve if point["step"] > shown.step]
+        metrics = [
+            entities.Metric(name, value, now, int(point["step"]))
+            for point in points
+            for name, value in point.items()
+            if name != "step"
+        ]
+        if record.status == "FINISHED":
+            metrics += [
+                entities.Metric(name, value, now, 0) for name, value in record.metrics.items()
+            ]
+            for figure in record.figures:
+                client.log_artifact(shown.run_id, str(figure))
+        if metrics:
+            client.log_batch(shown.run_id, metrics=metrics)
+        shown.step = int(points[-1]["step"]) if points else shown.step
+        if record.status != shown.status:
+            settle = client.update_run if record.status == "RUNNING" else client.set_terminated
+            settle(shown.run_id, status=record.status)
+            shown.status = record.status
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
+    pairs = []
+    for key, value in values.items():
+        nested = isinstance(value, Mapping)
+        pairs += _flat(value, f"{prefix}{key}.") if nested else [(prefix + key, value)]
+    return pairs

@@ -1,0 +1,224 @@
+"""The one training loop.
+
+Batches and random draws are functions of the seed and the step, so a checkpoint needs no generator
+state, and every worker knows every other's work without asking.
+"""
+
+import math
+import time
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as distributed
+from torch import nn
+
+from mmflow.core.errors import MmflowError
+from mmflow.core.files import write_jsonl
+from mmflow.data.shards import Dataset, Rows
+from mmflow.evaluation.scores import pooled
+from mmflow.evaluation.splits import Fold
+from mmflow.training.batches import plan_epoch, steps_per_epoch
+from mmflow.training.checkpoint import (
+    Position,
+    Tensors,
+    copy_tensors,
+    load_checkpoint,
+    save_checkpoint,
+)
+from mmflow.training.hardware import half_precision, predict_shared
+from mmflow.training.model import Run
+from mmflow.training.neural import Batch, Neural, TrainSettings
+
+_STEPS_PER_POINT = 200  # of the curve, which also gets a point at each epoch's end
+
+
+def lr_factor(settings: TrainSettings, step: int, steps: int) -> float:
+    warmup = settings.warmup * steps
+    if step < warmup:
+        return min(1, (step + 1) / warmup)
+    done = (step - warmup) / (steps - warmup)
+    factors = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1}
+    return factors[settings.schedule]
+
+
+class _Loss(nn.Module):
+    """DistributedDataParallel only watches `forward`."""
+
+    def __init__(self, model: Neural) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        return self.model.loss(batch)
+
+
+class Trainer:
+    def __init__(self, model: Neural, data: Dataset, fold: Fold, run: Run) -> None:
+        self.model, self.data, self.fold, self.run = model, data, fold, run
+        self.settings: TrainSettings = model.config.train
+        self.rows = fold.train[model.learnable(data, fold.train)]
+        if not len(self.rows):
+            raise MmflowError(
+                f"None of the {len(fold.train)} training examples is long enough for its target. "
+                "Lower the model's `stride`, or use larger `units`."
+            )
+        self.epoch_steps = steps_per_epoch(len(self.rows), self.settings.batch_size)
+        self.steps = self.epoch_steps * self.settings.epochs
+        self.parameters = [p for p in model.parameters() if p.requires_grad]
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in self.parameters if p.ndim > 1]},
+            {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0},
+        ]
+        self.optimizer = torch.optim.AdamW(
+            groups, betas=(0.9, 0.98), weight_decay=self.settings.weight_decay, fused=True
+        )
+        self.half = half_precision(run.device) if self.settings.precision == "auto" else None
+        self.scaler = torch.amp.GradScaler(run.device.type, enabled=self.half == torch.float16)
+        self.position = Position(threads=torch.get_num_threads())
+        self.best: Tensors = {}
+        self.unread_losses: list[torch.Tensor] = []  # reading one would make the GPU wait
+        self.checkpoint = run.folder / "checkpoint.safetensors"
+        self._resume()
+        self.loss: nn.Module = _Loss(model)
+        if run.workers > 1:
+            self.loss = nn.parallel.DistributedDataParallel(self.loss)
+
+    def train(self) -> dict[str, Any]:
+        """Leaves the model with the weights of its best epoch on the validation rows."""
+        settings, position = self.settings, self.position
+        lengths = self.model.lengths(self.data, self.rows)
+        saved_at = time.monotonic()
+        while position.step < self.steps and not self._out_of_patience():
+            epoch, consumed = divmod(position.step, self.epoch_steps)
+            self.model.train()
+            for batch in plan_epoch(lengths, settings.batch_size, self.run.seed, epoch)[consumed:]:
+                self._step(self.rows[batch])
+                within_epoch = position.step % self.epoch_steps
+                if within_epoch % _STEPS_PER_POINT == 0:
+                    self._extend_curve(self._validate(epoch + 1) if within_epoch == 0 else {})
+                if time.monotonic() - saved_at >= settings.checkpoint_seconds:
+                    self._save()
+                    saved_at = time.monotonic()
+                self.run.progress(position.step, self.steps)
+        self._share_buffers()
+        if self.best:
+            self.model.load_state_dict(self.best)
+        return {
+            "parameters": sum(p.numel() for p in self.model.parameters()),
+            "left_out": len(self.fold.train) - len(self.rows),
+            "best_epoch": position.best_epoch or settings.epochs,
+            "validation": position.best_score,
+        }
+
+    def _step(self, rows: Rows) -> None:
+        run, step = self.run, self.position.step
+        torch.manual_seed(
+            int(np.random.SeedSequence([run.seed, step, run.rank]).generate_state(1)[0])
+        )
+        own = rows[run.rank :: run.workers]
+        # Gradients are averaged over workers, so weigh each by its share of the batch. One that
+        # has no share must still take part, and does so with a weight of zero.
+        weight = len(own) * run.workers / len(rows)
+        own = own if len(own) else rows[:1]
+        batch = self.model.inputs(self.data, own) | self.model.targets(self.data, own)
+        with torch.autocast(run.device.type, self.half, enabled=self.half is not None):
+            loss = self.loss(self.model.on_device(batch)) * weight
+        self.scaler.scale(loss).backward()
+        if self.settings.clip:
+            self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=True)
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.settings.lr * lr_factor(self.settings, step, self.steps)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        loss = loss.detach().float() / run.workers
+        if run.workers > 1:
+            distributed.all_reduce(loss)
+        self.unread_losses.append(loss)
+        self.position.step += 1
+
+    def _read_losses(self) -> list[float]:
+        self.position.losses += [loss.item() for loss in self.unread_losses]
+        self.unread_losses.clear()
+        if not all(map(math.isfinite, self.position.losses)):
+            raise MmflowError(
+                f"The loss is no longer finite by step {self.position.step}. Lower `train.lr` "
+                f"(now {self.settings.lr:g}), or set `train.precision: fp32`."
+            )
+        return self.position.losses
+
+    def _extend_curve(self, scores: dict[str, float]) -> None:
+        position = self.position
+        point = {
+            "step": position.step,
+            "epoch": position.step / self.epoch_steps,
+            "loss": float(np.mean(self._read_losses())),
+            "lr": self.optimizer.param_groups[0]["lr"],
+        }
+        position.losses.clear()
+        position.curve.append(point | {f"validation_{k}": v for k, v in scores.items()})
+        self._write_curve()
+
+    def _write_curve(self) -> None:
+        if self.run.rank == 0:
+            write_jsonl(self.run.folder / "curve.jsonl", self.position.curve)
+
+    def _validate(self, epoch: int) -> dict[str, float]:
+        rows, task, position = self.fold.validation, self.run.task, self.position
+        if not len(rows):
+            return {}
+        self._read_losses()
+        self._share_buffers()
+        predictions = predict_shared(partial(self.model.predict, self.data), rows, self.run)
+        scores = pooled(task.count(self.model, self.data.values(task.target, rows), predictions))
+        score, best = scores[task.metric], position.best_score
+        gain = 1 if best is None else (best - score if task.lower_is_better else score - best)
+        if gain > 0:
+            position.improved_epoch = epoch
+        if gain >= 0:
+            position.best_score, position.best_epoch = score, epoch
+            self.best = copy_tensors(self.model.state_dict())
+        return scores
+
+    def _share_buffers(self) -> None:
+        """Workers' batch-norm statistics differ by their last batch. Take the first's."""
+        for buffer in self.model.buffers() if self.run.workers > 1 else ():
+            distributed.broadcast(buffer, 0)
+
+    def _out_of_patience(self) -> bool:
+        position, patience = self.position, self.settings.patience
+        waited = position.step // self.epoch_steps - position.improved_epoch
+        return patience is not None and position.best_score is not None and waited >= patience
+
+    def _save(self) -> None:
+        if self.run.rank > 0:
+            return
+        self._read_losses()
+        self.position.loss_scaler = self.scaler.state_dict()
+        moments = {
+            f"{name}/{key}": value
+            for name, parameter in self.model.named_parameters()
+            for key, value in self.optimizer.state.get(parameter, {}).items()
+        }
+        groups = {"model": self.model.state_dict(), "optimizer": moments, "best": self.best}
+        save_checkpoint(self.checkpoint, self.position, groups)
+
+    def _resume(self) -> None:
+        if not (checkpoint := load_checkpoint(self.checkpoint)):
+            return
+        self.position, groups = checkpoint
+        self.best = groups.get("best", {})
+        self.model.load_state_dict(groups["model"])
+        parameters = dict(self.model.named_parameters())
+        for path, value in groups["optimizer"].items():
+            name, _, key = path.rpartition("/")
+            # The fused optimiser needs each moment laid out in memory like its parameter.
+            moment = torch.empty_like(parameters[name]).copy_(value) if key != "step" else value
+            self.optimizer.state[parameters[name]][key] = moment.to(self.run.device)
+        if self.position.loss_scaler:
+            self.scaler.load_state_dict(self.position.loss_scaler)
+        torch.set_num_threads(self.position.threads)
+        self._write_curve()

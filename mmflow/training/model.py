@@ -1,0 +1,81 @@
+"""The contracts that every model and task meet."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import torch
+from torch import nn
+
+from mmflow.core.settings import Settings
+from mmflow.data.shards import Dataset, Rows
+from mmflow.evaluation.scores import Counts
+from mmflow.evaluation.splits import Fold
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Prediction = dict[str, Any]  # JSON, such as {"text": "hello"}
+Facts = dict[str, Any]  # JSON that a model notes about its training rows, such as a vocabulary
+
+
+class Task:
+    """A kind of problem: its models and how their predictions are scored."""
+
+    models: ClassVar[Mapping[str, str]]  # name: reference
+    baseline: ClassVar[str]  # the trivial model, which joins every experiment
+    metric: ClassVar[str]  # picks the best epoch, and orders the report
+    lower_is_better: ClassVar[bool] = False
+    target: ClassVar[str]  # the column that predictions are compared with
+    illustrator: ClassVar[str]  # a reference, so that editing a figure retrains nothing
+
+    def count(self, model: "Model", truths: list[Any], predictions: list[Prediction]) -> Counts:
+        raise NotImplementedError
+
+
+class Illustrator:
+    def figures(
+        self, model: "Model", data: Dataset, rows: Rows, predictions: list[Prediction]
+    ) -> Iterator[tuple[str, "Figure"]]:
+        """Named pictures of a model's test predictions."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Run:
+    """The circumstances of one fit, as one of its workers sees them."""
+
+    task: Task
+    folder: Path  # for the checkpoint and the curve
+    seed: int
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    rank: int = 0
+    workers: int = 1
+    progress: Callable[[int, int], None] = lambda step, steps: None
+
+
+class Model(nn.Module):
+    """Built from its settings and its facts; with its state dict, these are all that is saved."""
+
+    class Config(Settings):
+        pass
+
+    instant: ClassVar[bool] = False  # fits faster than it could be sent to a worker
+
+    def __init__(self, config: Any, facts: Facts) -> None:
+        super().__init__()
+        self.config, self.facts = config, facts
+
+    @classmethod
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+        """What must be known of the training rows before the model can be built."""
+        return {}
+
+    def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
+        """Learn from the fold, whose test rows are withheld. Returns figures worth recording."""
+        return {}
+
+    def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
+        """One prediction for each row, in order."""
+        raise NotImplementedError

@@ -1,0 +1,108 @@
+"""The MODEL_DIR format: all that turns a raw file into a prediction.
+
+model.json             format version, task, model, settings, facts, features, which fit it is
+weights.safetensors
+seen.npy               a hash of each example that the fit learned from
+code/                  a user's own model files, if any
+"""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+
+from mmflow.core.code import load_class, own_files, user_file
+from mmflow.core.errors import MmflowError
+from mmflow.core.files import check_format, read_json, replacing, write_json
+from mmflow.data.shards import Dataset, Rows
+from mmflow.training.checkpoint import copy_tensors
+from mmflow.training.model import Model
+
+FORMAT = 1
+
+
+def content_hashes(data: Dataset, rows: Rows) -> np.ndarray:
+    return np.array([int(text[:16], 16) for text in data.values("content", rows)], np.uint64)
+
+
+def save_model(
+    folder: Path, model: Model, reference: str, about: Mapping[str, Any], seen: np.ndarray
+) -> None:
+    """`about` holds `task`, `model` (its name in params.yaml), `features` and `fit`."""
+    settings = model.config.model_dump(mode="json", exclude={"init_from"})
+    card = {"format": FORMAT, **about, "settings": settings, "facts": model.facts}
+    with replacing(folder) as scratch:
+        scratch.mkdir()
+        safetensors.torch.save_file(
+            copy_tensors(model.state_dict()), scratch / "weights.safetensors"
+        )
+        np.save(scratch / "seen.npy", np.unique(seen))
+        if file := user_file(reference):
+            card["model"] = f"code/{file.name}:{reference.rpartition(':')[2]}"
+            for name, source in own_files(file).items():
+                (scratch / "code" / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, scratch / "code" / name)
+        write_json(scratch / "model.json", card)
+
+
+def read_card(folder: Path) -> dict[str, Any]:
+    if not (folder / "model.json").is_file():
+        raise MmflowError(
+            f"{folder} has no model.json. A model's folder is results/EXPERIMENT/LABEL."
+        )
+    card = read_json(folder / "model.json")
+    check_format(folder / "model.json", card.get("format"), FORMAT)
+    return card
+
+
+def load_weights(model: Model, folder: Path) -> None:
+    file = folder / "weights.safetensors"
+    try:
+        model.load_state_dict(safetensors.torch.load_file(file))
+    except (OSError, safetensors.SafetensorError) as error:
+        raise MmflowError(f"Cannot read {file} ({error}). Copy the model again.") from None
+    except RuntimeError as error:
+        raise MmflowError(
+            f"{file} does not fit this model. Use the settings in {folder / 'model.json'}.\n"
+            + "\n".join(str(error).splitlines()[1:3])
+        ) from None
+
+
+def load_model(folder: Path, built_in: Mapping[str, str], trust_code: bool) -> Model:
+    card = read_card(folder)
+    if not (reference := built_in.get(card["model"])):
+        reference = f"{folder.absolute()}/{card['model']}"
+        if not (Path(card["model"]).parent == Path("code") and user_file(reference)):
+            raise MmflowError(f"{folder} holds an unknown model {card['model']!r}. Upgrade mmflow.")
+        if not (trust_code or _trust_mark(folder).exists()):
+            raise MmflowError(
+                f"{folder} was trained elsewhere, and loading it runs the Python in its code/ "
+                "folder. Read that, then pass --trust-code (in Python, trust_code=True)."
+            )
+    kind = load_class(reference, Model)
+    model = kind(kind.Config.parse(card["settings"], f"{folder}/model.json:"), card["facts"])
+    load_weights(model, folder)
+    return model.eval()
+
+
+def trust_code_in(folder: Path) -> None:
+    """Note that this user has run the model's code already, so that loading it need not ask."""
+    if (folder / "code").is_dir():
+        mark = _trust_mark(folder)
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.touch()
+
+
+def _trust_mark(folder: Path) -> Path:
+    state = hashlib.sha256()
+    for path in sorted((folder / "code").rglob("*")):
+        content = hashlib.sha256(path.read_bytes() if path.is_file() else b"").hexdigest()
+        state.update(f"{path.relative_to(folder)}\0{path.is_symlink()}{content}".encode())
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / "mmflow" / "trusted-code" / state.hexdigest()

@@ -1,0 +1,82 @@
+"""The base of models that learn by gradient descent. A subclass supplies batches and a loss."""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from mmflow.core.settings import Settings, Share, UserPath
+from mmflow.data.shards import Dataset, Rows
+from mmflow.evaluation.splits import Fold
+from mmflow.training.batches import plan_inference
+from mmflow.training.model import Model, Prediction, Run
+
+Batch = dict[str, torch.Tensor]
+
+
+class TrainSettings(Settings):
+    epochs: PositiveInt = 30
+    batch_size: PositiveInt = 16  # over all workers
+    lr: PositiveFloat = 3e-3  # AdamW's peak
+    weight_decay: NonNegativeFloat = 0.05
+    warmup: Share = 0.08  # of all steps
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    clip: PositiveFloat | None = 5.0  # the gradient's largest norm
+    patience: PositiveInt | None = None  # epochs without a better validation score
+    precision: Literal["auto", "fp32"] = "auto"
+    workers: PositiveInt | None = None  # when set, the fit runs under Ray Train
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    checkpoint_seconds: NonNegativeFloat = 30
+
+    operational = frozenset({"workers", "device", "checkpoint_seconds"})
+
+
+class Neural(Model):
+    class Config(Model.Config):
+        train: TrainSettings = TrainSettings()
+        init_from: UserPath | None = None  # a MODEL_DIR whose weights and vocabulary to start from
+
+    def lengths(self, data: Dataset, rows: Rows) -> np.ndarray:
+        """Each row's size. Rows of similar size share a batch."""
+        return np.ones(len(rows))
+
+    def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
+        """Which rows have a finite loss. The others are counted and left out of training."""
+        return np.ones(len(rows), bool)
+
+    def inputs(self, data: Dataset, rows: Rows) -> Batch:
+        raise NotImplementedError
+
+    def targets(self, data: Dataset, rows: Rows) -> Batch:
+        """What only `loss` may see."""
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> torch.Tensor:
+        """The mean over the batch's examples. Augments with torch's generator, which is seeded."""
+        raise NotImplementedError
+
+    def infer(self, batch: Batch) -> list[Prediction]:
+        raise NotImplementedError
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def on_device(self, batch: Batch) -> Batch:
+        return {name: value.to(self.device, non_blocking=True) for name, value in batch.items()}
+
+    def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
+        from mmflow.training.loop import Trainer
+
+        return Trainer(self, data, fold, run).train()
+
+    @torch.no_grad()
+    def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
+        """In float32, so that a prediction does not depend on the hardware or on its batch."""
+        self.eval()
+        predictions: dict[int, Prediction] = {}
+        for positions in plan_inference(self.lengths(data, rows), self.config.train.batch_size):
+            batch = self.on_device(self.inputs(data, rows[positions]))
+            predictions.update(zip(positions.tolist(), self.infer(batch), strict=True))
+        return [predictions[position] for position in range(len(rows))]

@@ -1,0 +1,76 @@
+import os
+from pathlib import Path
+
+import pytest
+from helpers import TINY_CTC, make_project
+
+from mmflow.config.project import Project
+from mmflow.data.shards import Dataset
+from mmflow.demo.speech import SpeechCorpus
+from mmflow.stages.prepare import prepare
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_outside_services(tmp_path_factory):
+    for name in "RAY_ADDRESS", "MLFLOW_TRACKING_URI", "DVC_ROOT":
+        os.environ.pop(name, None)
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("user-cache"))
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    if not (folder := os.environ.get("MMFLOW_CORPORA")):
+        pytest.skip("needs real corpora: set MMFLOW_CORPORA to their folder")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def speech_corpus(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("speech corpus é")
+    SpeechCorpus(speakers=8, utterances=15, words=2).write(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def speech_params(speech_corpus):
+    """Builds the params of a small speech project with the given models."""
+
+    def build(**models):
+        features = {"audio": {"kind": "log_mel", "mels": 24}}
+        return {
+            "datasets": {
+                "d": {"corpus": "sphinx", "path": str(speech_corpus), "features": features}
+            },
+            "experiments": {
+                "e": {"dataset": "d", "task": "speech", "models": models or {"ctc": TINY_CTC}}
+            },
+        }
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def speech_shards(tmp_path_factory, speech_params):
+    folder = make_project(tmp_path_factory.mktemp("shards"), speech_params())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        prepare(Project(), "d")
+    return folder / "data" / "shards" / "d"
+
+
+@pytest.fixture(scope="session")
+def speech_data(speech_shards):
+    return Dataset.open(speech_shards)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """Writes params.yaml into the working folder, and opens the project."""
+    monkeypatch.chdir(tmp_path)
+
+    def open_with(params):
+        make_project(tmp_path, params)
+        return Project()
+
+    return open_with

@@ -1,0 +1,236 @@
+"""The whole product, through its commands, with real DVC, Ray and MLflow."""
+
+import ipaddress
+import json
+import os
+import re
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from helpers import (
+    CHECKOUT,
+    TINY_CTC,
+    environment,
+    make_project,
+    mlflow_runs,
+    run,
+    wait_until,
+    with_train,
+)
+
+from mmflow.core.files import read_json, read_jsonl
+
+pytestmark = pytest.mark.pipeline
+
+# A network of its own, with an outward address for Ray to be tempted by, that leads nowhere.
+ISOLATED = [
+    *["unshare", "--net", "--map-root-user", "sh", "-c"],
+    "ip link set lo up && ip link add out type veth peer name far && ip link set far up && "
+    "ip address add 192.0.2.1/24 dev out && ip link set out up && "
+    'ip route add default dev out && exec "$@"',
+    "isolated",
+]
+
+
+def stages_run(output):
+    return set(re.findall(r"Running stage '(.*)'", output)) - {"fingerprint"}
+
+
+def edit(file, old, new):
+    assert old in (text := file.read_text())
+    file.write_text(text.replace(old, new))
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """A folder with mmflow as its wheel installs it. On PYTHONPATH, it hides the checkout's."""
+    folder = tmp_path_factory.mktemp("wheel")
+    run(CHECKOUT, "uv", "build", "--wheel", "--out-dir", folder)
+    shutil.unpack_archive(next(folder.glob("*.whl")), folder / "site", "zip")
+    return folder / "site"
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory, installed):
+    """The demo, made by the wheel's `mmflow init` and run once; under strace where that works."""
+    parent = tmp_path_factory.mktemp("projects")
+    run(parent, "mmflow", "init", "my démo", PYTHONPATH=installed)
+    calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
+    traced = [
+        *ISOLATED,
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-e",
+        calls,
+        "-s",
+        "0",
+        "-o",
+        parent / "trace",
+    ]
+    if not shutil.which("unshare") or subprocess.run([*traced, "true"]).returncode:
+        traced = []
+    run(parent / "my démo", *traced, "dvc", "repro", PYTHONPATH=installed)
+    return parent / "my démo"
+
+
+def test_a_whole_run_stays_on_loopback(demo):
+    if not (trace := demo.parent / "trace").exists():
+        pytest.skip("needs strace, iproute2 and permission to make a network namespace")
+    addresses = re.findall(r'(\w+)\(.*(?:inet_addr\(|AF_INET6, )"([^"]+)"', trace.read_text())
+    assert {"bind", "connect"} <= {call for call, _ in addresses}
+    for call, text in set(addresses):
+        address = ipaddress.ip_address(text)
+        assert (getattr(address, "ipv4_mapped", None) or address).is_loopback, (call, text)
+
+
+def test_the_demo_learns_and_is_tracked(demo):
+    metrics = read_json(demo / "metrics/speech.json")
+    assert metrics["ctc"]["wer"] < 0.1 < 0.9 < metrics["most_frequent"]["wer"]
+    assert "ctc.wer" in run(demo, "dvc", "metrics", "show")
+    client, runs = mlflow_runs(demo, "speech")
+    (ctc,) = (run for run in runs if run.info.run_name == "ctc")
+    assert ctc.info.status == "FINISHED"
+    assert ctc.data.params["train.lr"] == "0.003"
+    assert ctc.data.metrics["wer"] == metrics["ctc"]["wer"]
+    assert (
+        ctc.data.tags["mlflow.source.git.commit"] == run(demo, "git", "rev-parse", "HEAD").strip()
+    )
+    assert (
+        ctc.data.tags["data_hash"] == read_json(demo / "data/shards/speech/manifest.json")["hash"]
+    )
+    assert {file.path for file in client.list_artifacts(ctc.info.run_id)} == {
+        "curves.png",
+        "examples.png",
+    }
+    curve = client.get_metric_history(ctc.info.run_id, "validation_wer")
+    assert len(curve) == 25
+    assert len({point.timestamp for point in curve}) > 1, "the curve was not sent live"
+
+
+def test_a_shard_takes_disk_space_once(demo):
+    shard = demo / "data/shards/speech/00000.arrow"
+    same_size = [
+        f for f in demo.rglob("*") if f.is_file() and f.stat().st_size == shard.stat().st_size
+    ]
+    assert len(same_size) == 3
+    assert all(file.samefile(shard) for file in same_size)
+
+
+def test_each_change_reruns_what_it_affects(demo, installed, tmp_path):
+    project, site = tmp_path / "copy", tmp_path / "site"
+    shutil.copytree(demo, project)
+    shutil.copytree(installed, site)
+
+    def repro():
+        return run(project, "dvc", "repro", PYTHONPATH=site)
+
+    assert stages_run(repro()) == set()
+
+    edit(project / "params.yaml", "epochs: 25, lr: 0.003, workers: 1", "epochs: 1, lr: 0.002")
+    assert stages_run(repro()) == {"train@speech", "report"}
+    weights = (project / "results/speech/ctc/weights.safetensors").read_bytes()
+
+    edit(site / "mmflow/tasks/speech/deep_speech2.py", "_RELU_CEILING = 20", "_RELU_CEILING = 6")
+    assert stages_run(repro()) == set()
+
+    edit(site / "mmflow/tasks/speech/conv_ctc.py", "F.silu(", "F.gelu(")
+    assert stages_run(output := repro()) == {"train@speech", "report"}
+    assert "1 fits to run, 1 reused" in output
+    assert (project / "results/speech/ctc/weights.safetensors").read_bytes() != weights
+
+
+def test_new_files_and_a_users_own_code_rerun_their_stages(tmp_path, speech_corpus, speech_params):
+    run(tmp_path, "mmflow", "init", ".")
+    shutil.copytree(speech_corpus, tmp_path / "raw", ignore=shutil.ignore_patterns("*01-00?.wav"))
+    (tmp_path / "reader.py").write_text("from mmflow.data.corpora.sphinx import Sphinx\n")
+    (tmp_path / "model.py").write_text("from mmflow.tasks.speech.baseline import MostFrequent\n")
+    params = speech_params(mine={"model": "model.py:MostFrequent"})
+    params["datasets"]["d"] |= {"corpus": "reader.py:Sphinx", "path": "raw"}
+    run(make_project(tmp_path, params), "dvc", "repro")
+
+    shutil.copytree(speech_corpus, tmp_path / "raw", dirs_exist_ok=True)
+    assert "120 examples (10 files decoded)" in run(tmp_path, "dvc", "repro")
+
+    edit(tmp_path / "reader.py", "\n", "  # edited\n")
+    edit(tmp_path / "model.py", "\n", "  # edited\n")
+    assert stages_run(output := run(tmp_path, "dvc", "repro")) >= {"prepare@d", "train@e"}
+    assert "(0 files decoded)" in output
+    assert "1 fits to run, 1 reused" in output
+
+
+def test_a_killed_fit_ends_with_the_same_weights_in_the_same_run(tmp_path, speech_params):
+    model = with_train(TINY_CTC, epochs=25, workers=2, checkpoint_seconds=0.05)
+    whole, killed = tmp_path / "whole", tmp_path / "killed"
+    for folder in whole, killed:
+        folder.mkdir()
+        run(make_project(folder, speech_params(ctc=model)), "mmflow", "prepare", "d")
+    run(whole, "mmflow", "train", "e")
+
+    process = subprocess.Popen(
+        ["mmflow", "train", "e"], cwd=killed, env=environment(), start_new_session=True
+    )
+    wait_until(
+        lambda: any(len(read_jsonl(f)) > 4 for f in killed.glob(".mmflow/cache/fits/*/curve.jsonl"))
+    )
+    os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+    assert list(killed.glob(".mmflow/cache/fits/*/checkpoint.safetensors"))
+    before = {run.info.run_id for run in mlflow_runs(killed, "e")[1]}
+    run(killed, "mmflow", "train", "e")
+
+    for file in "weights.safetensors", "curve.jsonl", "predictions.jsonl":
+        assert (killed / "results/e/ctc" / file).read_bytes() == (
+            whole / "results/e/ctc" / file
+        ).read_bytes()
+    client, runs = mlflow_runs(killed, "e")
+    assert {(run.info.run_id, run.info.status) for run in runs} == {(n, "FINISHED") for n in before}
+    (ctc,) = (run for run in runs if run.info.run_name == "ctc")
+    steps = [point.step for point in client.get_metric_history(ctc.info.run_id, "loss")]
+    assert sorted(steps) == list(range(10, 251, 10))
+
+    tested = [
+        line["id"]
+        for line in read_jsonl(whole / "results/e/splits.jsonl")
+        if line["part"] == "test"
+    ]
+    assert [line["id"] for line in read_jsonl(whole / "results/e/ctc/predictions.jsonl")] == tested
+    scores = json.loads(run(whole, "mmflow", "evaluate", "results/e/ctc", "d"))
+    assert scores["cer"] == read_json(whole / "metrics/e.json")["ctc"]["cer"] < 0.9
+
+
+@pytest.fixture
+def ray_cluster():
+    """The variables that lead to a running Ray, confined to loopback as mmflow's own is."""
+    variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
+    script = (
+        "from mmflow.cluster.session import ray_session\n"
+        "with ray_session():\n"
+        "    import ray\n"
+        "    print(ray.get_runtime_context().gcs_address, flush=True)\n"
+        "    input()\n"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, "-c", script], env=environment(**variables), **pipes
+    ) as head:
+        address = head.stdout.readline().strip()
+        yield variables | {"RAY_ADDRESS": address, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        head.communicate("\n")
+
+
+def test_fits_share_the_ray_at_ray_address_and_one_may_fail(tmp_path, speech_params, ray_cluster):
+    params = speech_params(good=TINY_CTC, bad=with_train(TINY_CTC, lr=1e30))
+    params["experiments"]["e"]["seeds"] = [0, 1]
+    run(make_project(tmp_path, params), "mmflow", "prepare", "d", **ray_cluster)
+    output = run(tmp_path, "mmflow", "train", "e", fails=True, **ray_cluster)
+    assert re.search(r"e\.bad \(fold 0, seed 1\) failed.*`train\.lr`", output)
+    assert "Traceback" not in output
+    assert set(read_json(tmp_path / "metrics/e.json")) == {"good", "most_frequent"}
+    runs = {run.info.run_name: run for run in mlflow_runs(tmp_path, "e")[1]}
+    assert (runs["good"].info.status, runs["bad"].info.status) == ("FINISHED", "FAILED")
+    assert runs["good fold 0 seed 1"].data.tags["mlflow.parentRunId"] == runs["good"].info.run_id

@@ -1,0 +1,179 @@
+"""The speech models' contract. A model joins by being listed in MODELS."""
+
+import itertools
+
+import jiwer
+import numpy as np
+import pytest
+import torch
+from helpers import TINY_CTC
+
+from mmflow import MmflowError
+from mmflow.core.code import load_class
+from mmflow.evaluation.scores import pooled
+from mmflow.evaluation.splits import SplitSettings, make_folds
+from mmflow.tasks.speech.augment import Augment
+from mmflow.tasks.speech.ctc import Ctc, frames_needed
+from mmflow.tasks.speech.deep_speech2 import Recurrent
+from mmflow.tasks.speech.task import Speech
+from mmflow.tasks.speech.text import Units, normalize, read_lexicon, survey_units
+from mmflow.training.model import Model, Run
+
+SMALL_DS2 = {"model": "deep_speech2", "channels": 4, "width": 48, "layers": 1, "units": "word"}
+MODELS = {
+    "conv_ctc": TINY_CTC,
+    "conv_ctc characters": TINY_CTC | {"units": "char", "stride": 2, "kernel": 9},
+    "conv_ctc phones": TINY_CTC | {"units": "phone", "stride": 4},
+    "deep_speech2": SMALL_DS2 | {"units": "char"},
+    "deep_speech2 streaming": SMALL_DS2 | {"lookahead": 5, "cell": "gru", "layers": 2},
+}
+NO_AUGMENT = {"speed": 0, "warp": 0, "frequency_masks": 0, "time_masks": 0}
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.fixture
+def build(speech_data, speech_corpus):
+    def build(settings, **changes):
+        settings = settings | changes
+        kind = load_class(Speech.models[settings.pop("model")], Model)
+        if settings["units"] == "phone":
+            settings["lexicon"] = speech_corpus / "etc" / "demo.dic"
+        config = kind.Config.parse(settings, "test")
+        torch.manual_seed(0)
+        return kind(config, kind.survey(config, speech_data, np.arange(len(speech_data))))
+
+    return build
+
+
+def test_every_model_is_listed():
+    assert {settings["model"] for settings in MODELS.values()} == set(Speech.models) - {
+        Speech.baseline
+    }
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_output_does_not_depend_on_its_batch(build, speech_data, name):
+    model = build(MODELS[name]).eval()
+    rows = np.argsort(speech_data.arrays("audio").lengths)[[0, 40, -1]]
+    together = model.logits(model.inputs(speech_data, rows))
+    for row, expected in zip(rows, together, strict=True):
+        batch = model.inputs(speech_data, np.array([row]))
+        count = model.output_lengths(batch["lengths"])[0]
+        torch.testing.assert_close(
+            model.logits(batch)[0, :count], expected[:count], atol=1e-4, rtol=0
+        )
+
+
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs_gpu])]
+)
+@pytest.mark.parametrize("name", MODELS)
+def test_it_learns_to_transcribe_unseen_speakers(build, speech_data, tmp_path, name, device):
+    train = {"epochs": 40, "batch_size": 8, "lr": 0.01}
+    model = build(MODELS[name], train=train, augment={"frequency_masks": 0}).to(device)
+    (fold,) = make_folds(speech_data, SplitSettings())
+    model.fit(speech_data, fold, Run(Speech(), tmp_path, 0, torch.device(device)))
+    predictions = model.predict(speech_data, fold.test)
+    scores = pooled(Speech().count(model, speech_data.values("text", fold.test), predictions))
+    assert scores["cer"] < 0.3
+    assert ("per" in scores) == ("phones" in name)
+
+
+def test_the_loss_sums_over_every_path():
+    class Table(Ctc):
+        def forward(self, features, lengths):
+            return logits
+
+    logits = torch.randn(1, 5, 3, generator=torch.Generator().manual_seed(0))
+    units = {"kind": "char", "symbols": ["b", "e"], "lexicon": {}, "capitals": False}
+    model = Table(Ctc.Config(augment=NO_AUGMENT), {"bands": 2, "cepstral": False, "units": units})
+    inputs = {"features": torch.rand(1, 5, 2), "lengths": torch.tensor([5])}
+    targets = {"units": [1, 2, 2], "unit_counts": [3], "frames_needed": [4]}
+    chances, total = logits[0].softmax(dim=-1), 0
+    for path in itertools.product(range(3), repeat=5):
+        if [unit for unit, _ in itertools.groupby(path) if unit] == [1, 2, 2]:
+            total += chances[range(5), path].prod()
+    loss = model.loss(inputs | {name: torch.tensor(value) for name, value in targets.items()})
+    torch.testing.assert_close(loss, -total.log())
+    logits = torch.eye(3)[None, [1, 2, 2, 0, 2]]
+    assert model.infer(inputs) == [{"text": "bee"}]
+
+
+def test_frames_needed_is_where_the_loss_turns_finite():
+    for units in itertools.product([1, 2], repeat=4):
+        for frames in frames_needed(units) - 1, frames_needed(units):
+            log_probs = torch.zeros(frames, 3).log_softmax(dim=-1)
+            loss = torch.nn.functional.ctc_loss(log_probs, torch.tensor(units), [frames], [4])
+            assert loss.isfinite() == (frames == frames_needed(units))
+
+
+def test_short_utterances_are_left_out_and_speed_never_makes_more(build, speech_data, tmp_path):
+    class Coarse(type(build(TINY_CTC))):
+        def output_lengths(self, lengths):
+            return lengths // 14
+
+    small = build(TINY_CTC, units="char", augment={"speed": 0.5})
+    model = Coarse(small.config, small.facts)
+    (fold,) = make_folds(speech_data, SplitSettings())
+    lengths, texts = model.lengths(speech_data, fold.train), speech_data.values("text", fold.train)
+    short = sum(n // 14 < frames_needed(list(t)) for n, t in zip(lengths, texts, strict=True))
+    assert 0 < short < len(fold.train)
+    assert model.fit(speech_data, fold, Run(Speech(), tmp_path, 0))["left_out"] == short
+    assert len(model.predict(speech_data, fold.test)) == len(fold.test)
+
+
+def test_both_directions_equal_a_packed_bidirectional_lstm():
+    ours, packed = Recurrent(3, 4, "lstm", both_ways=True), torch.nn.LSTM(3, 4, bidirectional=True)
+    backwards = {f"{name}_reverse": value for name, value in ours.backwards.state_dict().items()}
+    packed.load_state_dict(ours.forwards.state_dict() | backwards)
+    x, lengths = torch.randn(2, 7, 3), [7, 4]
+    rnn = torch.nn.utils.rnn
+    expected = rnn.unpack_sequence(packed(rnn.pack_sequence([x[0], x[1, :4]]))[0])
+    for found, both, length in zip(ours(x, torch.tensor(lengths)), expected, lengths, strict=True):
+        torch.testing.assert_close(found[:length], both[:, :4] + both[:, 4:])
+
+
+def test_stretching_is_linear_interpolation():
+    features, tempo = torch.rand(2, 50, 3), torch.tensor([0.8, 1.3])
+    found = Augment(warp=0).stretch(features, torch.tensor([50, 30]), tempo, 64)
+    for example, length in enumerate([50, 30]):
+        expected = np.interp(
+            np.arange(64) * tempo[example].item(), range(length), features[example, :length, 1]
+        )
+        np.testing.assert_allclose(found[example, :, 1], expected, atol=1e-5)
+
+
+def test_masks_stay_within_their_limits():
+    torch.manual_seed(0)
+    kept = Augment().mask(torch.ones(200, 300, 50), torch.full((200,), 200)).bool()
+    bands, frames = (~kept.any(dim=1)).sum(dim=1), (~kept.any(dim=2)).sum(dim=1)
+    assert 9 < bands.max() <= 2 * 9
+    assert 10 < frames.max() <= 2 * 10
+    assert kept[:, 200:].any(dim=2).all()
+
+
+def test_error_rates_are_pooled_as_jiwer_pools_them():
+    random = np.random.default_rng(0)
+    said, heard = (
+        [" ".join(random.choice(["a", "bc", "def"], random.integers(low, 9))) for _ in range(50)]
+        for low in (1, 0)
+    )
+    scores = pooled(Speech().count(None, said, [{"text": text} for text in heard]))
+    assert scores == pytest.approx({"wer": jiwer.wer(said, heard), "cer": jiwer.cer(said, heard)})
+
+
+def test_normalize():
+    assert (
+        normalize(" \u2018Don\u2019t\u2019, CAFE\u0301-owner!  नमस्ते। ") == "don't café owner नमस्ते"
+    )
+
+
+def test_phones_lead_back_to_the_nearest_word(tmp_path):
+    (lexicon := tmp_path / "a.dic").write_text(
+        ";;; note\nTOO  T UW\nTWO\tT UW\nTWO(2) T AH\n\nSEVEN S EH V AH N # number\n"
+    )
+    assert read_lexicon(lexicon)["two"] == ["T", "UW"]
+    units = Units(**survey_units(["TWO TWO TOO SEVEN"], "phone", lexicon))
+    assert units.decode(units.encode("too seven")[:-1])["text"] == "TWO SEVEN"
+    with pytest.raises(MmflowError, match=r"a\.dic lacks 1 words.*nine"):
+        survey_units(["nine"], "phone", lexicon)
