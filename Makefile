@@ -1,4 +1,5 @@
 PYTHON ?= python3
+export UV_COMPILE_BYTECODE := 1
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 

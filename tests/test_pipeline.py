@@ -41,7 +41,8 @@ def stages_run(output):
 
 
 def edit(file, old, new):
-    assert old in (text := file.read_text())
+    text = file.read_text()
+    assert old in text
     file.write_text(text.replace(old, new))
 
 
@@ -90,7 +91,7 @@ def test_a_whole_run_stays_on_loopback(demo):
 
 def test_the_demo_learns_and_is_tracked(demo):
     metrics = read_json(demo / "metrics/speech.json")
-    assert metrics["ctc"]["wer"] < 0.1 < 0.9 < metrics["most_frequent"]["wer"]
+    assert metrics["ctc"]["wer"] < 0.1 < 0.8 < metrics["most_frequent"]["wer"]
     assert "ctc.wer" in run(demo, "dvc", "metrics", "show")
     client, runs = mlflow_runs(demo, "speech")
     (ctc,) = (run for run in runs if run.info.run_name == "ctc")

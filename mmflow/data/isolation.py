@@ -83,6 +83,7 @@ def _shared_number(descriptor: int) -> memoryview:
 
 def _serve(position: memoryview) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.modules["pandas"] = None  # type: ignore[assignment]  # pyarrow would import it, in 0.6 s
     replies = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # a library that prints must not write into the replies
     while sys.stdin.buffer.peek(1):  # ends when the parent does

@@ -57,6 +57,6 @@ def fingerprint(project: Project) -> None:
     )
     for stage, value in prints.items():
         write_text(project.fingerprints / stage, value + "\n")
-    # Stages depend on these folders even when nothing is written to them.
+    # Stages depend on these folders even when nothing is written to them, and DVC warns if empty.
     for folder in project.generated, project.digests:
-        folder.mkdir(parents=True, exist_ok=True)
+        write_text(folder / ".keep", "")

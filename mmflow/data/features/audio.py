@@ -49,7 +49,8 @@ class Spectrogram(Waveform):
 
     @property
     def window(self) -> int:
-        return round(self.sample_rate * self.window_ms / 1000)
+        """In samples. Even, so that the last bin lies at half the sample rate."""
+        return 2 * round(self.sample_rate * self.window_ms / 2000)
 
     @property
     def width(self) -> int:
@@ -62,16 +63,15 @@ class Spectrogram(Waveform):
         import scipy.fft
 
         window, hop = self.window, round(self.sample_rate * self.hop_ms / 1000)
-        padded = np.zeros(len(samples) + window // 2 * 2, np.float32)
+        padded = np.zeros(len(samples) + window, np.float32)
         padded[window // 2 : window // 2 + len(samples)] = samples
-        count = 1 + (len(padded) - window) // hop
+        count = 1 + len(samples) // hop
         frames = np.ndarray((count, window), np.float32, padded, strides=(4 * hop, 4))
         result: np.ndarray = np.empty((count, self.width), self.dtype)
         for start in range(0, count, _BLOCK_FRAMES):
             block = slice(start, start + _BLOCK_FRAMES)
-            parts = scipy.fft.rfft(frames[block] * _hann(window)).view(np.float32)
-            parts *= parts  # real and imaginary parts alternate
-            result[block] = self.from_power(parts[:, ::2] + parts[:, 1::2])
+            magnitude = np.abs(scipy.fft.rfft(frames[block] * _hann(window)))
+            result[block] = self.from_power(np.square(magnitude, out=magnitude))
         return result
 
     def from_power(self, power: np.ndarray) -> np.ndarray:
@@ -98,7 +98,8 @@ class LogMel(Spectrogram):
         return self.mels
 
     def from_power(self, power: np.ndarray) -> np.ndarray:
-        return super().from_power(power @ _mel_filters(self.sample_rate, self.window, self.mels))
+        filters = _sparse_mel_filters(self.sample_rate, self.window, self.mels)
+        return super().from_power(filters @ power.T).T
 
 
 class Mfcc(LogMel):
@@ -131,6 +132,13 @@ def _hann(size: int) -> np.ndarray:
 
 
 @functools.cache
+def _sparse_mel_filters(sample_rate: int, window: int, mels: int) -> Any:
+    """Shape (mels, bins). A bin feeds two bands at most, so a dense product is mostly zeros."""
+    import scipy.sparse
+
+    return scipy.sparse.csr_array(_mel_filters(sample_rate, window, mels).T)
+
+
 def _mel_filters(sample_rate: int, window: int, mels: int) -> np.ndarray:
     """Triangles of unit area, shape (bins, mels). Spaced evenly to 1 kHz, then by ratio."""
     log_step, nyquist = np.log(6.4) / 27, sample_rate / 2

@@ -8,14 +8,14 @@ from mmflow.training.model import Facts, Model, Prediction
 
 
 class MostFrequent(Model):
-    """Always answers with the commonest training transcript; of those, the shortest."""
+    """Always answers with the commonest word of the training transcripts."""
 
     instant = True
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        counts = Counter(data.values("text", rows))
-        return {"text": min(counts, key=lambda text: (-counts[text], len(text)))}
+        counts = Counter(word for text in data.values("text", rows) for word in text.split())
+        return {"text": max(counts, key=counts.__getitem__, default="")}
 
     def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
         return [{"text": self.facts["text"]} for _ in rows]
