@@ -50,7 +50,7 @@ def edit(file, old, new):
 def installed(tmp_path_factory):
     """A folder with mmflow as its wheel installs it. On PYTHONPATH, it hides the checkout's."""
     folder = tmp_path_factory.mktemp("wheel")
-    run(CHECKOUT, "uv", "build", "--wheel", "--out-dir", folder)
+    run(CHECKOUT, "hatchling", "build", "--target", "wheel", "--directory", folder)
     shutil.unpack_archive(next(folder.glob("*.whl")), folder / "site", "zip")
     return folder / "site"
 

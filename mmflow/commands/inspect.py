@@ -46,7 +46,7 @@ def inspect(project: Project, name: str) -> None:
     rows = np.unique(np.linspace(0, len(data) - 1, _PICTURED).astype(int))
     figure, panels = new_figure(rows=len(rows), height=1.7)
     for panel, row in zip(panels, rows, strict=True):
-        draw_example(panel, data, row)
+        draw_example(panel, data, int(row))
         cells = data.table.select(["id", "label", "text"]).slice(row, 1).to_pylist()[0]
         panel.set_title(shorten(": ".join(filter(None, cells.values()))), loc="left")
     picture = project.results / f"{name}.examples.png"

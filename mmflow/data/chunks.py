@@ -87,7 +87,7 @@ def _runs(items: list[Item]) -> Iterator[list[Item]]:
 
 def find_known_rows(chunks: list[Chunk]) -> None:
     """Tell each chunk which of its examples an earlier shard already holds."""
-    places = {}
+    places: dict[str, tuple[Path, int]] = {}
     for shard in sorted(chunks[0].record.parent.glob("*.arrow")) if chunks else []:
         try:
             contents = read_shard(shard)["content"].to_pylist()
@@ -100,7 +100,8 @@ def find_known_rows(chunks: list[Chunk]) -> None:
 
 def build_chunk(chunk: Chunk, starting: Callable[[int], None]) -> None:
     """Write the chunk's shards and record. `starting` hears each position to be decoded."""
-    schema, shards, rejected = shard_schema(chunk.features), [], []
+    schema, rejected = shard_schema(chunk.features), []
+    shards: list[dict[str, Any]] = []
     records: list[dict[str, Any]] = []
     held = 0
 

@@ -86,10 +86,11 @@ def _serve(position: memoryview) -> None:
     sys.modules["pandas"] = None  # type: ignore[assignment]  # pyarrow would import it, in 0.6 s
     replies = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # a library that prints must not write into the replies
-    while sys.stdin.buffer.peek(1):  # ends when the parent does
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):  # ends when the parent does
         error = None
         try:
-            build_chunk(pickle.load(sys.stdin.buffer), lambda at: position.__setitem__(0, at))
+            build_chunk(pickle.load(requests), lambda at: position.__setitem__(0, at))
         except (MmflowError, OSError) as raised:
             error = raised
         pickle.dump(error, replies)

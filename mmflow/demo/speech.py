@@ -89,7 +89,8 @@ def _say(phone: str, speaker: Speaker, random: np.random.Generator) -> np.ndarra
         return np.zeros(size)
     voiced, loudness, resonances = PHONES[phone]
     if voiced:
-        pitch = speaker.pitch * np.linspace(*random.uniform(0.94, 1.06, 2), size)
+        first, last = random.uniform(0.94, 1.06, 2)
+        pitch = speaker.pitch * np.linspace(first, last, size)
         source = np.diff(np.floor(np.cumsum(pitch) / RATE), prepend=0)  # a pulse each period
     else:
         source = random.standard_normal(size)

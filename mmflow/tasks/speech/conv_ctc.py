@@ -43,7 +43,7 @@ class ConvCtc(Ctc):
         self.head = nn.Sequential(
             nn.LayerNorm(config.width), nn.Linear(config.width, len(self.units))
         )
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def output_lengths(self, lengths: torch.Tensor) -> torch.Tensor:
         return -(-lengths // self.config.stride)
