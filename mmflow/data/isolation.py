@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import traceback
 import weakref
 from collections import Counter
 
@@ -83,7 +84,6 @@ def _shared_number(descriptor: int) -> memoryview:
 
 def _serve(position: memoryview) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    sys.modules["pandas"] = None  # type: ignore[assignment]  # pyarrow would import it, in 0.6 s
     replies = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # a library that prints must not write into the replies
     requests = os.fdopen(0, "rb")
@@ -93,6 +93,8 @@ def _serve(position: memoryview) -> None:
             build_chunk(pickle.load(requests), lambda at: position.__setitem__(0, at))
         except (MmflowError, OSError) as raised:
             error = raised
+        except Exception:
+            error = MmflowError(f"Feature extraction failed:\n{traceback.format_exc()}")
         pickle.dump(error, replies)
 
 
