@@ -38,3 +38,4 @@ pins: install
 
 benchmark: .venv-peers/installed
 	"$(BIN)/python" benchmarks/speech_data.py
+	"$(BIN)/python" benchmarks/classify.py

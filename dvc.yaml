@@ -50,6 +50,13 @@ stages:
       metrics:
         - metrics/${key}.json:
             cache: false
+      plots:
+        - plots/${key}/figures
+        - plots/${key}/scores.csv:
+            template: bar_horizontal
+            x: score
+            y: model
+            title: ${key}
 
   report:
     cmd: mmflow report

@@ -1,11 +1,20 @@
-# The demo: generated speech, and a small CTC model. Every key is listed in docs/configuration.md.
+# The demo, on generated data. Every key is listed in docs/configuration.md.
 generate:
+  shapes:
+    kind: shapes
+    painters: 20
   speech:
     kind: speech
     speakers: 12
     utterances: 30
 
 datasets:
+  shapes:
+    corpus: manifest
+    path: data/generated/shapes/manifest.csv
+    features:
+      image: {kind: pixels, size: 16}
+      text: {kind: tf_idf}
   speech:
     corpus: sphinx
     path: data/generated/speech
@@ -14,6 +23,15 @@ datasets:
       audio: {kind: log_mel, mels: 40}
 
 experiments:
+  shapes:
+    dataset: shapes
+    task: classify
+    split: {method: kfold, folds: 4}
+    models:
+      knn: {modalities: [image], search: {k: [1, 3, 9], distance: [l1, l2]}}
+      linear: {modalities: [image], search: {l2: [0.001, 0.01, 0.1]}}
+      linear_both: {model: linear, l2: 0.001}
+      coordinated: {constraint: ranking, train: {epochs: 20}}
   speech:
     dataset: speech
     task: speech

@@ -60,13 +60,18 @@ def inspect(dataset: str) -> None:
 
 
 @app.command()
-def predict(model_dir: ModelDir, files: list[Path], trust_code: TrustCode = False) -> None:
-    """Print one JSON line for each raw file."""
-    failures = []
-    for prediction in mmflow.load(model_dir, trust_code=trust_code).stream(files):
+def predict(
+    model_dir: ModelDir,
+    files: Annotated[list[Path] | None, typer.Argument()] = None,
+    text: Annotated[list[str] | None, typer.Option(help="A text to classify. Repeatable.")] = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Print one JSON line for each raw input."""
+    predictor, failures = mmflow.load(model_dir, trust_code=trust_code), []
+    for prediction in predictor.stream(predictor.pair_up(files or [], text or [])):
         print(json.dumps(prediction, ensure_ascii=False), flush=True)
         if "error" in prediction:
-            failures.append(f"{prediction['file']} {prediction['error']}.")
+            failures.append(prediction["error"])
     if failures:
         raise mmflow.MmflowError("\n".join(failures))
 

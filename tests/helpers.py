@@ -9,7 +9,10 @@ import numpy as np
 import pyarrow as pa
 import soundfile
 
-from mmflow.data.shards import LISTED_COLUMNS, Dataset
+from mmflow.data.example import Example
+from mmflow.data.features import parse_features
+from mmflow.data.shards import LISTED_COLUMNS, Dataset, shard_schema, to_batch
+from mmflow.evaluation.splits import SplitSettings, Splitter
 
 CHECKOUT = Path(__file__).parents[1]
 TINY_CTC = {
@@ -76,8 +79,30 @@ def listed_dataset(size, **columns):
     """A dataset with no features."""
     names = [f"{row:032x}" for row in range(size)]
     columns = {"id": names, "content": names} | columns
-    arrays = {c: pa.array(columns.get(c, [None] * size), pa.large_string()) for c in LISTED_COLUMNS}
+    arrays = {
+        c: pa.array(columns.get(c, [None] * size), kind) for c, kind in LISTED_COLUMNS.items()
+    }
     return Dataset([pa.record_batch(arrays)], {})
+
+
+def memory_dataset(blocks, **columns):
+    """A dataset with the given features, from columns such as `series`, `text` and `label`."""
+    features, records = parse_features(blocks, "test"), []
+    for row in zip(*columns.values(), strict=True):
+        record = dict(zip(columns, row, strict=True))
+        example = Example(
+            "", {"series": record.get("series")}, record.get("text"), tags=record.get("tags")
+        )
+        for feature in features.values():
+            record |= feature.extract(example)
+        records.append(record)
+    settings = {modality: feature.model_dump() for modality, feature in features.items()}
+    return Dataset([to_batch(records, shard_schema(features))], {"features": settings})
+
+
+def first_fold(data):
+    splitter = Splitter(data, SplitSettings())
+    return splitter.with_validation(splitter.folds[0])
 
 
 def mlflow_runs(folder, experiment):

@@ -32,6 +32,9 @@ DEMO = (CHECKOUT / "params.yaml").read_text()
         ("epochs:", "epoch:", "ctc.train: unknown key 'epoch'. Did you mean 'epochs'?"),
         ("lr: 0.003", "lr: -1", "ctc.train.lr: Input should be greater than 0, not -1"),
         ("workers: 1}", "workers: 999}", "`train.workers` is 999"),
+        ("k: [1, 3, 9]", "kk: [1, 3, 9]", "unknown key 'kk'. Did you mean 'k'?"),
+        ("k: [1, 3, 9]", "k: 3", "search: give k a list"),
+        ("method: kfold, ", "", "`folds` goes with `method: kfold`"),
         ("units: char", "units: phone", "`lexicon: FILE`"),
         ("units: char", "init_from: results/speech/ctc", "is an output of this pipeline"),
         ("      ctc:", "      ctc.v2:", "'ctc.v2' cannot be a name"),
@@ -47,7 +50,9 @@ def test_a_mistake_is_named_with_its_fix(project, right, wrong, message):
 
 def test_check_counts_fits(project, capsys):
     check(project("\ufeff" + DEMO.replace("task: speech", "task: speech\n    seeds: [0, 1, 2]")))
-    assert "experiments.speech: 6 fits (ctc, most_frequent)" in capsys.readouterr().out
+    output = capsys.readouterr().out
+    assert "experiments.speech: 4 fits (ctc, most_frequent)" in output
+    assert "experiments.shapes: 20 fits after 36 search trials" in output
 
 
 def test_runaway_aliases_are_refused(project):

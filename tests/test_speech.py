@@ -6,12 +6,11 @@ import jiwer
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_CTC
+from helpers import TINY_CTC, first_fold
 
 from mmflow import MmflowError
 from mmflow.core.code import load_class
 from mmflow.evaluation.scores import pooled
-from mmflow.evaluation.splits import SplitSettings, make_folds
 from mmflow.tasks.speech.augment import Augment
 from mmflow.tasks.speech.ctc import Ctc, frames_needed
 from mmflow.tasks.speech.deep_speech2 import Recurrent
@@ -71,7 +70,7 @@ def test_an_output_does_not_depend_on_its_batch(build, speech_data, name):
 def test_it_learns_to_transcribe_unseen_speakers(build, speech_data, tmp_path, name, device):
     train = {"epochs": 40, "batch_size": 8, "lr": 0.01}
     model = build(MODELS[name], train=train, augment={"frequency_masks": 0}).to(device)
-    (fold,) = make_folds(speech_data, SplitSettings())
+    fold = first_fold(speech_data)
     model.fit(speech_data, fold, Run(Speech(), tmp_path, 0, torch.device(device)))
     predictions = model.predict(speech_data, fold.test)
     scores = pooled(Speech().count(model, speech_data.values("text", fold.test), predictions))
@@ -114,7 +113,7 @@ def test_short_utterances_are_left_out_and_speed_never_makes_more(build, speech_
 
     small = build(TINY_CTC, units="char", augment={"speed": 0.5})
     model = Coarse(small.config, small.facts)
-    (fold,) = make_folds(speech_data, SplitSettings())
+    fold = first_fold(speech_data)
     lengths, texts = model.lengths(speech_data, fold.train), speech_data.values("text", fold.train)
     short = sum(n // 14 < frames_needed(list(t)) for n, t in zip(lengths, texts, strict=True))
     assert 0 < short < len(fold.train)

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_CTC, with_train
+from helpers import TINY_CTC, first_fold, with_train
 
 from mmflow import MmflowError
 from mmflow.core.files import read_jsonl
-from mmflow.evaluation.splits import SplitSettings, make_folds
 from mmflow.tasks.speech.conv_ctc import ConvCtc
 from mmflow.tasks.speech.task import Speech
 from mmflow.training.batches import plan_epoch
@@ -28,7 +27,7 @@ def fit(speech_data):
 
         settings = with_train(TINY_CTC, checkpoint_seconds=0, **train)
         config = ConvCtc.Config.parse({k: v for k, v in settings.items() if k != "model"}, "")
-        (fold,) = make_folds(speech_data, SplitSettings())
+        fold = first_fold(speech_data)
         torch.manual_seed(0)
         model = ConvCtc(config, ConvCtc.survey(config, speech_data, fold.train))
         summary = model.fit(speech_data, fold, Run(Speech(), folder, 0, progress=progress))

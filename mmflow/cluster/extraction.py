@@ -2,25 +2,37 @@
 
 import logging
 import pickle
+import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
-from mmflow.cluster.session import cluster_address, ray_session
+from mmflow.cluster.session import cluster_address, node_resources, ray_session
 from mmflow.core.errors import MmflowError
 from mmflow.core.machine import core_count
-from mmflow.data.chunks import Chunk
+from mmflow.data.chunks import Chunk, work_of
 from mmflow.data.isolation import build_safely
 
 _RAY_FROM_BYTES = 8 << 30  # of media to decode; about a minute of work for two cores
+_GPU_SHARE = 0.25  # it takes several decoders to feed one GPU
 
 
 def build_chunks(chunks: list[Chunk], workers: int | None) -> Iterator[Chunk]:
     """Yields each chunk as it is finished."""
-    size = sum(item.size for chunk in chunks for item in chunk.undecoded())
-    if size and (workers or cluster_address() or size >= _RAY_FROM_BYTES):
+    work = sum(work_of(item, chunk.features) for chunk in chunks for item in chunk.undecoded())
+    # It takes Ray to share out GPUs.
+    if work and (
+        workers
+        or cluster_address()
+        or work >= _RAY_FROM_BYTES
+        or (_uses_gpu(chunks[0]) and shutil.which("nvidia-smi"))
+    ):
         return _on_ray(chunks, workers)
     return _on_this_machine(chunks)
+
+
+def _uses_gpu(chunk: Chunk) -> bool:
+    return any(feature.uses_gpu for feature in chunk.features.values())
 
 
 def _on_this_machine(chunks: list[Chunk]) -> Iterator[Chunk]:
@@ -45,8 +57,12 @@ def _on_ray(chunks: list[Chunk], workers: int | None) -> Iterator[Chunk]:
         plans = [
             {"index": index, "chunk": pickle.dumps(chunk)} for index, chunk in enumerate(chunks)
         ]
+        on_gpu = _uses_gpu(chunks[0]) and any(node_resources("GPU"))
         receipts = ray.data.from_items(plans, override_num_blocks=len(plans)).map(
-            _build, compute=ray.data.TaskPoolStrategy(size=workers and min(workers, len(plans)))
+            _build,
+            num_cpus=1,
+            num_gpus=_GPU_SHARE if on_gpu else 0,
+            compute=ray.data.TaskPoolStrategy(size=workers and min(workers, len(plans))),
         )
         for receipt in receipts.iter_rows():
             if receipt["error"]:

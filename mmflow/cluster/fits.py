@@ -2,34 +2,55 @@
 
 import traceback
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 
 from mmflow.cluster.session import cluster_address, node_resources, ray_session
+from mmflow.core.code import load_class
 from mmflow.core.errors import MmflowError
 from mmflow.core.machine import core_count
-from mmflow.training.fit import Fit, run_fit
+from mmflow.training.fit import Fit, run_job
+from mmflow.training.model import Batched, Model
 
-Outcome = tuple[Fit, str | None]  # and what went wrong, if anything
+Job = list[Fit]  # one fit, or all those of a `Batched` model
+Outcome = tuple[Job, str | None]  # and what went wrong, if anything
 
 
-def run_fits(fits: list[Fit], instant: list[Fit]) -> Iterator[Outcome]:
-    """Yields each fit as it ends. One that fails does not stop the others."""
-    # Ray has nothing to spread when a single fit has the machine to itself.
-    if len(fits) == 1 and not (fits[0].workers or cluster_address()):
-        instant, fits = instant + fits, []
-    for fit in instant:
-        yield fit, _attempt(fit, core_count())
-    if fits:
-        with ray_session():
-            from mmflow.cluster.trainer import train_on_ray
+class Runner(ExitStack):
+    """Starts Ray when it first has work for it, and keeps its workers warm until the end."""
 
-            yield from _on_shared_workers([fit for fit in fits if not fit.workers])
-            for fit in fits:
-                if fit.workers:
-                    error = train_on_ray(fit, _wants_gpu(fit))
-                    yield fit, _describe(error) if error else None
+    _on_ray = False
+
+    def run(self, models: list[list[Fit]]) -> Iterator[Outcome]:
+        """Takes each model's fits, and yields jobs as they end. A failure stops no other job."""
+        here: list[Job] = []
+        spread: list[Job] = []
+        for fits in filter(None, models):
+            kind = load_class(fits[0].model, Model)
+            if kind.instant:
+                here.append(fits)
+            elif issubclass(kind, Batched):  # it keeps all of one machine's cores busy by itself
+                (spread if cluster_address() else here).append(fits)
+            else:
+                spread += [[fit] for fit in fits]
+        # Ray has nothing to spread when a single fit has the machine to itself.
+        if len(spread) == 1 and not (spread[0][0].workers or cluster_address()):
+            here.append(spread.pop())
+        for job in here:
+            yield job, _attempt(job, core_count())
+        if spread and not self._on_ray:
+            self.enter_context(ray_session())
+            self._on_ray = True
+        if shared := [job for job in spread if not job[0].workers]:
+            yield from _on_shared_workers(shared)
+        for job in spread:
+            if job[0].workers:
+                from mmflow.cluster.trainer import train_on_ray
+
+                error = train_on_ray(job[0], _wants_gpu(job[0].workers, job[0].device))
+                yield job, _describe(error) if error else None
 
 
 def check_resources(workers: int | None, device: str, cores: float, gpus: float) -> None:
@@ -50,21 +71,23 @@ def check_local_resources(workers: int | None, device: str) -> None:
         check_resources(workers, device, core_count(), torch.cuda.device_count())
 
 
-def _wants_gpu(fit: Fit) -> bool:
+def _wants_gpu(workers: int | None, device: str) -> bool:
     gpus = sum(node_resources("GPU"))
-    check_resources(fit.workers, fit.device, sum(node_resources("CPU")), gpus)
-    return gpus > 0 and fit.device != "cpu"
+    check_resources(workers, device, sum(node_resources("CPU")), gpus)
+    return gpus > 0 and device != "cpu"
 
 
-def _on_shared_workers(fits: list[Fit]) -> Iterator[Outcome]:
+def _on_shared_workers(jobs: list[Job]) -> Iterator[Outcome]:
     import ray
 
     cores = node_resources("CPU")
-    threads = max(1, int(min(max(cores), sum(cores) // max(len(fits), 1))))
+    threads = max(1, int(min(max(cores), sum(cores) // len(jobs))))
+    on_gpu = {device: _wants_gpu(None, device) for device in {job[0].device for job in jobs}}
     # Without `max_calls`, Ray restarts a worker after each GPU task.
     attempt: Any = ray.remote(num_cpus=threads, max_calls=0)(_attempt)
     running = {
-        attempt.options(num_gpus=int(_wants_gpu(fit))).remote(fit, threads): fit for fit in fits
+        attempt.options(num_gpus=int(on_gpu[job[0].device])).remote(job, threads): job
+        for job in jobs
     }
     while running:
         (done,), _ = ray.wait(list(running))
@@ -75,9 +98,9 @@ def _on_shared_workers(fits: list[Fit]) -> Iterator[Outcome]:
         yield running.pop(done), error
 
 
-def _attempt(fit: Fit, threads: int) -> str | None:
+def _attempt(job: Job, threads: int) -> str | None:
     try:
-        run_fit(fit, threads)
+        run_job(job, threads)
     except Exception as error:
         return _describe(error)
     return None

@@ -13,7 +13,7 @@ from ray.train.torch import TorchConfig, TorchTrainer
 
 from mmflow.cluster.session import cluster_address, node_resources
 from mmflow.core.files import remove
-from mmflow.training.fit import Fit, run_fit
+from mmflow.training.fit import Fit, run_job
 
 
 @dataclass
@@ -86,4 +86,4 @@ def _threads_each(workers: int) -> int:
 
 def _train_worker(config: dict[str, Any]) -> None:
     context = ray.train.get_context()
-    run_fit(config["fit"], config["threads"], context.get_world_rank(), context.get_world_size())
+    run_job([config["fit"]], config["threads"], context.get_world_rank(), context.get_world_size())

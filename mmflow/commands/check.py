@@ -48,11 +48,20 @@ def _dataset(project: Project, name: str) -> str:
 def _experiment(project: Project, name: str) -> str:
     plan = parse_experiment(project, name)
     for model in plan.models:
-        if train := getattr(model.config, "train", None):
+        for train in {getattr(candidate.config, "train", None) for candidate in model.candidates}:
             try:
-                check_local_resources(train.workers, train.device)
+                if train:
+                    check_local_resources(train.workers, train.device)
             except MmflowError as error:
                 where = f"params.yaml: experiments.{name}.models.{model.label}"
                 raise MmflowError(f"{where}: {error}") from None
-    labels = ", ".join(model.label for model in plan.models)
-    return f"{len(plan.models) * len(set(plan.settings.seeds))} fits ({labels})"
+    split, each = plan.settings.split, ""
+    folds = split.folds if split.method == "kfold" else 1
+    if split.method in ("leave_one_out", "leave_group_out"):
+        each = " for each " + ("example" if split.method == "leave_one_out" else "group")
+    fits = folds * sum(len(model.seeds) for model in plan.models)
+    searched = sum(len(model.candidates) for model in plan.models if len(model.candidates) > 1)
+    trials = (
+        f" after {folds * searched * (split.inner_folds or 1)} search trials" if searched else ""
+    )
+    return f"{fits} fits{trials}{each} ({', '.join(model.label for model in plan.models)})"

@@ -9,7 +9,7 @@ from mmflow.config.project import Project
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.data.shards import Dataset
 from mmflow.evaluation.scores import interval, pooled
-from mmflow.evaluation.splits import units_of
+from mmflow.evaluation.units import units_of
 from mmflow.predictor import Predictor
 from mmflow.training.fit import check_features
 from mmflow.training.model_dir import content_hashes
@@ -23,7 +23,7 @@ def evaluate(predictor: Predictor, dataset: str, split: str | None) -> dict[str,
         project = Project()
         project.block("datasets", dataset)
         data = Dataset.open(project.shards / dataset)
-    check_features(predictor.folder, predictor.card["features"], data)
+    check_features(predictor.folder, predictor.settings, data)
 
     splits = np.array(data.values("split"), dtype=object)
     choices = {"all", *splits} - {None}
@@ -34,13 +34,13 @@ def evaluate(predictor: Predictor, dataset: str, split: str | None) -> dict[str,
     seen = np.isin(content_hashes(data, rows), np.load(predictor.folder / "seen.npy"))
     if not len(rows := rows[~seen]):
         raise MmflowError(f"The model learned from all these examples of {dataset}. Choose others.")
-    task = predictor.task
-    if None in (truths := data.values(task.target, rows)):
-        raise MmflowError(
-            f"Some examples of {dataset} have no {task.target} to compare with. Add it."
-        )
+    task, model = predictor.task, predictor.model
+    data.require(task.target(data), dataset)
+    if model.facts.get("column", task.target(data)) != task.target(data):
+        raise MmflowError(f"{dataset} has {task.target(data)}, which the model does not predict.")
+    data.manifest = {**data.manifest, "features": predictor.settings}  # it may have more
 
-    counts = task.count(predictor.model, truths, predictor.model.predict(data, rows))
+    counts = task.score(model, data, rows, model.predict(data, rows))
     units = units_of(data)[rows]
     return pooled(counts) | {
         "intervals": {metric: interval(pairs, units) for metric, pairs in counts.items()},

@@ -14,7 +14,15 @@ from mmflow.core.errors import MmflowError, suggest
 _TEMPLATES = PACKAGE / "templates" if (PACKAGE / "templates").is_dir() else PACKAGE.parent
 _COPIED = ("dvc.yaml", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
 _IGNORED = (
-    *("/.mmflow/", "/data/generated/", "/data/shards/", "/data/digests/", "/results/"),
+    *(
+        "/.mmflow/",
+        "/data/generated/",
+        "/data/shards/",
+        "/data/digests/",
+        "/results/",
+        "/plots/",
+        "/dvc_plots/",
+    ),
     *("/mlflow.db*", "/mlruns/", "/.venv/", "__pycache__/"),
 )
 _PATH_LINE = re.compile(r"^( +path:) .*$", re.MULTILINE)

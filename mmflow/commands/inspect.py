@@ -1,6 +1,7 @@
 """Describe a prepared dataset."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import rich.box
@@ -14,33 +15,40 @@ from mmflow.data.pictures import draw_example
 from mmflow.data.shards import Dataset
 
 _PICTURED = 4
-_REASONS = 10
+_LISTED = 10
 
 
 def inspect(project: Project, name: str) -> None:
     project.block("datasets", name)
     data = Dataset.open(project.shards / name)
-    manifest, seconds = data.manifest, data.table["seconds"].to_numpy()
+    manifest = data.manifest
     size = sum(shard["bytes"] for shard in manifest["shards"])
     print(f"{name}: {len(data)} examples, {size / 1e6:.1f} MB in {len(manifest['shards'])} shards")
 
-    table = rich.table.Table("split", "examples", "groups", "hours", box=rich.box.SIMPLE_HEAD)
+    table = rich.table.Table("split", "examples", "groups", box=rich.box.SIMPLE_HEAD)
+    if has_audio := "audio" in manifest["features"]:
+        table.add_column("hours")
     splits = np.array([split or "none" for split in data.values("split")])
     for split in np.unique(splits):
         rows = np.flatnonzero(splits == split)
         groups = set(data.values("group", rows)) - {None}
-        table.add_row(
-            str(split), str(len(rows)), str(len(groups)), f"{seconds[rows].sum() / 3600:.2f}"
-        )
+        hours = [f"{sum(data.values('seconds', rows)) / 3600:.2f}"] if has_audio else []
+        table.add_row(str(split), str(len(rows)), str(len(groups)), *hours)
     rich.console.Console().print(table)
-    print(f"Seconds: {seconds.min():.2f} to {seconds.max():.2f}, median {np.median(seconds):.2f}")
-    rates = Counter(data.values("source_rate")).most_common()
-    print("Source rates:", ", ".join(f"{rate} Hz ({count})" for rate, count in rates))
+    if has_audio:
+        low, median, high = np.quantile(data.table["seconds"].to_numpy(), [0, 0.5, 1])
+        print(f"Seconds: {low:.2f} to {high:.2f}, median {median:.2f}")
+        print("Source rates, in Hz:", _commonest(Counter(data.values("source_rate"))))
+    several = (
+        name for column in ("labels", "tags") for own in data.values(column) for name in own or ()
+    )
+    if classes := Counter(filter(None, data.values("label"))) + Counter(several):
+        print(f"{len(classes)} classes:", _commonest(classes))
 
     print(f"Rejected: {manifest['rejected']}. Skipped for lack of media: {manifest['skipped']}.")
     faults = read_jsonl(project.shards / name / "rejected.jsonl")
     files = {fault["reason"]: fault["file"] for fault in reversed(faults)}
-    for reason, count in Counter(fault["reason"] for fault in faults).most_common(_REASONS):
+    for reason, count in Counter(fault["reason"] for fault in faults).most_common(_LISTED):
         print(f"  {count}, such as: {files[reason]} {reason}")
 
     rows = np.unique(np.linspace(0, len(data) - 1, _PICTURED).astype(int))
@@ -52,3 +60,8 @@ def inspect(project: Project, name: str) -> None:
     picture = project.results / f"{name}.examples.png"
     save_figure(figure, picture)
     print(f"Picture: {picture.relative_to(project.root)}")
+
+
+def _commonest(counts: Counter[Any]) -> str:
+    listed = ", ".join(f"{value} ({count})" for value, count in counts.most_common(_LISTED))
+    return listed + ", ..." * (len(counts) > _LISTED)

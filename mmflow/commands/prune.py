@@ -4,10 +4,10 @@ from pathlib import Path
 
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
+from mmflow.config.schedule import Schedule
 from mmflow.core.console import console
 from mmflow.core.files import read_json, remove
 from mmflow.data.shards import Dataset
-from mmflow.stages.train import open_folds
 
 
 def prune(project: Project) -> None:
@@ -20,9 +20,9 @@ def prune(project: Project) -> None:
         if all(shard["hash"] in used for shard in shards):
             kept |= {record, *(record.with_name(shard["file"]) for shard in shards)}
     for name in project.names("experiments"):
-        plan = parse_experiment(project, name)
-        data, folds = open_folds(plan)
-        kept |= {fit.folder for model in plan.models for fit in plan.fits(model, data, folds)}
+        schedule = Schedule(parse_experiment(project, name))
+        for model in schedule.plan.models:
+            kept |= {fit.folder for fit in schedule.trials(model) + schedule.finals(model)}
     unused = {*project.cache.glob("shards/*/*"), *project.cache.glob("fits/*")} - kept
     size = sum(f.stat().st_size for path in unused for f in (path, *path.rglob("*")) if f.is_file())
     for path in unused:

@@ -22,7 +22,7 @@ class DatasetSettings(Settings):
 
     corpus: str
     path: UserPath
-    features: dict[str, dict[str, Any]] = pydantic.Field({"audio": {}}, min_length=1)
+    features: dict[str, dict[str, Any]] = {}  # by default, as the reader suggests
     max_rejected: float = pydantic.Field(0.05, ge=0, le=1)
     missing: Literal["skip", "reject"] | None = None  # by default, as the reader suggests
     max_file_mb: PositiveFloat = 2_000
@@ -64,5 +64,10 @@ def parse_dataset(project: Project, name: str) -> DatasetPlan:
     reference = resolve(str(common["corpus"]), READERS, f"{where}.corpus")
     reader = load_class(reference, Reader).parse(block, where, DatasetSettings.model_fields)
     settings = DatasetSettings.parse(common, where)
-    features = parse_features(settings.features, f"{where}.features")
-    return DatasetPlan(name, settings, reference, reader, features, project.cache)
+    default = {
+        reader.default_modality: {"kind": reader.default_kind} if reader.default_kind else {}
+    }
+    features = parse_features(settings.features or default, f"{where}.features")
+    return DatasetPlan(
+        name, settings, reference, reader.asked_for(features), features, project.cache
+    )

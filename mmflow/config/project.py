@@ -37,6 +37,7 @@ class Project:
         self.shards = self.root / "data" / "shards"
         self.digests = self.root / "data" / "digests"
         self.results = self.root / "results"
+        self.plots = self.root / "plots"
         self.metrics = self.root / "metrics"
         self._params = _Params.parse(_read_params(self.root / "params.yaml"), "params.yaml:")
         for section, blocks in self._params:

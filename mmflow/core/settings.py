@@ -1,6 +1,6 @@
 """Typed settings: each component declares its own, and params.yaml is checked against them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -80,3 +80,12 @@ def _identity(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_identity(item) for item in value]
     return value
+
+
+def dotted(block: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested blocks as one, with keys such as `train.lr`."""
+    flat: dict[str, Any] = {}
+    for key, value in block.items():
+        name = f"{prefix}{key}"
+        flat |= dotted(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
+    return flat

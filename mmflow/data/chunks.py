@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import xxhash
 
@@ -20,21 +19,20 @@ from mmflow.core.code import digest_code
 from mmflow.core.files import read_json, write_json
 from mmflow.core.hashing import digest, digest_file
 from mmflow.data.example import BadMedia
-from mmflow.data.features import FEATURES, Feature
+from mmflow.data.features import FEATURES, Feature, Record, finish_in_batches
 from mmflow.data.listing import Item
 from mmflow.data.shards import (
-    LISTED_COLUMNS,
     Dataset,
+    by_bytes,
+    holds_arrays,
     read_shard,
     shard_schema,
     to_batch,
     write_shard,
 )
 
-CHUNK_BYTES = 24 << 20  # of raw media, on average
+CHUNK_BYTES = 24 << 20  # of work, on average
 SHARD_BYTES = 64 << 20  # of features; a shard ends with the example that reaches this
-_LEAST_BYTES = 2 << 10  # what a tiny example counts as, which caps a chunk's rows
-_DECODERS = ("av", "numpy", "scipy", "soundfile", "soxr")
 
 
 @dataclass
@@ -64,19 +62,25 @@ def digest_extraction(features: Mapping[str, Feature]) -> str:
 
 
 def plan_chunks(items: list[Item], features: Mapping[str, Feature], cache: Path) -> list[Chunk]:
-    versions = [importlib.metadata.version(library) for library in _DECODERS]
+    libraries = {"numpy", *(name for feature in features.values() for name in feature.libraries)}
+    versions = {library: importlib.metadata.version(library) for library in libraries}
     folder = cache / digest(digest_extraction(features), versions)
     return [
         Chunk(run, features, folder / f"{digest([item.listed() for item in run])}.json")
-        for run in _runs(items)
+        for run in _runs(items, features)
     ]
 
 
-def _runs(items: list[Item]) -> Iterator[list[Item]]:
+def work_of(item: Item, features: Mapping[str, Feature]) -> int:
+    """In bytes of compressed audio that take as long to extract."""
+    return max(item.size, *(feature.least_work for feature in features.values()))
+
+
+def _runs(items: list[Item], features: Mapping[str, Feature]) -> Iterator[list[Item]]:
     run, total = [], 0
     for item in items:
         run.append(item)
-        total += (size := max(item.size, _LEAST_BYTES))
+        total += (size := work_of(item, features))
         draw = xxhash.xxh3_64_intdigest(item.example.id.encode()) / 2**64
         if total > 2 * CHUNK_BYTES or (total > CHUNK_BYTES / 2 and draw < 2 * size / CHUNK_BYTES):
             yield run
@@ -100,51 +104,45 @@ def find_known_rows(chunks: list[Chunk]) -> None:
 
 def build_chunk(chunk: Chunk, starting: Callable[[int], None]) -> None:
     """Write the chunk's shards and record. `starting` hears each position to be decoded."""
-    schema, rejected = shard_schema(chunk.features), []
+    schema = shard_schema(chunk.features)
     shards: list[dict[str, Any]] = []
-    records: list[dict[str, Any]] = []
-    held = 0
-
-    def flush() -> None:
+    rejected: list[tuple[int, str]] = []
+    records = finish_in_batches(chunk.features, _records(chunk, starting, rejected))
+    for held in by_bytes(records, SHARD_BYTES):
         file = chunk.record.with_name(f"{chunk.record.stem}-{len(shards)}.arrow")
-        write_shard(file, to_batch(records, schema))
+        write_shard(file, to_batch(held, schema))
         size, content = file.stat().st_size, digest_file(file)
-        shards.append({"file": file.name, "rows": len(records), "bytes": size, "hash": content})
-        records.clear()
+        shards.append({"file": file.name, "rows": len(held), "bytes": size, "hash": content})
+    write_json(chunk.record, {"shards": shards, "rejected": rejected})
 
+
+def _records(
+    chunk: Chunk, starting: Callable[[int], None], rejected: list[tuple[int, str]]
+) -> Iterator[tuple[Record, bool]]:
+    """Each usable example's row, and whether it was decoded rather than copied."""
     open_shard = functools.cache(lambda shard: Dataset([read_shard(shard)], {}))
     for position, item in enumerate(chunk.items):
+        record, place = item.listed(), chunk.known.get(item.content)
+        starting(position)
         try:
             if position in chunk.crashed:
                 raise BadMedia(chunk.crashed[position])
-            if item.content in chunk.known:
-                shard, row = chunk.known[item.content]
-                values = _stored_features(open_shard(shard), row)
-            else:
-                starting(position)
-                values = {}
-                for feature in chunk.features.values():
-                    values |= feature.extract(item.example)
+            for modality, feature in chunk.features.items():
+                # Equal content vouches for the media, and not for the text beside it.
+                if place and modality != "text":
+                    record |= _stored(open_shard(place[0]), place[1], feature)
+                else:
+                    record |= feature.extract(item.example)
         except BadMedia as reason:
             rejected.append((position, str(reason)))
             continue
         finally:
             starting(-1)
-        records.append(item.listed() | values)
-        held += sum(value.nbytes for value in values.values() if isinstance(value, np.ndarray))
-        if held >= SHARD_BYTES:
-            flush()
-            held = 0
-    if records:
-        flush()
-    write_json(chunk.record, {"shards": shards, "rejected": rejected})
+        yield record, not place
 
 
-def _stored_features(shard: Dataset, row: int) -> dict[str, Any]:
+def _stored(shard: Dataset, row: int, feature: Feature) -> Record:
     return {
-        column.name: shard.arrays(column.name)[row]
-        if pa.types.is_large_list(column.type)
-        else shard.table[column.name][row].as_py()
-        for column in shard.table.schema
-        if column.name not in LISTED_COLUMNS
+        name: shard.arrays(name)[row] if holds_arrays(kind) else shard.table[name][row].as_py()
+        for name, kind in feature.columns().items()
     }

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from mmflow.core.errors import MmflowError
 
@@ -11,6 +11,16 @@ SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["dev", "development", "val", "valid", "validation"], "validation"),
     **dict.fromkeys(["test", "testing"], "test"),
+}
+# In order of preference, where one recording is there in several formats.
+_AUDIO = (".flac", ".wav", ".sph", ".aiff", ".aif", ".ogg", ".opus", ".mp3", ".m4a")
+_VIDEO = (".mp4", ".mkv", ".webm", ".mov", ".avi", ".mpg", ".mpeg", ".m4v")
+SUFFIXES = {
+    "audio": _AUDIO + _VIDEO,
+    "image": (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"),
+    "series": (".tsv", ".csv", ".txt"),
+    "text": (".txt",),
+    "video": _VIDEO,
 }
 
 
@@ -21,9 +31,15 @@ class BadMedia(MmflowError):
 @dataclass(slots=True)
 class Example:
     id: str
-    media: dict[str, Path] = field(default_factory=dict)  # by modality, such as "audio"
+    # By modality, such as "audio": a path, or an array for an image or series with no file.
+    media: dict[str, Any] = field(default_factory=dict)
     text: str | None = None
     label: str | None = None
     group: str | None = None  # the speaker or the like; splits keep a group on one side
     split: Split | None = None  # the corpus's own
     span: tuple[float, float | None] | None = None  # start and duration within the media, seconds
+    labels: list[str] | None = None  # in place of `label`, where any number can apply
+    tags: list[str] | None = None  # in place of `label`: one for each word of `text.split()`
+
+    def file(self) -> Path | None:
+        return next((media for media in self.media.values() if isinstance(media, Path)), None)

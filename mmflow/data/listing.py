@@ -10,12 +10,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import xxhash
+
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_json, write_json
 from mmflow.core.hashing import digest, digest_file
 from mmflow.core.machine import core_count
 from mmflow.data.corpora import Reader
 from mmflow.data.example import SPLIT_NAMES, Example
+from mmflow.data.shards import LISTED_COLUMNS
 
 MISSING = "does not exist"
 # A file could change again within one tick of the filesystem's clock, unseen by its timestamps.
@@ -30,9 +34,10 @@ class Item:
 
     def listed(self) -> dict[str, Any]:
         """The columns that come from the listing, not from decoding."""
-        example = self.example
-        names = ("id", "text", "label", "group", "split")
-        return {name: getattr(example, name) for name in names} | {"content": self.content}
+        return {
+            name: self.content if name == "content" else getattr(self.example, name)
+            for name in LISTED_COLUMNS
+        }
 
 
 @dataclass
@@ -53,17 +58,23 @@ def list_corpus(
     reader: Reader, path: Path, modalities: Collection[str], max_bytes: float, memo: Path
 ) -> Listing:
     """`memo` remembers file hashes between runs, so an unchanged file is not read again."""
+    modalities = [modality for modality in modalities if modality != "text"]
     examples = _checked(list(reader.examples(path)), path, modalities)
-    files = [str(example.media[modality]) for example in examples for modality in modalities]
-    hashes, sizes, faults = _hash_files(set(files), max_bytes, memo)
+    files = {str(m) for example in examples for m in example.media.values() if isinstance(m, Path)}
+    hashes, sizes, faults = _hash_files(files, max_bytes, memo)
     listing = Listing()
     for example in examples:
-        own = [str(example.media[modality]) for modality in modalities]
+        own = [str(media) for media in example.media.values() if isinstance(media, Path)]
+        arrays = [media for media in example.media.values() if not isinstance(media, Path)]
         if bad := next((file for file in own if file in faults), None):
             listing.rejected.append(rejection(example, Path(bad), faults[bad]))
             continue
-        content = digest([hashes[file] for file in own], example.span)
-        size = sum(sizes[file] for file in own)
+        parts = [
+            digest(hashes[file], example.span) if example.span else hashes[file] for file in own
+        ]
+        parts += [digest(a.shape, xxhash.xxh3_128_hexdigest(a.tobytes())) for a in arrays]
+        content = " ".join(parts) or digest((example.text or "").split())
+        size = sum(sizes[file] for file in own) + sum(array.nbytes for array in arrays)
         if example.span and example.span[1]:
             size = min(size, int(example.span[1] * 32_000))  # about what the span takes as a file
         listing.items.append(Item(example, content, size))
@@ -90,12 +101,18 @@ def _checked(examples: list[Example], path: Path, modalities: Collection[str]) -
                     f"{path}: example {example.id!r} has no {modality}. "
                     f"Take `{modality}` out of `features`, or give each example one."
                 )
-            example.media[modality] = Path(example.media[modality]).absolute()
+        example.media = {modality: _source(example.media[modality]) for modality in modalities}
     examples.sort(key=lambda example: example.id)
     for first, second in itertools.pairwise(examples):
         if first.id == second.id:
             raise MmflowError(f"{path} lists {first.id!r} twice. Delete one, or give each an id.")
     return examples
+
+
+def _source(media: Any) -> Path | np.ndarray:
+    if isinstance(media, str):
+        media = Path(media)
+    return media.absolute() if isinstance(media, Path) else np.asarray(media)
 
 
 def _hash_files(

@@ -7,14 +7,37 @@ import numpy as np
 from mmflow.data.shards import Dataset
 
 
+def pixel_column(data: Dataset) -> str | None:
+    features = data.manifest["features"]
+    return next((name for name, block in features.items() if block["kind"] == "pixels"), None)
+
+
+def as_picture(pixels: np.ndarray, size: int) -> np.ndarray:
+    """Stored pixels as (size, frames * size, 3): a video's frames side by side."""
+    return np.concatenate(pixels.reshape(-1, size, size, 3), axis=1)
+
+
 def draw_example(panel: Any, data: Dataset, row: int) -> None:
-    audio, seconds = data.arrays("audio")[row], data.table["seconds"][row].as_py()
+    """Draws the first modality that has a natural picture, or else leaves the panel blank."""
+    features = data.manifest["features"]
+    if column := pixel_column(data):
+        panel.imshow(as_picture(data.arrays(column)[row], features[column]["size"]))
+        panel.set(xticks=[], yticks=[])
+    elif "audio" in features:
+        _draw_audio(panel, data.arrays("audio")[row], data.table["seconds"][row].as_py())
+    elif column := next((name for name in features if name != "text"), None):
+        panel.plot(data.arrays(column)[row], linewidth=0.8)
+        panel.set(xlabel="step" if column == "series" else "feature", ylabel="value")
+    else:
+        panel.axis("off")
+
+
+def _draw_audio(panel: Any, audio: np.ndarray, seconds: float) -> None:
     if audio.ndim == 1:
         panel.plot(np.linspace(0, seconds, len(audio)), audio, linewidth=0.4)
         panel.set(xlabel="seconds", ylabel="amplitude")
     else:
         extent = (0, seconds, 0, audio.shape[1])
-        panel.imshow(
-            audio.T.astype(float), origin="lower", aspect="auto", cmap="magma", extent=extent
-        )
+        frames = audio.T.astype(float)
+        panel.imshow(frames, origin="lower", aspect="auto", cmap="magma", extent=extent)
         panel.set(xlabel="seconds", ylabel="band")

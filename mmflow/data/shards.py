@@ -1,7 +1,7 @@
 """The shard format: Arrow IPC files with one row an example, beside a manifest.json."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +10,20 @@ import pyarrow as pa
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import check_format, read_json, replacing
-from mmflow.data.features import Feature
+from mmflow.data.features import Feature, Record
 
 FORMAT = 1
-# `content` is a hash of the example's raw media, equal for duplicates.
-LISTED_COLUMNS = ("id", "text", "label", "group", "split", "content")
+# `content` holds a hash of each of the example's raw media, or of its text if it has none.
+LISTED_COLUMNS = {
+    **dict.fromkeys(["id", "text", "label", "group", "split", "content"], pa.large_string()),
+    **dict.fromkeys(["labels", "tags"], pa.large_list(pa.large_string())),
+}
 
 Rows = np.ndarray  # row numbers within a dataset
 
 
 def shard_schema(features: Mapping[str, Feature]) -> pa.Schema:
-    columns = dict.fromkeys(LISTED_COLUMNS, pa.large_string())
+    columns = dict(LISTED_COLUMNS)
     for feature in features.values():
         columns |= feature.columns()
     return pa.schema(columns, metadata={"mmflow.format": str(FORMAT)})
@@ -29,6 +32,19 @@ def shard_schema(features: Mapping[str, Feature]) -> pa.Schema:
 def to_batch(records: Sequence[Mapping[str, Any]], schema: pa.Schema) -> pa.RecordBatch:
     columns = [_to_arrow([row.get(field.name) for row in records], field.type) for field in schema]
     return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def by_bytes(records: Iterable[Record], limit: int) -> Iterator[list[Record]]:
+    """Runs of records, each ending with the one whose arrays take it to `limit`."""
+    run, held = [], 0
+    for record in records:
+        run.append(record)
+        held += sum(value.nbytes for value in record.values() if isinstance(value, np.ndarray))
+        if held >= limit:
+            yield run
+            run, held = [], 0
+    if run:
+        yield run
 
 
 def write_shard(path: Path, batch: pa.RecordBatch) -> None:
@@ -42,8 +58,12 @@ def read_shard(path: Path) -> pa.RecordBatch:
         return pa.ipc.open_file(source).get_batch(0)
 
 
+def holds_arrays(kind: pa.DataType) -> bool:
+    return pa.types.is_large_list(kind) and not pa.types.is_large_string(kind.value_type)
+
+
 def _to_arrow(values: list[Any], kind: pa.DataType) -> pa.Array:
-    if not pa.types.is_large_list(kind):
+    if not holds_arrays(kind):
         return pa.array(values, kind)
     items = pa.array(np.concatenate(values).ravel())
     if pa.types.is_fixed_size_list(kind.value_type):
@@ -66,6 +86,10 @@ class Arrays:
     def __getitem__(self, row: int) -> np.ndarray:
         start = self._start[row]
         return self._values[self._chunk[row]][start : start + self.lengths[row]]
+
+    def joined(self, rows: Rows) -> np.ndarray:
+        """The rows' arrays end to end."""
+        return np.concatenate([self._values[0][:0], *(self[row] for row in rows)])
 
     def padded(self, rows: Rows) -> np.ndarray:
         """Shape (rows, longest, ...), with zeros after each array's end."""
@@ -92,6 +116,8 @@ class Dataset:
         self.table = pa.Table.from_batches(batches)
         self.manifest = manifest
         self.arrays = functools.cache(self._arrays)
+        # `take` would join a column's chunks again at every call.
+        self._whole = functools.cache(lambda column: self.table[column].combine_chunks())
 
     @classmethod
     def open(cls, folder: Path) -> "Dataset":
@@ -112,8 +138,18 @@ class Dataset:
         return self.table.num_rows
 
     def values(self, column: str, rows: Rows | None = None) -> list[Any]:
-        chosen = self.table[column]
+        chosen = self._whole(column)
         return (chosen if rows is None else chosen.take(rows)).to_pylist()
+
+    def require(self, column: str, name: str) -> None:
+        """Refuse a dataset in which some examples lack what a task must compare with."""
+        if absent := self.table[column].null_count:
+            first = self.table["id"].filter(self.table[column].is_null())[0].as_py()
+            role = "label" if column == "labels" else column
+            raise MmflowError(
+                f"{name}: {absent} examples have no {column}, such as {first!r}. Fill it in. "
+                f"In a manifest, name its column with `columns: {{{role}: NAME}}`."
+            )
 
     def _arrays(self, column: str) -> Arrays:
         if column not in self.table.column_names:

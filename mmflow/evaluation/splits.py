@@ -1,101 +1,164 @@
-"""Dividing a dataset into training, validation and test rows."""
+"""Dividing a dataset into folds of training, validation and test rows."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-import pyarrow as pa
 import pydantic
 import xxhash
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.settings import Settings, Share
 from mmflow.data.shards import Dataset, Rows
+from mmflow.evaluation.units import codes, deal, shared_rows, units_of
+
+MAX_FOLDS = 5_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fold:
     number: int
     train: Rows
     validation: Rows
     test: Rows
 
+    @functools.cached_property
+    def key(self) -> str:
+        parts = (self.train, self.validation, self.test)
+        return " ".join(xxhash.xxh3_128_hexdigest(rows.tobytes()) for rows in parts)
+
 
 class SplitSettings(Settings):
     # By default `given` where the corpus has a test split, and `holdout` elsewhere.
-    method: Literal["given", "holdout"] | None = None
+    method: Literal["given", "holdout", "kfold", "leave_one_out", "leave_group_out"] | None = None
+    folds: int = pydantic.Field(5, ge=2, le=MAX_FOLDS)
     test: float = pydantic.Field(0.2, gt=0, lt=1)
     validation: Share = 0.1  # of what is not test; unused where the corpus gives its own
+    inner_folds: int | None = pydantic.Field(None, ge=2, le=MAX_FOLDS)  # for `search`
+    grouped: bool = True
+    stratified: bool = True
     seed: int = pydantic.Field(0, ge=0)
 
+    @pydantic.model_validator(mode="after")
+    def _keys_fit_the_method(self) -> "SplitSettings":
+        if "folds" in self.model_fields_set and self.method != "kfold":
+            raise ValueError("`folds` goes with `method: kfold`. Add that.")
+        if self.method == "leave_group_out" and not self.grouped:
+            raise ValueError("`leave_group_out` needs groups. Take `grouped: false` out.")
+        return self
 
-def make_folds(data: Dataset, settings: SplitSettings) -> list[Fold]:
-    given = np.array(data.values("split"), dtype=object)
-    units = units_of(data, settings.seed)
-    method = settings.method or ("given" if (given == "test").any() else "holdout")
-    if method == "given":
-        rest, validation, test = (
-            np.flatnonzero(given == s) for s in ("train", "validation", "test")
-        )
-        if not (len(rest) and len(test)):
+
+class Splitter:
+    """`folds` hold a validation set only where the corpus gives one. Others are made on request."""
+
+    def __init__(self, data: Dataset, settings: SplitSettings) -> None:
+        self.data, self.settings = data, settings
+        self.units = units_of(data, settings.seed, settings.grouped)
+        self._strata = codes(data.table["label"]) * settings.stratified
+        self._given = np.array(data.values("split"), dtype=object)
+        self.method = settings.method or ("given" if (self._given == "test").any() else "holdout")
+        self.notes: list[str] = []
+        self.folds = [self._given_fold()] if self.method == "given" else self._made_folds()
+        self.with_validation = functools.cache(self._with_validation)
+        self.inner_folds = functools.cache(self._inner_folds)
+
+    def _given_fold(self) -> Fold:
+        parts = ("train", "validation", "test")
+        train, validation, test = (np.flatnonzero(self._given == part) for part in parts)
+        if not len(train) and len(validation):
+            train, validation = validation, train
+            self.notes.append(
+                "The corpus has no train split, so its validation split is trained on."
+            )
+        if not (len(train) and len(test)):
             raise MmflowError(
-                f"The corpus marks {len(rest)} examples as train and {len(test)} as test. "
+                f"The corpus marks {len(train)} examples as train and {len(test)} as test. "
                 "Mark both, or set `split: {method: holdout}`."
             )
-    else:
-        rest, test = _hold_out(np.arange(len(data)), units, settings.test, "test")
-        validation = rest[:0]
-    if settings.validation and not len(validation):
-        rest, validation = _hold_out(rest, units, settings.validation, "validation")
-    return [Fold(0, rest, validation, test)]
+        if unused := len(self.data) - len(train) - len(validation) - len(test):
+            self.notes.append(
+                f"{unused} examples are in none of the corpus's splits, and not used."
+            )
+        fold = Fold(0, train, validation, test)
+        for column, meaning in [
+            ("group", "belong to a group that is also trained on"),
+            ("content", "are exact duplicates of examples that are trained on"),
+            ("text", "have a text that is also trained on"),
+        ]:
+            if column == "text" and list(self.data.manifest.get("features", ())) == ["text"]:
+                continue  # the same as their content
+            if shared := shared_rows(self.data, column, np.concatenate([train, validation]), test):
+                self.notes.append(f"{shared} of {len(test)} test examples {meaning}.")
+        return fold
 
+    def _made_folds(self) -> list[Fold]:
+        rows, settings = np.arange(len(self.data)), self.settings
+        groups = codes(self.data.table["group"])
+        if not settings.grouped and groups.max() >= 0:
+            self.notes.append("With `grouped: false`, a group can be on both sides of a split.")
+        if self.method == "holdout":
+            train, test = self._hold_out(rows, settings.test, "test")
+            return [Fold(0, train, rows[:0], test)]
+        if self.method == "kfold":
+            parts = self._deal(rows, [1] * settings.folds, "folds")
+        elif self.method == "leave_one_out":
+            if settings.grouped and np.bincount(groups[groups >= 0], minlength=1).max() > 1:
+                raise MmflowError(
+                    "`leave_one_out` would test on groups that it trains on. "
+                    "Use `leave_group_out`, or accept that with `grouped: false`."
+                )
+            parts = self.units  # duplicates leave together
+        else:
+            parts = self._own_groups(groups)
+        if not 1 < (count := parts.max() + 1) <= MAX_FOLDS:
+            raise MmflowError(
+                f"`{self.method}` makes {count} folds here, and needs 2 to {MAX_FOLDS:,}. "
+                "Use `kfold` or `holdout`."
+            )
+        return [Fold(n, rows[parts != n], rows[:0], rows[parts == n]) for n in range(count)]
 
-def codes(column: pa.ChunkedArray) -> np.ndarray:
-    """A number for each distinct value, and -1 where there is none."""
-    return column.combine_chunks().dictionary_encode().indices.fill_null(-1).to_numpy()
+    def _own_groups(self, groups: np.ndarray) -> np.ndarray:
+        if (groups < 0).any():
+            raise MmflowError("`leave_group_out` needs a group for each example. Use `kfold`.")
+        if self.units.max() < groups.max():
+            pairs = np.unique(np.stack([self.units, groups], axis=1), axis=0, return_index=True)
+            first = np.flatnonzero(np.diff(pairs[0][:, 0]) == 0)[0]
+            names = " and ".join(map(repr, self.data.values("group", pairs[1][first : first + 2])))
+            raise MmflowError(
+                f"The groups {names} hold duplicates of each other's examples, so leaving one out "
+                "would leak. Remove the duplicates, or use `kfold`, which keeps them together."
+            )
+        return groups
 
+    def _with_validation(self, fold: Fold) -> Fold:
+        if len(fold.validation) or not self.settings.validation:
+            return fold
+        train, validation = self._hold_out(fold.train, self.settings.validation, "validation")
+        return replace(fold, train=train, validation=validation)
 
-def units_of(data: Dataset, seed: int = 0) -> np.ndarray:
-    """Each row's unit, numbered in a seeded order. Rows that share a group or content share one."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+    def _inner_folds(self, fold: Fold) -> list[Fold]:
+        """Where `search` tries settings. Their test rows are the outer fold's validation rows."""
+        if count := self.settings.inner_folds:
+            parts = self._deal(fold.train, [1] * count, "inner_folds")
+            pairs = [(fold.train[parts != n], fold.train[parts == n]) for n in range(count)]
+        elif len((inner := self.with_validation(fold)).validation):
+            pairs = [(inner.train, inner.validation)]
+        else:
+            raise MmflowError("`search` needs validation data. Set `validation` or `inner_folds`.")
+        return [Fold(fold.number, train, held, held) for train, held in pairs]
 
-    content, group = codes(data.table["content"]), codes(data.table["group"])
-    grouped, size = group >= 0, content.max() + group.max() + 2
-    links = (content[grouped], content.max() + 1 + group[grouped])
-    graph = coo_array((np.ones(grouped.sum(), bool), links), shape=(size, size))
-    unit = connected_components(graph, directed=False)[1][content]
-    # Ordered by a hash of its name, a unit mostly keeps its side when the corpus grows.
-    _, first, unit = np.unique(unit, return_index=True, return_inverse=True)
-    names = zip(data.values("group", first), data.values("id", first), strict=True)
-    draws = [xxhash.xxh3_64_intdigest((name or own).encode(), seed) for name, own in names]
-    return np.argsort(np.argsort(np.array(draws, np.uint64), kind="stable"))[unit]
+    def _hold_out(self, rows: Rows, share: float, key: str) -> tuple[Rows, Rows]:
+        held = self._deal(rows, [share, 1 - share], key) == 0
+        return rows[~held], rows[held]
 
-
-def _hold_out(rows: Rows, units: np.ndarray, share: float, name: str) -> tuple[Rows, Rows]:
-    """Set aside whole units, holding about `share` of the rows."""
-    present, sizes = np.unique(units[rows], return_counts=True)
-    if len(present) < 2:
-        escape = "`split: {validation: 0}`" if name == "validation" else "no `group` column"
-        raise MmflowError(
-            f"Cannot set aside {name} examples: all {len(rows)} candidates belong to one group, "
-            f"or are joined by duplicates. Add groups, or use {escape}."
-        )
-    count = 1 + np.abs(np.cumsum(sizes)[:-1] - share * len(rows)).argmin()
-    held = np.isin(units[rows], present[:count])
-    return rows[~held], rows[held]
-
-
-def describe_overlap(data: Dataset, fold: Fold) -> list[str]:
-    """What the test rows share with the rows that a model learns from."""
-    seen = np.concatenate([fold.train, fold.validation])
-    notes = []
-    for column, meaning in [
-        ("group", "belong to a group that is also trained on"),
-        ("content", "are exact duplicates of examples that are trained on"),
-        ("text", "have a text that is also trained on"),
-    ]:
-        code = codes(data.table[column])
-        if shared := (np.isin(code[fold.test], code[seen]) & (code[fold.test] >= 0)).sum():
-            notes.append(f"{shared} of {len(fold.test)} test examples {meaning}.")
-    return notes
+    def _deal(self, rows: Rows, shares: list[float], key: str) -> np.ndarray:
+        if (count := len(np.unique(self.units[rows]))) < len(shares):
+            fix = "Lower it" if "folds" in key else "Add groups"
+            fix += ", use `validation: 0`" if key == "validation" else ""
+            whole = "one group" if count == 1 else f"{count} groups"
+            raise MmflowError(
+                f"`{key}` needs {len(shares)} parts, and the {len(rows)} examples belong to "
+                f"{whole}, counting duplicates as one. {fix}, or set `grouped: false`."
+            )
+        return deal(self.units[rows], self._strata[rows], np.array(shares) / sum(shares))

@@ -2,12 +2,13 @@
 
 import base64
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from mmflow.report.terminal import format_score, leaderboard
+from mmflow.report.terminal import beaten_by, format_score, leaderboard
 
 
 def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> str:
@@ -26,6 +27,16 @@ def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> s
         summaries=summaries,
         figures=figures,
         leaderboard=leaderboard,
+        beaten_by=beaten_by,
+        choices=_choices,
         format_score=format_score,
         as_json=lambda value: json.dumps(value, indent=2, ensure_ascii=False),
     )
+
+
+def _choices(entry: dict[str, Any]) -> str:
+    by_fold = {fit["fold"]: fit["chosen"] for fit in entry["fits"]}
+    counts = Counter(", ".join(f"{k} {v}" for k, v in own.items()) for own in by_fold.values())
+    if len(by_fold) == 1:
+        return next(iter(counts))
+    return "; ".join(f"{text} in {n} of {len(by_fold)} folds" for text, n in counts.most_common(5))

@@ -1,169 +1,223 @@
-"""Scoring finished fits, and writing results/EXPERIMENT/ and metrics/EXPERIMENT.json."""
+"""Scoring finished fits, and writing an experiment's results, metrics and plots."""
 
+import csv
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mmflow.config.experiments import ExperimentPlan, ModelPlan
+from mmflow.config.experiments import ModelPlan
 from mmflow.config.project import Project
+from mmflow.config.schedule import Schedule
 from mmflow.core.code import load_class
-from mmflow.core.figures import new_figure, save_figure
-from mmflow.core.files import read_json, read_jsonl, replacing, write_json, write_jsonl, write_text
+from mmflow.core.figures import save_figure
+from mmflow.core.files import (
+    link,
+    read_json,
+    read_jsonl,
+    replacing,
+    write_json,
+    write_jsonl,
+    write_text,
+)
 from mmflow.core.hashing import digest_path
-from mmflow.data.shards import Dataset
-from mmflow.evaluation.scores import interval, pooled
-from mmflow.evaluation.splits import Fold, describe_overlap, units_of
-from mmflow.report.runs import FORMAT, Curve, git_state, read_curve
+from mmflow.core.settings import dotted
+from mmflow.evaluation.scores import SIGNIFICANCE, compare, interval, pooled, ratio
+from mmflow.evaluation.units import units_of
+from mmflow.report.charts import draw_curves, draw_search
+from mmflow.report.runs import FORMAT, git_state, read_curve
 from mmflow.training.fit import Fit
 from mmflow.training.model import Illustrator
 from mmflow.training.model_dir import load_model, trust_code_in
 
-_PARTS = ("train", "validation", "test")
+# What a fit's summary can count, and what that means to the reader.
+_FIT_NOTES = {
+    "left_out": "training examples are too short for their target, and were left out",
+    "test_seen_before": "test examples were already seen by the `init_from` model",
+    "unconverged": "fits reached `max_iterations` before they converged",
+}
 
 
-def describe_model(
-    plan: ExperimentPlan, model: ModelPlan, data: Dataset, fits: list[Fit]
-) -> dict[str, Any]:
-    """What is known of a model's entry in summary.json before it is trained."""
-    params = {
-        "model": model.name,
-        **model.config.model_dump(mode="json"),
-        **plan.settings.model_dump(mode="json", exclude={"models"}),
-        "features": data.manifest["features"],
-    }
-    return {
-        "params": params,
-        "tags": git_state() | {"data_hash": data.manifest["hash"]},
-        "fits": [
-            {"key": fit.folder.name, "fold": fit.fold.number, "seed": fit.seed} for fit in fits
-        ],
-    }
+def describe_models(schedule: Schedule) -> dict[str, Any]:
+    """What is known of each model's entry in summary.json before it is trained."""
+    plan, manifest = schedule.plan, schedule.data.manifest
+    tags = git_state() | {"data_hash": manifest["hash"]}
+    shared = plan.settings.model_dump(mode="json", exclude={"models"})
+    shared = dotted(shared | {"features": manifest["features"]})
+    entries = {}
+    for model in plan.models:
+        first = model.candidates[0]
+        searched = {
+            key: list({str(c.point[key]): c.point[key] for c in model.candidates}.values())
+            for key in first.point
+        }
+        own = dotted(first.config.model_dump(mode="json")) | searched
+        entries[model.label] = {
+            "key": schedule.key(model),
+            "params": {"model": model.name} | own | shared,
+            "tags": tags,
+            "fits": [
+                {"fold": fold.number, "seed": seed}
+                for seed in model.seeds
+                for fold in schedule.splitter.folds
+            ],
+        }
+    return entries
 
 
-def write_results(
-    project: Project,
-    plan: ExperimentPlan,
-    data: Dataset,
-    folds: list[Fold],
-    entries: dict[str, Any],
-    fits: dict[str, list[Fit]],
-) -> dict[str, Any]:
+def write_results(project: Project, schedule: Schedule, entries: dict[str, Any]) -> dict[str, Any]:
     """Returns the summary. A model with an unfinished fit is left out."""
-    units = units_of(data)
-    summary: dict[str, Any] = {
-        "format": FORMAT,
-        "experiment": plan.name,
-        "dataset": plan.settings.dataset,
-        "task": plan.settings.task,
-        "metric": plan.task.metric,
-        "lower_is_better": plan.task.lower_is_better,
-        "examples": {part: len(getattr(folds[0], part)) for part in _PARTS},
-        "notes": describe_overlap(data, folds[0]) + _describe_losses(data, folds[0]),
-        "models": {},
-    }
-    with replacing(project.results / plan.name) as scratch:
+    plan, splitter, folder = schedule.plan, schedule.splitter, project.results / schedule.plan.name
+    tested = np.concatenate([fold.test for fold in splitter.folds])
+    units = units_of(schedule.data, grouped=plan.settings.split.grouped)[tested]
+    models, main_counts = {}, {}
+    with replacing(folder) as scratch:
         scratch.mkdir()
-        for label, entry in entries.items():
-            if all(fit.finished for fit in fits[label]):
-                scored = _write_model(scratch / label, plan, data, units, entry, fits[label])
-                summary["models"][label] = scored
-                summary["notes"] += _describe_fit(label, scored["fits"][0])
-        assignments = (
-            {"id": name, "fold": fold.number, "part": part}
-            for fold in folds
-            for part in _PARTS
-            for name in data.values("id", getattr(fold, part))
-        )
-        write_jsonl(scratch / "splits.jsonl", assignments)
+        for model in plan.models:
+            if (fits := schedule.finals(model)) and all(fit.finished for fit in fits):
+                entry, counts = _score(schedule, model, fits, entries[model.label], units)
+                models[model.label], main_counts[model.label] = entry, counts
+                _write_model(scratch / model.label, schedule, model, fits, entry)
+        summary = {
+            "format": FORMAT,
+            "experiment": plan.name,
+            "dataset": plan.settings.dataset,
+            "task": plan.settings.task,
+            "metric": next((next(iter(entry["scores"])) for entry in models.values()), None),
+            "lower_is_better": plan.task.lower_is_better,
+            "split": {
+                "method": splitter.method,
+                "folds": len(splitter.folds),
+                "examples": len(schedule.data),
+                "tested": len(tested),
+                "groups": len(np.unique(units)),
+            },
+            "models": models,
+            "comparisons": compare(main_counts, units),
+        }
+        summary["notes"] = splitter.notes + list(_notes(schedule, summary))
+        write_jsonl(scratch / "splits.jsonl", _assignments(schedule))
         write_json(scratch / "summary.json", summary)
-    scores = {label: entry["scores"] for label, entry in summary["models"].items()}
-    write_json(project.metrics / f"{plan.name}.json", scores)
-    write_text(project.digests / plan.name, digest_path(project.results / plan.name) + "\n")
+    write_json(project.metrics / f"{plan.name}.json", {k: e["scores"] for k, e in models.items()})
+    _write_plots(project.plots / plan.name, folder, summary)
+    write_text(project.digests / plan.name, digest_path(folder) + "\n")
     return summary
 
 
-def _describe_losses(data: Dataset, fold: Fold) -> list[str]:
-    unused = len(data) - sum(len(getattr(fold, part)) for part in _PARTS)
-    counts = {
-        "were rejected, and are in no score (see rejected.jsonl)": data.manifest["rejected"],
-        "are listed without media, and are in no score": data.manifest["skipped"],
-        "are in none of the corpus's splits, and are not used": unused,
+def _score(
+    schedule: Schedule, model: ModelPlan, fits: list[Fit], entry: dict[str, Any], units: np.ndarray
+) -> tuple[dict[str, Any], np.ndarray]:
+    """The model's finished entry, and its main metric's counts for each tested example."""
+    outcomes = [read_json(fit.folder / "fit.json") for fit in fits]
+    stacked = np.concatenate([np.load(fit.folder / "counts.npy") for fit in fits], axis=1)
+    by_seed = stacked.reshape(len(stacked), len(model.seeds), -1, 2)
+    # An example's counts are averaged over seeds: more seeds are no more test data.
+    counts = dict(zip(outcomes[0]["sums"], by_seed.mean(axis=1), strict=True))
+    chosen = schedule.chosen(model) * len(model.seeds)
+    for outcome, place, candidate in zip(outcomes, entry["fits"], chosen, strict=True):
+        scores = {name: float(ratio(np.array(sums))) for name, sums in outcome.pop("sums").items()}
+        outcome |= place | {"chosen": candidate.point, "scores": scores}
+    entry = entry | {
+        "scores": pooled(counts),
+        "intervals": {metric: interval(pairs, units) for metric, pairs in counts.items()},
+        "by_seed": ratio(by_seed[0].sum(axis=1)).tolist(),
+        "fits": outcomes,
     }
-    return [f"{count} examples {fate}." for fate, count in counts.items() if count]
-
-
-def _describe_fit(label: str, fit: dict[str, Any]) -> list[str]:
-    counts = {
-        "training examples are too short for their target, and were left out": fit.get("left_out"),
-        "test examples were already seen by the `init_from` model": fit["test_seen_before"],
-    }
-    return [f"{label}: {count} {fate}." for fate, count in counts.items() if count]
+    if len(model.candidates) > 1:
+        means = schedule.search_scores(model).mean(axis=0).tolist()
+        pairs = zip(model.candidates, means, strict=True)
+        entry["search"] = [
+            {"settings": candidate.point, "score": mean} for candidate, mean in pairs
+        ]
+    return entry, next(iter(counts.values()))
 
 
 def _write_model(
-    folder: Path,
-    plan: ExperimentPlan,
-    data: Dataset,
-    units: np.ndarray,
-    entry: dict[str, Any],
-    fits: list[Fit],
-) -> dict[str, Any]:
+    folder: Path, schedule: Schedule, model: ModelPlan, fits: list[Fit], entry: dict[str, Any]
+) -> None:
     """The folder holds the first fit's model, and every fit's predictions and curve."""
-    task = plan.task
+    task, data = schedule.plan.task, schedule.data
     shutil.copytree(fits[0].folder / "model", folder)
     trust_code_in(folder)
-    model = load_model(folder, task.models, trust_code=True)
-    predictions = [read_jsonl(fit.folder / "predictions.jsonl") for fit in fits]
-    truths = [data.values(task.target, fit.fold.test) for fit in fits]
-    counts = [task.count(model, *pair) for pair in zip(truths, predictions, strict=True)]
+    rows = np.concatenate([fit.fold.test for fit in fits])
+    places = [{"fold": fit.fold.number, "seed": fit.seed} for fit in fits for _ in fit.fold.test]
+    predictions = [line for fit in fits for line in read_jsonl(fit.folder / "predictions.jsonl")]
+    columns = (data.values(column, rows) for column in ("id", "group", task.target(data)))
     lines = (
-        {"id": name, "group": group, "fold": fit.fold.number, "seed": fit.seed, "truth": truth}
-        | guess
-        for fit, own_truths, guesses in zip(fits, truths, predictions, strict=True)
-        for name, group, truth, guess in zip(
-            data.values("id", fit.fold.test),
-            data.values("group", fit.fold.test),
-            own_truths,
-            guesses,
-            strict=True,
-        )
+        {"id": name, "group": group, **place, "truth": truth, **prediction}
+        for name, group, truth, place, prediction in zip(*columns, places, predictions, strict=True)
     )
     write_jsonl(folder / "predictions.jsonl", lines)
 
-    curves = [read_curve(fit.folder) for fit in fits]
-    if any(curves):
+    once = len(rows) // len(model.seeds)
+    figures = dict(
+        load_class(task.illustrator, Illustrator)().figures(
+            load_model(folder, task.models, trust_code=True),
+            data,
+            fits[0].fold,
+            rows[:once],
+            predictions[:once],
+        )
+    )
+    metric = next(iter(entry["scores"]))
+    if any(curves := [read_curve(fit.folder) for fit in fits]):
         points = (
             {"fold": fit.fold.number, "seed": fit.seed} | point
             for fit, curve in zip(fits, curves, strict=True)
             for point in curve
         )
         write_jsonl(folder / "curve.jsonl", points)
-        _draw_curves(curves, f"validation_{task.metric}", folder / "figures" / "curves.png")
-    illustrator = load_class(task.illustrator, Illustrator)()
-    for name, figure in illustrator.figures(model, data, fits[0].fold.test, predictions[0]):
+        figures["curves"] = draw_curves(curves, metric)
+    if "search" in entry:
+        figures["search"] = draw_search(entry["search"], metric, task.lower_is_better)
+    for name, figure in figures.items():
         save_figure(figure, folder / "figures" / f"{name}.png")
 
-    joined = {metric: np.concatenate([own[metric] for own in counts]) for metric in counts[0]}
-    tested = units[np.concatenate([fit.fold.test for fit in fits])]
-    return entry | {
-        "scores": pooled(joined),
-        "intervals": {metric: interval(pairs, tested) for metric, pairs in joined.items()},
-        "fits": [
-            place | read_json(fit.folder / "fit.json") | {"scores": pooled(own)}
-            for place, fit, own in zip(entry["fits"], fits, counts, strict=True)
-        ],
-    }
+
+def _notes(schedule: Schedule, summary: dict[str, Any]) -> Iterator[str]:
+    manifest = schedule.data.manifest
+    if manifest["rejected"]:
+        yield f"{manifest['rejected']} examples were rejected, and are in no score."
+    if manifest["skipped"]:
+        yield f"{manifest['skipped']} examples are listed without media, and are in no score."
+    for label, entry in summary["models"].items():
+        for key, meaning in _FIT_NOTES.items():
+            # A fit counts examples, which folds share, or else it counts itself.
+            counts = [fit.get(key, 0) for fit in entry["fits"]]
+            if count := sum(counts) if key == "unconverged" else max(counts):
+                yield f"{label}: {count} {meaning}."
+    groups, pairs = summary["split"]["groups"], len(summary["comparisons"])
+    if groups < 30 and pairs * 2 ** (1 - groups) >= SIGNIFICANCE:
+        yield f"With {groups} test groups and {pairs} pairs, no difference can be significant."
 
 
-def _draw_curves(curves: list[Curve], metric: str, path: Path) -> None:
-    names = [name for name in ("loss", metric) if any(name in point for point in curves[0])]
-    figure, panels = new_figure(columns=len(names))
-    for panel, name in zip(panels, names, strict=True):
-        for curve in curves:
-            points = [(point["epoch"], point[name]) for point in curve if name in point]
-            panel.plot(*zip(*points, strict=True), marker="." if len(points) < 10 else None)
-        panel.set(xlabel="epoch", ylabel=name.replace("_", " ").replace("loss", "training loss"))
-        panel.set_ylim(bottom=min(0, panel.get_ylim()[0] + 0.1 * np.ptp(panel.get_ylim())))
-    save_figure(figure, path)
+def _assignments(schedule: Schedule) -> Iterator[dict[str, Any]]:
+    """Where folds take turns, each trains on all that it does not list."""
+    splitter, models = schedule.splitter, schedule.plan.models
+    stopping = next((model for model in models if model.kind.stops_early), models[0])
+    searched = any(len(model.candidates) > 1 for model in models)
+    for outer, fold in zip(splitter.folds, schedule.folds[stopping], strict=True):
+        parts = {"train": fold.train} if len(splitter.folds) == 1 else {}
+        parts |= {"validation": fold.validation, "test": fold.test}
+        if searched and splitter.method != "leave_one_out":
+            parts |= {
+                f"search {n}": inner.test for n, inner in enumerate(splitter.inner_folds(outer))
+            }
+        for part, rows in parts.items():
+            for name in schedule.data.values("id", rows):
+                yield {"id": name, "fold": fold.number, "part": part}
+
+
+def _write_plots(folder: Path, results: Path, summary: dict[str, Any]) -> None:
+    """For `dvc plots show`."""
+    with replacing(folder) as scratch:
+        (scratch / "figures").mkdir(parents=True)
+        for figure in results.glob("*/figures/*.png"):
+            link(figure, scratch / "figures" / f"{figure.parts[-3]}-{figure.name}")
+        with (scratch / "scores.csv").open("w", newline="", encoding="utf-8") as file:
+            rows = [
+                (label, e["scores"][summary["metric"]]) for label, e in summary["models"].items()
+            ]
+            csv.writer(file).writerows([("model", "score"), *rows])

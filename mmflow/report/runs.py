@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from mmflow.core.files import check_format, read_json, read_jsonl
-from mmflow.core.hashing import digest
 from mmflow.tracking import Record
 
 FORMAT = 1
+MAX_NESTED = 200  # a model with more fits is shown without them
 
 Curve = list[dict[str, float]]
 
@@ -39,21 +39,24 @@ def git_state() -> dict[str, str]:
     }
 
 
-def record_of(label: str, entry: dict[str, Any], curves: list[Curve], status: str) -> Record:
-    """A model with one fit is one run. With more, each fit is a run nested below the model's."""
-    key = digest(label, [fit["key"] for fit in entry["fits"]])
-    record = Record(
-        label, key, entry["params"], entry["tags"], status, metrics=entry.get("scores", {})
-    )
-    if len(curves) == 1:
-        record.curve = curves[0]
-        return record
-    for fit, curve in zip(entry["fits"], curves, strict=True):
-        place = {"fold": fit["fold"], "seed": fit["seed"]}
-        name = f"{label} fold {fit['fold']} seed {fit['seed']}"
-        scores = fit.get("scores", {})
-        child = Record(name, digest(key, fit["key"]), place, entry["tags"], status, curve, scores)
-        record.children.append(child)
+def record_of(
+    label: str, entry: dict[str, Any], curves: dict[tuple[int, int], Curve], status: str
+) -> Record:
+    """A model with one fit is one run. With more, each that is in `curves` is nested below it."""
+    params, tags, fits = entry["params"], entry["tags"], entry["fits"]
+    record = Record(label, entry["key"], params, tags, status, metrics=entry.get("scores", {}))
+    if len(fits) == 1:
+        record.curve = next(iter(curves.values()), [])
+        record.params = params | {"chosen": fits[0].get("chosen", {})}
+    for fit in fits if 1 < len(fits) <= MAX_NESTED else []:
+        if (place := (fit["fold"], fit["seed"])) in curves:
+            name, key = (
+                "{} fold {} seed {}".format(label, *place),
+                "{}/{}-{}".format(record.key, *place),
+            )
+            own = {"fold": fit["fold"], "seed": fit["seed"], "chosen": fit.get("chosen", {})}
+            scores = fit.get("scores", {})
+            record.children.append(Record(name, key, own, tags, status, curves[place], scores))
     return record
 
 
@@ -63,6 +66,6 @@ def finished_records(folder: Path, summary: dict[str, Any]) -> list[Record]:
         curves: dict[Any, Curve] = {(fit["fold"], fit["seed"]): [] for fit in entry["fits"]}
         for point in read_curve(folder / label):
             curves[point.pop("fold"), point.pop("seed")].append(point)
-        records.append(record := record_of(label, entry, list(curves.values()), "FINISHED"))
+        records.append(record := record_of(label, entry, curves, "FINISHED"))
         record.figures = sorted((folder / label / "figures").glob("*.png"))
     return records

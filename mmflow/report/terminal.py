@@ -9,22 +9,32 @@ from mmflow.core.console import console
 
 
 def leaderboard(summary: dict[str, Any]) -> tuple[list[str], list[tuple[str, dict[str, Any]]]]:
-    """The metrics' names, and each label with its entry, best first."""
+    """The metrics that all models have, and each label with its entry, best first."""
     models = summary["models"]
     ranked = sorted(
         models.items(),
         key=lambda item: item[1]["scores"][summary["metric"]],
         reverse=not summary["lower_is_better"],
     )
-    return list(dict.fromkeys(name for _, entry in ranked for name in entry["scores"])), ranked
+    names = ranked[0][1]["scores"] if ranked else []
+    return [name for name in names if all(name in entry["scores"] for _, entry in ranked)], ranked
 
 
 def format_score(entry: dict[str, Any], metric: str) -> tuple[str, str]:
     """The score, and its interval."""
-    if metric not in entry["scores"]:
-        return "", ""
     bounds = entry["intervals"][metric]
     return f"{entry['scores'][metric]:.1%}", f"{bounds[0]:.1%} to {bounds[1]:.1%}" if bounds else ""
+
+
+def beaten_by(summary: dict[str, Any], label: str) -> list[str]:
+    """The models that `label` is significantly better than."""
+    beaten = []
+    for test in summary["comparisons"]:
+        first_wins = (test["difference"] < 0) == summary["lower_is_better"]
+        winner, loser = test["models"] if first_wins else reversed(test["models"])
+        if test["significant"] and winner == label:
+            beaten.append(loser)
+    return beaten
 
 
 def print_scores(summary: dict[str, Any]) -> None:

@@ -48,7 +48,7 @@ def fingerprint(project: Project) -> None:
     for name in project.names("experiments"):
         plan = parse_experiment(project, name)
         code = [plan.task_reference, plan.task.illustrator, *(m.reference for m in plan.models)]
-        files = (path for model in plan.models for path in model.config.files())
+        files = (path for model in plan.models for path in model.files())
         prints[f"train-{name}"] = digest(digest_code("mmflow.stages.train", *code), contents(files))
     prints["report"] = digest(
         digest_code("mmflow.stages.report"),

@@ -34,7 +34,7 @@ def prepare(project: Project, name: str) -> None:
         shards += [(chunk.record.with_name(shard["file"]), shard) for shard in record["shards"]]
         for position, reason in record["rejected"]:
             example = chunk.items[position].example
-            faults.append(rejection(example, next(iter(example.media.values()), None), reason))
+            faults.append(rejection(example, example.file(), reason))
     faults.sort(key=lambda fault: fault["id"])
     _check_faults(plan, folder, faults, listed)
 
@@ -82,7 +82,7 @@ def _check_faults(
     with replacing(folder) as scratch:
         write_jsonl(scratch / "rejected.jsonl", faults)
     reason, count = Counter(fault["reason"] for fault in rejected or faults).most_common(1)[0]
-    file = next(fault["file"] for fault in faults if fault["reason"] == reason)
+    file = next(fault["file"] or fault["id"] for fault in faults if fault["reason"] == reason)
     if len(faults) == listed:
         verdict, fix = f"none of the {listed} examples can be used", "Check `path` and the files."
     else:

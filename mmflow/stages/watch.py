@@ -7,25 +7,25 @@ from typing import Any, Self
 from mmflow.config.project import Project
 from mmflow.core.console import console, progress_bars
 from mmflow.core.files import read_json
-from mmflow.report.runs import finished_records, read_curve, record_of
+from mmflow.report.runs import MAX_NESTED, finished_records, read_curve, record_of
 from mmflow.tracking import Record, Tracker
 from mmflow.training.fit import Fit
 
 _LOOK_SECONDS = 1
 _TRACK_SECONDS = 3
 _LOG_SECONDS = 30  # between lines, where there is no terminal to draw bars on
+_SAMPLED_FITS = 100  # of one model, to judge its progress by
 
 
 class Watch:
-    def __init__(
-        self, project: Project, name: str, entries: dict[str, Any], fits: dict[str, list[Fit]]
-    ) -> None:
-        self._project, self._entries, self._fits = project, entries, fits
+    def __init__(self, project: Project, name: str, entries: dict[str, Any]) -> None:
+        self._project, self._entries = project, entries
+        self._fits: dict[str, list[Fit]] = {}
         self._tracker = Tracker(project.home, name)
         self._bars = progress_bars()
-        self._bar = {label: self._bars.add_task(label, total=1, status="") for label in fits}
+        self._bar = {label: self._bars.add_task(label, total=1, status="") for label in entries}
         self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._thread = threading.Thread(target=self._look, daemon=True)
         self._finished: list[Record] = []
 
     def __enter__(self) -> Self:
@@ -33,6 +33,11 @@ class Watch:
         self._bars.start()
         self._thread.start()
         return self
+
+    def follow(self, fits: dict[str, list[Fit]]) -> None:
+        self._fits = fits
+        for label, bar in self._bar.items():
+            self._bars.reset(bar, visible=bool(fits[label]), status="")
 
     def finish(self, summary: dict[str, Any]) -> None:
         self._finished = finished_records(self._project.results / summary["experiment"], summary)
@@ -47,18 +52,23 @@ class Watch:
         self._tracker.show(self._finished + unfinished, last_try=True)
 
     def _records(self, status: str) -> list[Record]:
-        return [
-            record_of(label, entry, [read_curve(fit.folder) for fit in self._fits[label]], status)
-            for label, entry in self._entries.items()
-        ]
+        """A fit has a run of its own from when it has a curve."""
+        records = []
+        for label, entry in self._entries.items():
+            fits = [fit for fit in self._fits.get(label, [])[:MAX_NESTED] if fit.keep != "scores"]
+            curves = {(fit.fold.number, fit.seed): read_curve(fit.folder) for fit in fits}
+            records.append(record_of(label, entry, {k: c for k, c in curves.items() if c}, status))
+        return records
 
-    def _follow(self) -> None:
+    def _look(self) -> None:
         tracked = logged = time.monotonic()
         while not self._stop.wait(_LOOK_SECONDS):
             logging = not console.is_terminal and time.monotonic() - logged > _LOG_SECONDS
             logged = time.monotonic() if logging else logged
             for label, fits in self._fits.items():
-                share, status = sum(map(_share_done, fits)) / len(fits), _status(fits)
+                if not (sample := fits[:: 1 + len(fits) // _SAMPLED_FITS]):
+                    continue
+                share, status = sum(map(_share_done, sample)) / len(sample), _status(fits)
                 self._bars.update(
                     self._bar[label], completed=share, status=status, visible=share < 1
                 )
@@ -80,7 +90,7 @@ def _share_done(fit: Fit) -> float:
 
 def _status(fits: list[Fit]) -> str:
     if len(fits) > 1:
-        return f"{sum(fit.finished for fit in fits)} of {len(fits)} fits"
+        return f"of {len(fits)} " + ("search trials" if fits[0].keep == "scores" else "fits")
     if not (curve := read_curve(fits[0].folder)):
         return "starting"
     shown = {name: value for name, value in curve[-1].items() if name not in ("step", "lr")}

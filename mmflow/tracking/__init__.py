@@ -13,6 +13,7 @@ from time import monotonic, time
 from typing import Any
 
 from mmflow.core.console import console
+from mmflow.core.settings import dotted
 
 _ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -26,7 +27,7 @@ _PARAM_LENGTH = 500
 
 @dataclass
 class Record:
-    """What MLflow should show of one run. Equal keys mean the same run."""
+    """What MLflow should show of one run. Equal keys mean the same run; a child's is PARENT/OWN."""
 
     name: str
     key: str
@@ -44,6 +45,7 @@ class _Shown:
     run_id: str
     status: str
     step: int = -1
+    params: set[str] = field(default_factory=set)
 
 
 class Tracker:
@@ -86,14 +88,14 @@ class Tracker:
             kind = {"mlflow.experimentKind": "custom_model_development"}
             self._experiment = client.create_experiment(self._name, artifacts, kind)
         self._shown = {}
-        wanted = {one.key for record in records for one in (record, *record.children)}
+        wanted = {record.key for record in records}
         page = None
         while page is None or page.token:
             page = client.search_runs([self._experiment], page_token=page.token if page else None)
             for run in page:
                 key, status = run.data.tags.get("mmflow.key"), run.info.status
-                if key in wanted:
-                    self._shown[key] = _Shown(run.info.run_id, status)
+                if key and key.partition("/")[0] in wanted:
+                    self._shown[key] = _Shown(run.info.run_id, status, params=set(run.data.params))
                     if status != "FINISHED":
                         history = client.get_metric_history(run.info.run_id, "loss")
                         self._shown[key].step = max((point.step for point in history), default=-1)
@@ -109,8 +111,6 @@ class Tracker:
             tags = {**record.tags, "mmflow.key": record.key, "mmflow.project": str(self._home)}
             tags |= {"mlflow.parentRunId": parent} if parent else {}
             run = client.create_run(self._experiment, tags=tags, run_name=record.name)
-            params = [entities.Param(k, str(v)[:_PARAM_LENGTH]) for k, v in _flat(record.params)]
-            client.log_batch(run.info.run_id, params=params)
             shown = self._shown[record.key] = _Shown(run.info.run_id, "RUNNING")
         if shown.status == "FINISHED":
             return
@@ -130,18 +130,13 @@ class Tracker:
             ]
             for figure in record.figures:
                 client.log_artifact(shown.run_id, str(figure))
-        if metrics:
-            client.log_batch(shown.run_id, metrics=metrics)
+        fresh = {k: v for k, v in dotted(record.params).items() if k not in shown.params}
+        params = [entities.Param(name, str(value)[:_PARAM_LENGTH]) for name, value in fresh.items()]
+        if metrics or params:
+            client.log_batch(shown.run_id, metrics=metrics, params=params)
+        shown.params.update(fresh)
         shown.step = int(points[-1]["step"]) if points else shown.step
         if record.status != shown.status:
             settle = client.update_run if record.status == "RUNNING" else client.set_terminated
             settle(shown.run_id, status=record.status)
             shown.status = record.status
-
-
-def _flat(values: Mapping[str, Any], prefix: str = "") -> list[tuple[str, Any]]:
-    pairs = []
-    for key, value in values.items():
-        nested = isinstance(value, Mapping)
-        pairs += _flat(value, f"{prefix}{key}.") if nested else [(prefix + key, value)]
-    return pairs

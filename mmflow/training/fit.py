@@ -1,30 +1,37 @@
-"""One fit, from shards to a folder in the cache. Runs the same in any process.
+"""Fits, from shards to a folder each in the cache. They run the same in any process.
 
 progress.json, curve.jsonl, checkpoint.safetensors    while it trains
-model/, predictions.jsonl                             at the end
+model/, predictions.jsonl, counts.npy                 at the end, where they are kept
 fit.json                                              last, to mark it finished
 """
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import filelock
 import numpy as np
 import torch
 
 from mmflow.core.code import load_class
+from mmflow.core.devices import pick_device
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import remove, write_json, write_jsonl
 from mmflow.data.shards import Dataset
 from mmflow.evaluation.splits import Fold
-from mmflow.training.hardware import pick_device, predict_shared
-from mmflow.training.model import Model, Run, Task
-from mmflow.training.model_dir import content_hashes, load_weights, read_card, save_model
+from mmflow.training.model import Batched, Model, Prediction, Request, Run, Task
+from mmflow.training.model_dir import (
+    content_hashes,
+    load_facts,
+    load_weights,
+    read_card,
+    save_model,
+)
+from mmflow.training.sharing import predict_shared
 
 _PROGRESS_SECONDS = 0.5
 
@@ -39,6 +46,7 @@ class Fit:
     about: Mapping[str, Any]  # for model.json
     fold: Fold
     seed: int
+    keep: Literal["scores", "predictions", "model"]  # each includes those before it
 
     @property
     def finished(self) -> bool:
@@ -53,41 +61,73 @@ class Fit:
         return self.settings.get("train", {}).get("device", "cpu")
 
 
-def run_fit(fit: Fit, threads: int, rank: int = 0, workers: int = 1) -> None:
-    """With several workers, each calls this once torch.distributed is set up."""
+def run_job(fits: Sequence[Fit], threads: int, rank: int = 0, workers: int = 1) -> None:
+    """Fits of one model. With several workers, each calls this once torch.distributed is set up."""
     torch.set_num_threads(threads)
-    fit.folder.mkdir(parents=True, exist_ok=True)
-    # The workers of a killed run can outlive it by a moment.
-    with filelock.FileLock(fit.folder / "lock") if rank == 0 else nullcontext():
-        if workers > 1:
-            torch.distributed.barrier()
-        task = load_class(fit.task, Task)()
-        run = Run(task, fit.folder, fit.seed, pick_device(fit.device), rank, workers)
-        _fit_and_predict(fit, replace(run, progress=_reporter(fit.folder)) if rank == 0 else run)
+    data, task = Dataset.open(fits[0].shards), load_class(fits[0].task, Task)()
+    kind = load_class(fits[0].model, Model)
+    if issubclass(kind, Batched):
+        configs = (kind.Config.model_validate(fit.settings) for fit in fits)
+        requests = [
+            Request(c, f.fold, f.keep == "model") for c, f in zip(configs, fits, strict=True)
+        ]
+        for answer in kind.fit_together(data, requests):
+            _keep(
+                fits[answer.request], task, data, answer.model, answer.predictions, answer.summary
+            )
+        return
+    for fit in fits:
+        fit.folder.mkdir(parents=True, exist_ok=True)
+        # The workers of a killed run can outlive it by a moment.
+        with filelock.FileLock(fit.folder / "lock") if rank == 0 else nullcontext():
+            if workers > 1:
+                torch.distributed.barrier()
+            run = Run(task, fit.folder, fit.seed, pick_device(fit.device), rank, workers)
+            run = replace(run, progress=_reporter(fit.folder)) if rank == 0 else run
+            _fit_alone(fit, kind, data, run)
 
 
-def _fit_and_predict(fit: Fit, run: Run) -> None:
-    data, fold = Dataset.open(fit.shards), fit.fold
-    kind = load_class(fit.model, Model)
-    config = kind.Config.model_validate(fit.settings)
-    seen = content_hashes(data, np.concatenate([fold.train, fold.validation]))
+def _fit_alone(fit: Fit, kind: type[Model], data: Dataset, run: Run) -> None:
+    config, fold = kind.Config.model_validate(fit.settings), fit.fold
     torch.manual_seed(fit.seed)
     if start := getattr(config, "init_from", None):
-        card = read_card(start)
-        check_features(start, card["features"], data)
-        model = kind(config, card["facts"])
+        check_features(start, read_card(start)["features"], data)
+        model = kind(config, load_facts(start))
         load_weights(model, start)
-        seen = np.concatenate([seen, earlier := np.load(start / "seen.npy")])
-        leaked = int(np.isin(content_hashes(data, fold.test), earlier).sum())
     else:
-        model, leaked = kind(config, kind.survey(config, data, fold.train)), 0
+        model = kind(config, kind.survey(config, data, fold.train))
     summary = model.to(run.device).fit(data, replace(fold, test=fold.test[:0]), run)
     predictions = predict_shared(partial(model.predict, data), fold.test, run)
     if run.rank == 0:
-        save_model(fit.folder / "model", model, fit.model, fit.about, seen)
-        write_jsonl(fit.folder / "predictions.jsonl", predictions)
-        write_json(fit.folder / "fit.json", summary | {"test_seen_before": leaked})
+        _keep(fit, run.task, data, model, predictions, summary)
         remove(fit.folder / "checkpoint.safetensors")
+
+
+def _keep(
+    fit: Fit,
+    task: Task,
+    data: Dataset,
+    model: Model,
+    predictions: list[Prediction],
+    summary: dict[str, Any],
+) -> None:
+    fold, counts = fit.fold, task.score(model, data, fit.fold.test, predictions)
+    summary = summary | {
+        "sums": {name: pairs.sum(axis=0).tolist() for name, pairs in counts.items()}
+    }
+    earlier = np.zeros(0, np.uint64)
+    if start := getattr(model.config, "init_from", None):
+        earlier = np.load(start / "seen.npy")
+        summary["test_seen_before"] = int(np.isin(content_hashes(data, fold.test), earlier).sum())
+    if fit.keep != "scores":
+        write_jsonl(fit.folder / "predictions.jsonl", predictions)
+        np.save(fit.folder / "counts.npy", np.stack(list(counts.values())))
+    if fit.keep == "model":
+        seen = content_hashes(data, np.concatenate([fold.train, fold.validation]))
+        save_model(
+            fit.folder / "model", model, fit.model, fit.about, np.concatenate([seen, earlier])
+        )
+    write_json(fit.folder / "fit.json", summary)
 
 
 def check_features(model: Path, expected: Mapping[str, Any], data: Dataset) -> None:

@@ -14,6 +14,7 @@ import torch
 import torch.distributed as distributed
 from torch import nn
 
+from mmflow.core.devices import half_precision
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import write_jsonl
 from mmflow.data.shards import Dataset, Rows
@@ -27,9 +28,9 @@ from mmflow.training.checkpoint import (
     load_checkpoint,
     save_checkpoint,
 )
-from mmflow.training.hardware import half_precision, predict_shared
 from mmflow.training.model import Run
 from mmflow.training.neural import Batch, Neural, TrainSettings
+from mmflow.training.sharing import predict_shared
 
 _STEPS_PER_POINT = 200  # of the curve, which also gets a point at each epoch's end
 
@@ -173,8 +174,8 @@ class Trainer:
         self._read_losses()
         self._share_buffers()
         predictions = predict_shared(partial(self.model.predict, self.data), rows, self.run)
-        scores = pooled(task.count(self.model, self.data.values(task.target, rows), predictions))
-        score, best = scores[task.metric], position.best_score
+        scores = pooled(task.score(self.model, self.data, rows, predictions))
+        score, best = next(iter(scores.values())), position.best_score
         gain = 1 if best is None else (best - score if task.lower_is_better else score - best)
         if gain > 0:
             position.improved_epoch = epoch

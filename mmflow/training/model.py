@@ -1,6 +1,6 @@
 """The contracts that every model and task meet."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Prediction = dict[str, Any]  # JSON, such as {"text": "hello"}
-Facts = dict[str, Any]  # JSON that a model notes about its training rows, such as a vocabulary
+# What a model notes about its training rows, such as a vocabulary: JSON values and NumPy arrays.
+Facts = dict[str, Any]
 
 
 class Task:
@@ -25,20 +26,28 @@ class Task:
 
     models: ClassVar[Mapping[str, str]]  # name: reference
     baseline: ClassVar[str]  # the trivial model, which joins every experiment
-    metric: ClassVar[str]  # picks the best epoch, and orders the report
     lower_is_better: ClassVar[bool] = False
-    target: ClassVar[str]  # the column that predictions are compared with
     illustrator: ClassVar[str]  # a reference, so that editing a figure retrains nothing
 
-    def count(self, model: "Model", truths: list[Any], predictions: list[Prediction]) -> Counts:
+    def target(self, data: Dataset) -> str:
+        """The column that predictions are compared with."""
         raise NotImplementedError
+
+    def count(self, model: "Model", truths: list[Any], predictions: list[Prediction]) -> Counts:
+        """The first metric picks epochs and settings, and orders the report."""
+        raise NotImplementedError
+
+    def score(
+        self, model: "Model", data: Dataset, rows: Rows, predictions: list[Prediction]
+    ) -> Counts:
+        return self.count(model, data.values(self.target(data), rows), predictions)
 
 
 class Illustrator:
     def figures(
-        self, model: "Model", data: Dataset, rows: Rows, predictions: list[Prediction]
+        self, model: "Model", data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
     ) -> Iterator[tuple[str, "Figure"]]:
-        """Named pictures of a model's test predictions."""
+        """Named pictures of the model of `fold`, and of all folds' predictions for `rows`."""
         raise NotImplementedError
 
 
@@ -62,6 +71,8 @@ class Model(nn.Module):
         pass
 
     instant: ClassVar[bool] = False  # fits faster than it could be sent to a worker
+    seeded: ClassVar[bool] = True  # false if every seed gives the same model
+    stops_early: ClassVar[bool] = False  # if so, it gets validation rows, and trains on fewer
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__()
@@ -78,4 +89,30 @@ class Model(nn.Module):
 
     def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
         """One prediction for each row, in order."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Any
+    fold: Fold
+    keep: bool  # whether the model will be saved, and so needs all its facts
+
+
+@dataclass(frozen=True)
+class Answer:
+    request: int
+    model: Model
+    predictions: list[Prediction]  # for the fold's test rows
+    summary: dict[str, Any] = field(default_factory=dict)
+
+
+class Batched(Model):
+    """A model whose fits share most of their work, so that all settings and folds go together."""
+
+    seeded = False
+
+    @classmethod
+    def fit_together(cls, data: Dataset, requests: Sequence[Request]) -> Iterator[Answer]:
+        """An answer to each request, in any order, as if it had been fitted alone."""
         raise NotImplementedError

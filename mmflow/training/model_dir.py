@@ -1,7 +1,7 @@
 """The MODEL_DIR format: all that turns a raw file into a prediction.
 
 model.json             format version, task, model, settings, facts, features, which fit it is
-weights.safetensors
+weights.safetensors    the state dict, and under `facts/` those facts that are arrays
 seen.npy               a hash of each example that the fit learned from
 code/                  a user's own model files, if any
 """
@@ -16,15 +16,17 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.torch
+import torch
 
 from mmflow.core.code import load_class, own_files, user_file
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import check_format, read_json, replacing, write_json
 from mmflow.data.shards import Dataset, Rows
 from mmflow.training.checkpoint import copy_tensors
-from mmflow.training.model import Model
+from mmflow.training.model import Facts, Model
 
 FORMAT = 1
+_FACTS = "facts/"
 
 
 def content_hashes(data: Dataset, rows: Rows) -> np.ndarray:
@@ -36,12 +38,13 @@ def save_model(
 ) -> None:
     """`about` holds `task`, `model` (its name in params.yaml), `features` and `fit`."""
     settings = model.config.model_dump(mode="json", exclude={"init_from"})
-    card = {"format": FORMAT, **about, "settings": settings, "facts": model.facts}
+    arrays = {name: fact for name, fact in model.facts.items() if isinstance(fact, np.ndarray)}
+    plain = {name: fact for name, fact in model.facts.items() if name not in arrays}
+    card = {"format": FORMAT, **about, "settings": settings, "facts": plain}
+    tensors = model.state_dict() | {_FACTS + name: torch.tensor(a) for name, a in arrays.items()}
     with replacing(folder) as scratch:
         scratch.mkdir()
-        safetensors.torch.save_file(
-            copy_tensors(model.state_dict()), scratch / "weights.safetensors"
-        )
+        safetensors.torch.save_file(copy_tensors(tensors), scratch / "weights.safetensors")
         np.save(scratch / "seen.npy", np.unique(seen))
         if file := user_file(reference):
             card["model"] = f"code/{file.name}:{reference.rpartition(':')[2]}"
@@ -61,15 +64,26 @@ def read_card(folder: Path) -> dict[str, Any]:
     return card
 
 
-def load_weights(model: Model, folder: Path) -> None:
-    file = folder / "weights.safetensors"
+def _read_tensors(folder: Path, facts: bool) -> dict[str, torch.Tensor]:
     try:
-        model.load_state_dict(safetensors.torch.load_file(file))
+        with safetensors.safe_open(path := folder / "weights.safetensors", "pt") as file:
+            names = [name for name in file.keys() if name.startswith(_FACTS) == facts]  # noqa: SIM118
+            return {name.removeprefix(_FACTS): file.get_tensor(name) for name in names}
     except (OSError, safetensors.SafetensorError) as error:
-        raise MmflowError(f"Cannot read {file} ({error}). Copy the model again.") from None
+        raise MmflowError(f"Cannot read {path} ({error}). Copy the model again.") from None
+
+
+def load_facts(folder: Path) -> Facts:
+    arrays = {name: tensor.numpy() for name, tensor in _read_tensors(folder, facts=True).items()}
+    return read_card(folder)["facts"] | arrays
+
+
+def load_weights(model: Model, folder: Path) -> None:
+    try:
+        model.load_state_dict(_read_tensors(folder, facts=False))
     except RuntimeError as error:
         raise MmflowError(
-            f"{file} does not fit this model. Use the settings in {folder / 'model.json'}.\n"
+            f"The weights in {folder} do not fit this model. Use the sizes in its model.json.\n"
             + "\n".join(str(error).splitlines()[1:3])
         ) from None
 
@@ -86,7 +100,7 @@ def load_model(folder: Path, built_in: Mapping[str, str], trust_code: bool) -> M
                 "folder. Read that, then pass --trust-code (in Python, trust_code=True)."
             )
     kind = load_class(reference, Model)
-    model = kind(kind.Config.parse(card["settings"], f"{folder}/model.json:"), card["facts"])
+    model = kind(kind.Config.parse(card["settings"], f"{folder}/model.json:"), load_facts(folder))
     load_weights(model, folder)
     return model.eval()
 

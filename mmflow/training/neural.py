@@ -37,6 +37,8 @@ class Neural(Model):
         train: TrainSettings = TrainSettings()
         init_from: UserPath | None = None  # a MODEL_DIR whose weights and vocabulary to start from
 
+    stops_early = True
+
     def lengths(self, data: Dataset, rows: Rows) -> np.ndarray:
         """Each row's size. Rows of similar size share a batch."""
         return np.ones(len(rows))

@@ -1,17 +1,26 @@
 """Corpus readers, one a file. A reader only lists examples; it decodes nothing."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
+from mmflow.core.errors import MmflowError
+from mmflow.core.files import find_files
 from mmflow.core.settings import Settings
 from mmflow.data.example import SPLIT_NAMES, Example, Split
 
 READERS = {
+    "cifar10": "mmflow.data.corpora.cifar10:Cifar10",
+    "conll": "mmflow.data.corpora.conll:Conll",
+    "conllu": "mmflow.data.corpora.conll:ConllU",
+    "folders": "mmflow.data.corpora.folders:Folders",
+    "fsdd": "mmflow.data.corpora.fsdd:Fsdd",
+    "labelled_text": "mmflow.data.corpora.labelled_text:LabelledText",
     "librispeech": "mmflow.data.corpora.librispeech:LibriSpeech",
     "manifest": "mmflow.data.corpora.manifest:Manifest",
     "sphinx": "mmflow.data.corpora.sphinx:Sphinx",
+    "ucr": "mmflow.data.corpora.ucr:Ucr",
 }
 
 
@@ -20,6 +29,20 @@ class Reader(Settings):
 
     # Published corpora are often fetched in part, so their absent media is skipped, not rejected.
     often_partial: ClassVar[bool] = False
+    # The features of a dataset that names none.
+    default_modality: ClassVar[str] = "audio"
+    default_kind: ClassVar[str | None] = None
+
+    _modalities: tuple[str, ...] = ()
+
+    @property
+    def modalities(self) -> tuple[str, ...]:
+        """Those that the dataset's features ask for."""
+        return self._modalities or (self.default_modality,)
+
+    def asked_for(self, modalities: Iterable[str]) -> Self:
+        self._modalities = tuple(modalities)
+        return self
 
     def examples(self, path: Path) -> Iterator[Example]:
         """Every example listed at `path`, in any order, whether or not its media exists."""
@@ -31,3 +54,18 @@ def split_named_in(name: str) -> Split | None:
     words = re.findall("[a-z]+", name.lower())
     found = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
     return found.pop() if len(found) == 1 else None
+
+
+def text_files(path: Path, suffixes: tuple[str, ...]) -> list[tuple[str, Path]]:
+    """`path` itself, or the data files below it; each with its name within the corpus."""
+    if path.is_file():
+        return [(path.name, path)]
+    files = [
+        (file.relative_to(path).as_posix(), file)
+        for file in find_files(path)
+        if file.suffix.lower() in suffixes
+        and not file.name.lower().startswith(("readme", "license", "licence", "copying"))
+    ]
+    if not files:
+        raise MmflowError(f"{path} holds no {', '.join(suffixes)} file. Point `path` at the file.")
+    return files

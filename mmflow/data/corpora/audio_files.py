@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-# In order of preference, where one recording is there in several formats.
-AUDIO_SUFFIXES = (".flac", ".wav", ".sph", ".aiff", ".aif", ".ogg", ".opus", ".mp3", ".m4a")
+from mmflow.data.example import SUFFIXES
 
 
 class AudioFinder:
@@ -18,7 +17,7 @@ class AudioFinder:
         if folder not in self._folders:
             names = sorted(os.listdir(folder)) if folder.is_dir() else []
             self._folders[folder] = {name.lower(): name for name in names}
-        for suffix in (*AUDIO_SUFFIXES, ""):
+        for suffix in (*SUFFIXES["audio"], ""):
             if name := self._folders[folder].get(stem.lower() + suffix):
                 return folder / name
         return folder / stem

@@ -14,30 +14,39 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pydantic
 
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.data.corpora import Reader, split_named_in
-from mmflow.data.example import SPLIT_NAMES, Example, Split
+from mmflow.data.example import SPLIT_NAMES, BadMedia, Example, Split
+from mmflow.data.features.series import parse_numbers
 from mmflow.data.tables import column_key, read_table
 
+_ANY_MEDIA = ["media", "path", "file", "filename", "file_name"]
 # Each role, and the column names that fill it when `columns` does not. Earlier names win.
 _COLUMNS = {
-    "audio": ["audio", "audio_filepath", "audio_path", "wav", "media", "path", "file", "filename"],
-    "text": ["text", "sentence", "transcript", "transcription"],
-    "label": ["label", "class"],
+    "audio": ["audio", "audio_filepath", "audio_path", "wav", *_ANY_MEDIA, "video"],
+    "image": ["image", "image_path", *_ANY_MEDIA],
+    "video": ["video", "video_path", *_ANY_MEDIA],
+    "series": ["series", "values"],
+    "text": ["text", "sentence", "transcript", "transcription", "caption"],
+    "label": ["label", "class", "labels"],
+    "tags": ["tags"],
     "group": ["group", "speaker", "speaker_id", "client_id"],
     "split": ["split"],
     "id": ["id"],
     "offset": ["offset"],
     "duration": ["duration"],
 }
+_FILES = ("audio", "image", "video")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
 
 
 class Manifest(Reader):
     columns: dict[str, str] = {}  # role: the table's own name for it
     media_root: str | None = None  # relative to the table's folder
+    label_separator: str | None = pydantic.Field(default=None, min_length=1)  # for several labels
 
     @pydantic.field_validator("columns")
     @classmethod
@@ -45,13 +54,14 @@ class Manifest(Reader):
         for role in columns:
             if role not in _COLUMNS and role != "media":
                 raise ValueError(f"unknown key {role!r}. {suggest(role, _COLUMNS)}")
-        return {"audio" if role == "media" else role: name for role, name in columns.items()}
+        named = {role: name for role, name in columns.items() if role != "media"}
+        return (dict.fromkeys(_FILES, columns["media"]) if "media" in columns else {}) | named
 
     def examples(self, path: Path) -> Iterator[Example]:
         if not path.is_dir():
             yield from self._table(path, None)
             return
-        tables = [file for file in sorted(path.glob("[!.]*")) if _is_table(file)]
+        tables = [f for f in sorted(path.glob("[!.]*")) if f.suffix.lower() in _TABLE_SUFFIXES]
         by_split = [file for file in tables if split_named_in(file.stem)]
         if not by_split and len(tables) != 1:
             raise MmflowError(
@@ -63,30 +73,20 @@ class Manifest(Reader):
 
     def _table(self, file: Path, file_split: Split | None) -> Iterator[Example]:
         names = _COLUMNS | {role: [column_key(name)] for role, name in self.columns.items()}
+        unwanted = {*_FILES, "series"} - {*self.modalities}
+        names = {role: group for role, group in names.items() if role not in unwanted}
         roles_of = functools.cache(functools.partial(self._roles, file, names))
         root = file.parent / Path(self.media_root or "").expanduser()
-        clips = root / "clips" if (root / "clips").is_dir() else None
-        for number, row in read_table(file, [name for group in names.values() for name in group]):
-            where = f"{file}, line {number}"
-            cells = {role: _cell(row[key], where) for role, key in roles_of(tuple(row)).items()}
-            if not (audio := cells.get("audio")):
-                raise MmflowError(f"{where} names no audio file. Fill it in, or delete the row.")
-            audio = audio.replace("\\", "/")
-            media = root / os.path.expanduser(audio)
-            if clips and not media.exists():
-                media = clips / audio
-            # NeMo gives every row a duration, often rounded; it only cuts when there is an offset.
-            start = _seconds(cells.get("offset"), where)
-            span = None if start is None else (start, _seconds(cells.get("duration"), where))
-            yield Example(
-                id=cells.get("id") or (audio if start is None else f"{audio}@{start}"),
-                media={"audio": media},
-                text=cells.get("text"),
-                label=cells.get("label") or None,
-                group=cells.get("group") or None,
-                split=_split(cells.get("split"), where) or file_split,
-                span=span,
-            )
+        roots = [root, root / "clips"] if (root / "clips").is_dir() else [root]
+        rows = read_table(file, [name for group in names.values() for name in group])
+        for count, (number, row) in enumerate(rows, start=1):
+            cells = {role: row[key] for role, key in roles_of(tuple(row)).items()}
+            try:
+                example = self._example(cells, roots, f"{file.stem}:{count:07}")
+            except BadMedia as fault:
+                raise MmflowError(f"{file}, line {number} {fault}.") from None
+            example.split = example.split or file_split
+            yield example
 
     def _roles(
         self, file: Path, names: dict[str, list[str]], header: tuple[str, ...]
@@ -95,38 +95,79 @@ class Manifest(Reader):
         for role, candidates in names.items():
             if present := [name for name in candidates if name in header]:
                 roles[role] = present[0]
-            elif role in self.columns or role == "audio":
+            elif role in self.columns or role in self.modalities:
                 raise MmflowError(
-                    f"{file} has no column {candidates[0]!r}. Name the right one with "
-                    f"`columns: {{{role}: NAME}}`. {suggest(candidates[0], header)}"
+                    f"{file} has no column {candidates[0]!r}. Name the right one with `columns: "
+                    f"{{{role}: NAME}}`, or change `features`. {suggest(candidates[0], header)}"
                 )
         return roles
 
+    def _example(self, cells: dict[str, Any], roots: list[Path], row_name: str) -> Example:
+        example = Example(
+            id=_text(cells.get("id")) or "",
+            text=_text(cells.get("text")),
+            group=_text(cells.get("group")) or None,
+            split=_split(_text(cells.get("split"))),
+        )
+        files = []
+        for role in filter(cells.__contains__, _FILES):
+            if not (name := _text(cells[role])):
+                raise BadMedia(f"names no {role} file. Fill it in, or delete the row")
+            files.append(name := name.replace("\\", "/"))
+            places = [root / os.path.expanduser(name) for root in roots]
+            example.media[role] = next(filter(Path.exists, places[:-1]), places[-1])
+        if "series" in cells:
+            example.media["series"] = _series(cells["series"])
+        # NeMo gives every row a duration, often rounded; it only cuts when there is an offset.
+        if (start := _seconds(cells.get("offset"))) is not None and files:
+            if "video" in example.media:
+                raise BadMedia("has an offset, and only audio can be cut. Cut the video first")
+            example.span = (start, _seconds(cells.get("duration")))
+            files[-1] += f"@{start}"
+        example.id = example.id or "+".join(dict.fromkeys(files)) or row_name
 
-def _is_table(file: Path) -> bool:
-    return file.suffix.lower() in _TABLE_SUFFIXES
+        label = cells.get("label")
+        if isinstance(label, list) or (self.label_separator and "label" in cells):
+            example.labels = sorted(set(filter(None, _items(label, self.label_separator))))
+        else:
+            example.label = _text(label) or None
+        # Elsewhere a column of that name holds keywords, and is none of our business.
+        if cells.get("tags") and not (files or "label" in cells):
+            if isinstance(words := cells.get("text"), str):
+                words = words.split()
+            example.tags = _items(cells["tags"], None)
+            if len(example.tags) != len(words or ()):
+                raise BadMedia("has not as many tags as words. Put spaces between both")
+        return example
 
 
-def _cell(value: Any, where: str) -> str | None:
+def _text(value: Any) -> str | None:
     if isinstance(value, list | dict):
-        raise MmflowError(f"{where}: {str(value)[:60]} should be text or a number.")
+        raise BadMedia(f"holds {str(value)[:60]}, which should be text or a number")
     return None if value is None else str(value).strip()
 
 
-def _split(name: str | None, where: str) -> Split | None:
-    if not name:
-        return None
-    if not (split := split_named_in(name)):
-        raise MmflowError(f"{where}: {name!r} is no split. {suggest(name, SPLIT_NAMES)}")
-    return split
+def _items(value: Any, separator: str | None) -> list[str]:
+    items = value if isinstance(value, list) else (_text(value) or "").split(separator)
+    return [_text(item) or "" for item in items]
 
 
-def _seconds(value: str | None, where: str) -> float | None:
-    if not value:
+def _series(value: Any) -> np.ndarray:
+    return parse_numbers(" ".join(map(str, value)) if isinstance(value, list) else str(value))
+
+
+def _split(name: str | None) -> Split | None:
+    if name and not split_named_in(name):
+        raise BadMedia(f"has {name!r}, which is no split. {suggest(name, SPLIT_NAMES)}".rstrip("."))
+    return split_named_in(name or "")
+
+
+def _seconds(value: Any) -> float | None:
+    if not (text := _text(value)):
         return None
     try:
-        if 0 <= (seconds := float(value)) < math.inf:
+        if 0 <= (seconds := float(text)) < math.inf:
             return seconds
     except ValueError:
         pass
-    raise MmflowError(f"{where}: {value!r} is no time. Write seconds with a point, as in 1.5.")
+    raise BadMedia(f"has {text!r}, which is no time. Write seconds with a point, as in 1.5")

@@ -22,6 +22,8 @@ class Waveform(Feature):
     sample_rate: int = pydantic.Field(16_000, ge=1_000, le=192_000)
     max_seconds: PositiveFloat = 600
 
+    libraries = ("av", "scipy", "soundfile", "soxr")
+
     def columns(self) -> dict[str, Any]:
         return {"audio": self.array_type(), "seconds": pa.float64(), "source_rate": pa.int32()}
 

@@ -11,6 +11,7 @@ class MostFrequent(Model):
     """Always answers with the commonest word of the training transcripts."""
 
     instant = True
+    seeded = False
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:

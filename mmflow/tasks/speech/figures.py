@@ -8,12 +8,13 @@ from matplotlib.figure import Figure
 from mmflow.core.figures import new_figure, shorten
 from mmflow.data.pictures import draw_example
 from mmflow.data.shards import Dataset, Rows
+from mmflow.evaluation.splits import Fold
 from mmflow.training.model import Illustrator, Model, Prediction
 
 
 class SpeechFigures(Illustrator):
     def figures(
-        self, model: Model, data: Dataset, rows: Rows, predictions: list[Prediction]
+        self, model: Model, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
     ) -> Iterator[tuple[str, Figure]]:
         if model.instant:
             return

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from mmflow.data.shards import Dataset
 from mmflow.evaluation.scores import Counts
 from mmflow.tasks.speech.ctc import Ctc
 from mmflow.tasks.speech.text import SPACE, normalize
@@ -19,10 +20,11 @@ class Speech(Task):
         "most_frequent": "mmflow.tasks.speech.baseline:MostFrequent",
     }
     baseline = "most_frequent"
-    metric = "wer"
     lower_is_better = True
-    target = "text"
     illustrator = "mmflow.tasks.speech.figures:SpeechFigures"
+
+    def target(self, data: Dataset) -> str:
+        return "text"
 
     def count(self, model: Model, truths: list[Any], predictions: list[Prediction]) -> Counts:
         said = [normalize(text) for text in truths]

@@ -1,0 +1,118 @@
+"""The fits that an experiment stands for: first its search trials, then its final fits."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from mmflow.config.experiments import Candidate, ExperimentPlan, ModelPlan
+from mmflow.core.code import digest_code
+from mmflow.core.errors import MmflowError
+from mmflow.core.files import read_json
+from mmflow.core.hashing import digest
+from mmflow.data.shards import Dataset
+from mmflow.evaluation.scores import ratio
+from mmflow.evaluation.splits import Fold, Splitter
+from mmflow.training.fit import Fit
+
+MAX_FITS = 200_000  # of one model
+
+
+class Schedule:
+    def __init__(self, plan: ExperimentPlan) -> None:
+        self.plan, self.data = plan, Dataset.open(plan.shards)
+        self.data.require(plan.task.target(self.data), str(plan.shards))
+        self._describe = functools.cache(self._describe_candidate)
+        self._code = functools.cache(
+            functools.partial(digest_code, Fit.__module__, plan.task_reference)
+        )
+        self.search_scores = functools.cache(self._search_scores)
+        try:
+            self.splitter = Splitter(self.data, plan.settings.split)
+            self.folds = {model: self._folds(model) for model in plan.models}
+            # For each model: by outer fold, by candidate, by inner fold.
+            self._trials = {model: self._plan_trials(model) for model in plan.models}
+        except MmflowError as error:
+            raise MmflowError(f"params.yaml: experiments.{plan.name}.split: {error}") from None
+
+    def key(self, model: ModelPlan) -> str:
+        """Stands for all of a model's fits, before the search has said which they are."""
+        candidates = [self._describe(model, candidate)[0] for candidate in model.candidates]
+        return digest(model.label, candidates, model.seeds, self.plan.settings.split.identity())
+
+    def trials(self, model: ModelPlan) -> list[Fit]:
+        return [fit for fold in self._trials[model] for candidate in fold for fit in candidate]
+
+    def finals(self, model: ModelPlan) -> list[Fit]:
+        """By seed, then by fold. None, until all of the model's trials are finished."""
+        if not all(fit.finished for fit in self.trials(model)):
+            return []
+        pairs = list(zip(self.chosen(model), self.folds[model], strict=True))
+        return [
+            self.fit(model, candidate, fold, seed, "predictions" if n or fold.number else "model")
+            for n, seed in enumerate(model.seeds)
+            for candidate, fold in pairs
+        ]
+
+    def chosen(self, model: ModelPlan) -> list[Candidate]:
+        """For each outer fold, the candidate that its own trials favour; of equals, the first."""
+        if not self._trials[model]:
+            return model.candidates * len(self.splitter.folds)
+        scores = self.search_scores(model)
+        best = scores.argmin(axis=1) if self.plan.task.lower_is_better else scores.argmax(axis=1)
+        return [model.candidates[number] for number in best]
+
+    def _search_scores(self, model: ModelPlan) -> np.ndarray:
+        """(outer folds, candidates): the main metric, pooled over the inner folds."""
+
+        def sums(fit: Fit) -> list[float]:
+            return next(iter(read_json(fit.folder / "fit.json")["sums"].values()))
+
+        trials = self._trials[model]
+        return ratio(
+            np.array([[list(map(sums, fits)) for fits in fold] for fold in trials]).sum(axis=2)
+        )
+
+    def fit(self, model: ModelPlan, candidate: Candidate, fold: Fold, seed: int, keep: Any) -> Fit:
+        key, settings = self._describe(model, candidate)
+        manifest = self.data.manifest
+        about = {
+            "task": self.plan.settings.task,
+            "model": model.name,
+            "features": manifest["features"],
+            "fit": {"data": manifest["hash"], "fold": fold.number, "seed": seed},
+        }
+        folder = self.plan.cache / "fits" / digest(key, fold.key, seed, keep)
+        references = (self.plan.task_reference, model.reference)
+        return Fit(folder, self.plan.shards, *references, settings, about, fold, seed, keep)
+
+    def _describe_candidate(self, model: ModelPlan, candidate: Candidate) -> tuple[str, Any]:
+        manifest, config = self.data.manifest, candidate.config
+        key = digest(
+            manifest["hash"], manifest["features"], self._code(model.reference), config.identity()
+        )
+        return key, config.model_dump(mode="json")
+
+    def _folds(self, model: ModelPlan) -> list[Fold]:
+        folds = self.splitter.folds
+        return list(map(self.splitter.with_validation, folds)) if model.kind.stops_early else folds
+
+    def _plan_trials(self, model: ModelPlan) -> list[list[list[Fit]]]:
+        if len(model.candidates) == 1:
+            return []
+        inner = self.plan.settings.split.inner_folds or 1
+        if (count := len(self.splitter.folds) * inner * len(model.candidates)) > MAX_FITS:
+            raise MmflowError(
+                f"the search of {model.label} takes {count:,} fits, and the limit is "
+                f"{MAX_FITS:,}. Use fewer folds or settings."
+            )
+        return [
+            [
+                [
+                    self.fit(model, candidate, inner, model.seeds[0], "scores")
+                    for inner in self.splitter.inner_folds(fold)
+                ]
+                for candidate in model.candidates
+            ]
+            for fold in self.splitter.folds
+        ]

@@ -1,0 +1,89 @@
+"""Sentences with a tag on each word: a word a line, and a blank line between sentences.
+
+`path` is a file or a folder of them, whose names give their splits. A document is a group.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from mmflow.core.errors import MmflowError
+from mmflow.core.files import read_lines
+from mmflow.data.corpora import Reader, split_named_in, text_files
+from mmflow.data.example import Example
+
+
+class Conll(Reader):
+    """Columns between tabs or spaces, as in CoNLL-2003. `-DOCSTART-` opens a document."""
+
+    word_column: int = 0
+    tag_column: int = -1
+
+    default_modality = "text"
+    default_kind = "one_hot"
+    suffixes: ClassVar[tuple[str, ...]] = (
+        *(".conll", ".txt", ".tsv", ".bio", ".iob", ".iob2", ".annotated"),
+        *(".train", ".dev", ".test", ".testa", ".testb"),
+    )
+
+    def examples(self, path: Path) -> Iterator[Example]:
+        for name, file in text_files(path, self.suffixes):
+            split = split_named_in(name.replace("testa", "dev").replace("testb", "test"))
+            for number, (document, pairs) in enumerate(self._sentences(file), start=1):
+                yield Example(
+                    id=f"{name}:{number:07}",
+                    text=" ".join("_".join(word.split()) or "_" for word, _ in pairs),
+                    tags=[tag for _, tag in pairs],
+                    group=f"{name}:{document}" if document else None,
+                    split=split,
+                )
+
+    def _sentences(self, file: Path) -> Iterator[tuple[int, list[tuple[str, str]]]]:
+        document = 0
+        pairs: list[tuple[str, str]] = []
+        for number, line in enumerate(read_lines(file), start=1):
+            if (opens := self.opens_document(line)) or not line.strip():
+                if pairs:
+                    yield document, pairs
+                document, pairs = document + opens, []
+                continue
+            try:
+                if pair := self.word_and_tag(line.rstrip("\n\t ")):
+                    pairs.append(pair)
+            except IndexError:
+                raise MmflowError(
+                    f"{file}, line {number} lacks a word or its tag: {line.strip()[:60]!r}. "
+                    "Add it, with tabs between the columns, or delete the line."
+                ) from None
+        if pairs:
+            yield document, pairs
+
+    def opens_document(self, line: str) -> bool:
+        return line.startswith("-DOCSTART-")
+
+    def word_and_tag(self, line: str) -> tuple[str, str] | None:
+        """None for a line that holds no word. Raises IndexError for one that should."""
+        cells = line.split("\t") if "\t" in line else line.split()
+        if line.startswith("# ") and (" = " in line or ": " in line):
+            return None
+        if len(cells) < 2:
+            raise IndexError
+        return cells[self.word_column], cells[self.tag_column].strip()
+
+
+class ConllU(Conll):
+    """Universal Dependencies. Multiword ranges and empty nodes are no words."""
+
+    tag: Literal["upos", "xpos", "deprel"] = "upos"
+
+    suffixes = (".conllu",)
+
+    def opens_document(self, line: str) -> bool:
+        return line.startswith("# newdoc")
+
+    def word_and_tag(self, line: str) -> tuple[str, str] | None:
+        cells = line.split("\t")
+        if line.startswith("#"):
+            return None
+        word, tag = cells[1], cells[{"upos": 3, "xpos": 4, "deprel": 7}[self.tag]]
+        return (word, tag.strip()) if cells[0].strip().isdigit() else None

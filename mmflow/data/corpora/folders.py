@@ -1,0 +1,76 @@
+"""A folder for each class, holding images, audio, video, text or series files.
+
+    CLASS/.../file          or          SPLIT/CLASS/.../file
+
+Only files of the modality under `features` are taken.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pydantic
+
+from mmflow.core.errors import MmflowError
+from mmflow.core.files import find_files, read_lines
+from mmflow.data.corpora import Reader
+from mmflow.data.example import SPLIT_NAMES, SUFFIXES, Example
+
+
+class Folders(Reader):
+    # Searched for in a file's path below its class. Its first bracket, if any, is the group.
+    group_pattern: str | None = None
+
+    default_modality = "image"
+
+    @pydantic.field_validator("group_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            return pattern and re.compile(pattern).pattern
+        except re.error as error:
+            raise ValueError(f"{pattern!r} is no regular expression: {error}.") from None
+
+    def examples(self, path: Path) -> Iterator[Example]:
+        suffixes = set.intersection(*(set(SUFFIXES[modality]) for modality in self.modalities))
+        if not suffixes:
+            raise MmflowError(
+                f"{path}: no one file holds {' and '.join(self.modalities)}. Use a manifest."
+            )
+        files = {
+            file.parts[len(path.parts) :]: file
+            for file in find_files(path)
+            if file.suffix.lower() in suffixes and file.parent != path
+        }
+        if not files:
+            raise MmflowError(
+                f"{path} holds no class folders with {self.modalities[0]} files. "
+                "Check `path`, and name the right modality under `features`."
+            )
+        tops = {parts[0] for parts in files}
+        nested = {parts[0] for parts in files if len(parts) > 2}
+        splits = {top for top in nested if top.lower() in SPLIT_NAMES}
+        if splits and (strays := sorted(tops - splits)):
+            raise MmflowError(
+                f"{path / strays[0]} lies beside split folders, and is no split with class folders "
+                "in it. Move it away, or sort its files into classes."
+            )
+        for parts, file in files.items():
+            label, *below = parts[1:] if splits else parts
+            if not below:
+                raise MmflowError(f"{file} is in no class folder. Move it into one.")
+            yield Example(
+                id="/".join(parts),
+                media={modality: file for modality in self.modalities if modality != "text"},
+                text="".join(read_lines(file)) if "text" in self.modalities else None,
+                label=label,
+                group=self._group(file, "/".join(below)),
+                split=SPLIT_NAMES[parts[0].lower()] if splits else None,
+            )
+
+    def _group(self, file: Path, name: str) -> str | None:
+        if not self.group_pattern:
+            return None
+        if not (match := re.search(self.group_pattern, name)):
+            raise MmflowError(f"{file} does not match `group_pattern`. Rename it, or mend that.")
+        return match[min(1, match.re.groups)]

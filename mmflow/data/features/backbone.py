@@ -1,0 +1,62 @@
+"""Pooled features of a timm backbone."""
+
+import functools
+import os
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pydantic
+from PIL import Image
+
+from mmflow.core.errors import MmflowError
+from mmflow.core.settings import UserPath
+from mmflow.data.example import Example
+from mmflow.data.features import Record
+from mmflow.data.features.image import Pictures
+from mmflow.data.images import centre_square
+
+
+class Backbone(Pictures):
+    """What the backbone gives its classifier, float32, shape (features,). Frames are averaged."""
+
+    name: str = "resnet18.a1_in1k"
+    size: int | None = pydantic.Field(default=None, ge=16, le=2_048)  # the backbone's own if unset
+    weights: UserPath | None = None  # a safetensors file, in place of the hub's
+
+    least_work = 96 << 10
+    uses_gpu = True
+    libraries: ClassVar[tuple[str, ...]] = ("pillow", "timm", "torch")
+
+    def columns(self) -> dict[str, Any]:
+        return {self.column: pa.large_list(pa.float32())}
+
+    def extract(self, example: Example) -> Record:
+        view = _network(self.name, self.size, self.weights).view
+        size, filter = view["input_size"][-1], Image.Resampling[view["interpolation"].upper()]
+        images = self.pictures(example, size)
+        squares = [centre_square(image, size, view["crop_pct"], filter) for image in images]
+        return {self.column: np.stack(squares)}
+
+    def finish(self, records: list[Record]) -> None:
+        pixels = np.concatenate([record[self.column] for record in records])
+        features = _network(self.name, self.size, self.weights).embed(pixels)
+        for record, frames in zip(records, np.split(features, len(records)), strict=True):
+            record[self.column] = frames.mean(axis=0)
+
+
+@functools.cache
+def _network(name: str, size: int | None, weights: Any) -> Any:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    from mmflow.data.features.timm_network import TimmNetwork
+
+    try:
+        return TimmNetwork(name, size, weights)
+    except MmflowError:
+        raise
+    except Exception as error:
+        raise MmflowError(
+            f"Cannot load the backbone {name!r}: {error}\nCheck `name` and `size`. Where the hub "
+            "cannot be reached, name a downloaded safetensors file under `weights`."
+        ) from None

@@ -1,0 +1,33 @@
+"""A few frames of a video, evenly spaced in time, treated as images."""
+
+from pathlib import Path
+from typing import ClassVar, cast
+
+import pydantic
+from PIL import Image
+
+from mmflow.data.example import Example
+from mmflow.data.features.backbone import Backbone
+from mmflow.data.features.image import Pictures, Pixels
+
+
+class Frames(Pictures):
+    frames: int = pydantic.Field(default=4, ge=1, le=64)
+    max_seconds: pydantic.PositiveFloat = 600
+
+    column: ClassVar[str] = "video"
+    least_work = 512 << 10
+    libraries: ClassVar[tuple[str, ...]] = ("av", "pillow")
+
+    def pictures(self, example: Example, least_side: int) -> list[Image.Image]:
+        from mmflow.data.video import sample_frames
+
+        return sample_frames(cast(Path, example.media["video"]), self.frames, self.max_seconds)
+
+
+class VideoPixels(Frames, Pixels):
+    pass
+
+
+class VideoBackbone(Frames, Backbone):
+    libraries = ("av", *Backbone.libraries)

@@ -1,0 +1,49 @@
+"""Decoding an image as it is meant to be seen: upright, in 8-bit RGB."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from mmflow.data.example import BadMedia
+
+MAX_PIXELS = 80_000_000
+# Pillow can also open PostScript, by running another program on it.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+
+
+def load_image(source: Path | np.ndarray, least_side: int) -> Image.Image:
+    """A large JPEG is decoded at a fraction of its size, while that is twice `least_side`."""
+    if isinstance(source, np.ndarray):
+        return _to_rgb(Image.fromarray(source))
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(source, formats=_FORMATS) as file:
+            if file.width * file.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            file.draft(None, (2 * least_side, 2 * least_side))
+            return _to_rgb(ImageOps.exif_transpose(file))
+    except Image.DecompressionBombError:
+        raise BadMedia(f"has over {MAX_PIXELS:,} pixels. Scale it down") from None
+    except Image.UnidentifiedImageError:
+        raise BadMedia(f"is not an image in one of {', '.join(_FORMATS)}") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        raise BadMedia(f"is damaged or cut off ({error})") from None
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I;16"):  # `convert` would clip it at 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode == "F" or image.mode == "I":
+        raise BadMedia("has 32-bit pixels, whose range is unknown. Save it with 8 or 16 bits")
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def centre_square(image: Image.Image, size: int, share: float = 1, filter: int = 3) -> np.ndarray:
+    """The centre, `share` of the shorter side across, as (size, size, 3). Bicubic by default."""
+    side = min(image.size) * share
+    left, top = (image.width - side) / 2, (image.height - side) / 2
+    return np.asarray(image.resize((size, size), filter, (left, top, left + side, top + side)))

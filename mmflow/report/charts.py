@@ -1,0 +1,45 @@
+"""The figures that every task has: learning curves, and the outcome of a search."""
+
+from typing import TYPE_CHECKING, Any
+
+from mmflow.core.figures import new_figure, shorten
+from mmflow.report.runs import Curve
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_LINES = 10
+
+
+def draw_curves(curves: list[Curve], metric: str) -> "Figure":
+    titles = {"loss": "training loss", f"validation_{metric}": f"validation {metric}"}
+    names = [name for name in titles if any(name in point for point in curves[0])]
+    figure, panels = new_figure(columns=len(names))
+    for panel, name in zip(panels, names, strict=True):
+        for curve in curves[:_MOST_LINES]:
+            points = [(point["epoch"], point[name]) for point in curve if name in point]
+            panel.plot(*zip(*points, strict=True), marker="." if len(points) < 10 else None)
+        panel.set(xlabel="epoch", ylabel=titles[name])
+    return figure
+
+
+def draw_search(trials: list[dict[str, Any]], metric: str, lower_is_better: bool) -> "Figure":
+    """A panel for each searched key, with a line for each of the best settings of the others."""
+    keys = list(trials[0]["settings"])
+    figure, panels = new_figure(columns=len(keys))
+    ranked = sorted(trials, key=lambda trial: trial["score"], reverse=not lower_is_better)
+    for panel, key in zip(panels, keys, strict=True):
+        ticks = list(dict.fromkeys(str(trial["settings"][key]) for trial in trials))
+        lines: dict[str, list[tuple[int, float]]] = {}
+        for trial in ranked:
+            others = ", ".join(f"{k} {v}" for k, v in trial["settings"].items() if k != key)
+            point = (ticks.index(str(trial["settings"][key])), trial["score"])
+            lines.setdefault(others, []).append(point)
+        for others, points in list(lines.items())[:4]:
+            panel.plot(*zip(*sorted(points), strict=True), marker=".", label=shorten(others, 40))
+        shown = range(0, len(ticks), 1 + len(ticks) // 12)
+        panel.set_xticks(shown, [shorten(ticks[n], 16) for n in shown])
+        panel.set(xlabel=key, ylabel=f"validation {metric}")
+        if len(keys) > 1:
+            panel.legend(frameon=False, fontsize=8)
+    return figure

@@ -1,0 +1,1 @@
+"""Classification of examples or of their words, in any modality."""

@@ -1,0 +1,156 @@
+"""Coordinated representations: two modalities, each with its own encoder into one space.
+
+    loss = data term + λ1 · regularisation + λ2 · constraint
+
+The data term classifies each modality's embedding with one shared layer. The constraint ties an
+example's two embeddings together, which is what lets one modality retrieve the other.
+"""
+
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from mmflow.core.errors import MmflowError
+from mmflow.data.shards import Dataset, Rows
+from mmflow.tasks.classify.labels import Labels, survey_labels
+from mmflow.tasks.classify.vectors import (
+    VectorSettings,
+    check_size,
+    dense_blocks,
+    spread,
+    survey_vectors,
+    vectorize,
+)
+from mmflow.training.model import Facts, Prediction
+from mmflow.training.neural import Batch, Neural, TrainSettings
+
+_LOGIT_SCALE = 10  # embeddings have unit length, which alone would leave the classifier unsure
+
+
+class Training(TrainSettings):
+    batch_size: PositiveInt = 64
+    weight_decay: NonNegativeFloat = 0  # `regularization` is this model's own
+
+
+class Coordinated(Neural):
+    class Config(Neural.Config, VectorSettings):
+        width: PositiveInt = 32  # of the shared space
+        hidden: PositiveInt | None = 128  # units in each encoder; linear ones if unset
+        constraint: Literal["triplet", "ranking", "reconstruction"] = "ranking"
+        margin: PositiveFloat = 0.2
+        regularization: NonNegativeFloat = 1e-4  # λ1
+        constraint_weight: NonNegativeFloat = 1  # λ2
+        train: Training = Training()
+
+    def __init__(self, config: Config, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.labels, sizes = Labels(facts), facts["sizes"]
+        self.encoders = nn.ModuleList(_layers(size, config.hidden, config.width) for size in sizes)
+        self.classifier = nn.Linear(config.width, len(self.labels.classes))
+        if config.constraint == "reconstruction":
+            self.decoders = nn.ModuleList(
+                _layers(config.width, config.hidden, size) for size in sizes
+            )
+
+    @classmethod
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+        facts = survey_labels(data, rows) | survey_vectors(config, data, rows)
+        if len(facts["modalities"]) != 2:
+            raise MmflowError(
+                f"`coordinated` needs two modalities, and has {', '.join(facts['modalities'])}. "
+                "Name two under the dataset's `features`, or under `modalities`."
+            )
+        blocks = dense_blocks(config, data, rows)
+        dense = np.concatenate(list(blocks.values()), axis=1)
+        sizes = [block.shape[1] for block in blocks.values()]
+        if "vocabulary" in facts:  # text comes last in a vector
+            sizes.append(len(facts["vocabulary"]))
+            facts["modalities"] = [*blocks, "text"]
+        return facts | {
+            "sizes": sizes,
+            "mean": dense.mean(axis=0, dtype=np.float32),
+            "scale": spread(dense),
+        }
+
+    def inputs(self, data: Dataset, rows: Rows) -> Batch:
+        vectors = vectorize(self.config, self.facts, data, rows)
+        check_size(vectors.dense.shape[1], len(self.facts["mean"]))
+        dense = (vectors.dense - self.facts["mean"]) / self.facts["scale"]
+        return {"vectors": torch.from_numpy(np.hstack([dense, vectors.sparse.toarray()]))}
+
+    def targets(self, data: Dataset, rows: Rows) -> Batch:
+        targets = torch.from_numpy(self.labels.encode(data, rows))
+        return {"targets": targets.float() if self.labels.multiple else targets}
+
+    def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
+        if not self.labels.multiple and (self.labels.encode(data, rows) < 0).any():
+            raise MmflowError(
+                "The `init_from` model lacks some of these classes. Train from scratch."
+            )
+        return super().learnable(data, rows)
+
+    def forward(self, vectors: Tensor) -> list[Tensor]:
+        """Each modality's embedding, (batch, width), of unit length."""
+        parts = zip(self.encoders, vectors.split(self.facts["sizes"], dim=1), strict=True)
+        return [F.normalize(encoder(part).float(), dim=1) for encoder, part in parts]
+
+    def loss(self, batch: Batch) -> Tensor:
+        config, (a, b) = self.config, self(batch["vectors"])
+        fit = F.binary_cross_entropy_with_logits if self.labels.multiple else F.cross_entropy
+        data_term = sum(fit(_LOGIT_SCALE * self.classifier(z), batch["targets"]) for z in (a, b))
+        regularization = sum(p.square().sum() for p in self.parameters() if p.ndim > 1)
+        if config.constraint == "reconstruction":  # each modality from the other's embedding
+            x, y = batch["vectors"].split(self.facts["sizes"], dim=1)
+            errors = _relative_error(self.decoders[0](b), x) + _relative_error(
+                self.decoders[1](a), y
+            )
+            constraint = errors + (a - b).square().sum(dim=1).mean()
+        else:
+            constraint = (triplet if config.constraint == "triplet" else ranking)(
+                a, b, config.margin
+            )
+        return (
+            data_term
+            + config.regularization * regularization
+            + config.constraint_weight * constraint
+        )
+
+    def infer(self, batch: Batch) -> list[Prediction]:
+        a, b = self(batch["vectors"])
+        chances = self.labels.chances((_LOGIT_SCALE * self.classifier((a + b) / 2)).cpu().numpy())
+        predictions = self.labels.decide(chances)
+        for prediction, *pair in zip(
+            predictions, *(z.double().round(decimals=4).tolist() for z in (a, b)), strict=True
+        ):
+            prediction["embeddings"] = dict(zip(self.facts["modalities"], pair, strict=True))
+        return predictions
+
+
+def triplet(a: Tensor, b: Tensor, margin: float) -> Tensor:
+    """max(0, m + |a - b|² - |a - b'|²) for one other example b', and the same the other way."""
+    together = (a - b).square().sum(dim=1)
+    apart = [(x - y.roll(1, dims=0)).square().sum(dim=1) for x, y in ((a, b), (b, a))]
+    return (margin + together - torch.stack(apart)).relu().mean(dim=1).sum() * (len(a) > 1)
+
+
+def ranking(a: Tensor, b: Tensor, margin: float) -> Tensor:
+    """Σ max(0, m - a·b + a·b') over the batch's other examples b', and the same the other way."""
+    similarity = a @ b.T
+    own = similarity.diagonal()
+    hinges = (margin - own[:, None] + similarity).relu() + (margin - own + similarity).relu()
+    return (hinges.sum() - hinges.diagonal().sum()) / len(a)
+
+
+def _relative_error(guess: Tensor, truth: Tensor) -> Tensor:
+    """So that a modality's size and scale do not decide its weight."""
+    return (guess - truth).square().sum() / truth.square().sum().clamp(min=1e-6)
+
+
+def _layers(inputs: int, hidden: int | None, outputs: int) -> nn.Module:
+    if not hidden:
+        return nn.Linear(inputs, outputs)
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))

@@ -1,0 +1,158 @@
+"""Pictures of a classifier: its confusions, its weights, and examples' neighbours."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, cast
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from mmflow.core.figures import new_figure, shorten
+from mmflow.data.features import parse_features
+from mmflow.data.features.text import Terms, hash_terms
+from mmflow.data.pictures import as_picture, draw_example, pixel_column
+from mmflow.data.shards import Dataset, Rows
+from mmflow.evaluation.splits import Fold
+from mmflow.tasks.classify.labels import target_column
+from mmflow.tasks.classify.vectors import dense_blocks
+from mmflow.training.model import Illustrator, Model, Prediction
+
+_CONFUSED = 20  # classes shown, the commonest first
+_TEMPLATES = 10
+_QUERIES, _NEIGHBOURS = 4, 5
+_TEXTS_READ = 20_000  # to find the words behind hashed terms
+
+
+class ClassifyFigures(Illustrator):
+    def figures(
+        self, model: Model, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
+    ) -> Iterator[tuple[str, Figure]]:
+        column = target_column(data)
+        if model.instant:
+            return
+        if column != "labels":
+            truths, guesses = data.values(column, rows), [p[column] for p in predictions]
+            pairs = zip(
+                *(_flat(x) if column == "tags" else x for x in (truths, guesses)), strict=True
+            )
+            yield "confusion", _confusion(Counter(pairs))
+        if "weights" in model.facts and column != "tags":
+            yield from _templates(model, data, fold)
+        if hasattr(model, "neighbours") and column != "tags":
+            yield "neighbours", _neighbours(model, data, fold, column)
+
+
+def _flat(sentences: list[list[str]]) -> Iterator[str]:
+    return itertools.chain.from_iterable(sentences)
+
+
+def _confusion(pairs: Counter[tuple[str, str]]) -> Figure:
+    totals: Counter[str] = Counter()
+    for (truth, guess), count in pairs.items():
+        totals.update({guess: 0})
+        totals[truth] += count
+    classes = sorted(name for name, _ in totals.most_common(_CONFUSED))
+    counts = np.array([[pairs[truth, guess] for guess in classes] for truth in classes])
+    shares = counts / np.maximum([totals[name] for name in classes], 1)[:, None]
+    side = 1.8 + 0.3 * len(classes)
+    figure, (panel,) = new_figure(height=side, width=side + 0.6)
+    panel.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), count in np.ndenumerate(counts):
+        colour = "white" if shares[row, column] > 0.6 else "black"
+        if count:
+            panel.text(column, row, count, ha="center", va="center", fontsize=7, color=colour)
+    names = [shorten(name, 16) for name in classes]
+    panel.set_xticks(range(len(names)), names, rotation=45, ha="right")
+    panel.set_yticks(range(len(names)), names)
+    some = f", {len(classes)} of {len(totals)} classes" if len(classes) < len(totals) else ""
+    panel.set(xlabel="predicted", ylabel="true", title=f"Test counts{some}")
+    return figure
+
+
+def _templates(model: Model, data: Dataset, fold: Fold) -> Iterator[tuple[str, Figure]]:
+    """Each class's weights, in the shape of the input."""
+    weights, classes, start = model.facts["weights"], model.facts["classes"], 0
+    weights = np.vstack([-weights, weights]) if len(weights) < len(classes) else weights
+    weights, classes = weights[:_TEMPLATES], [shorten(name, 18) for name in classes[:_TEMPLATES]]
+    for name, block in dense_blocks(model.config, data, fold.train[:1]).items():
+        own, start = weights[:, start : start + block.shape[1]], start + block.shape[1]
+        settings = data.manifest["features"][name]
+        if settings["kind"] == "backbone":
+            continue
+        figure, panels = _grid(classes, f"Weights on {name}", 1.7)
+        for panel, row in zip(panels, own, strict=False):
+            if name == "series":
+                panel.plot(row, linewidth=0.8)
+                panel.set_xlabel("step")
+            elif name == "audio":
+                frames, reach = row.reshape(-1, *data.arrays(name).item_shape).T, np.abs(row).max()
+                panel.imshow(
+                    frames, origin="lower", aspect="auto", cmap="RdBu_r", vmin=-reach, vmax=reach
+                )
+                across = "time" if model.config.audio == "flattened" else "mean, deviation"
+                panel.set(xlabel=across, ylabel="band", xticks=[], yticks=[])
+            else:
+                picture = as_picture((row - row.min()) / (np.ptp(row) or 1), settings["size"])
+                panel.imshow(picture)
+                panel.axis("off")
+        yield f"templates-{name}", figure
+    if "vocabulary" in model.facts:
+        yield "templates-text", _top_terms(model, data, fold, weights[:, start:-1], classes)
+
+
+def _top_terms(
+    model: Model, data: Dataset, fold: Fold, weights: np.ndarray, classes: list[str]
+) -> Figure:
+    feature = cast(Terms, parse_features({"text": data.manifest["features"]["text"]}, "")["text"])
+    texts = data.values("text", fold.train[:: 1 + len(fold.train) // _TEXTS_READ])
+    terms = sorted({term for text in texts for term in feature.terms(text or "")})
+    names = dict(zip(hash_terms(terms).tolist(), terms, strict=True))
+    figure, panels = _grid(classes, "Terms with the most weight", 2)
+    for panel, row in zip(panels, weights, strict=False):
+        ranked = ((int(model.facts["vocabulary"][n]), row[n]) for n in np.argsort(-row))
+        top = list(itertools.islice(((names[h], w) for h, w in ranked if h in names), 8))[::-1]
+        panel.barh(
+            range(len(top)), [w for _, w in top], tick_label=[shorten(t, 14) for t, _ in top]
+        )
+        panel.set_xlabel("weight")
+    return figure
+
+
+def _grid(titles: list[str], heading: str, height: float) -> tuple[Figure, list[Any]]:
+    columns = min(len(titles), 5)
+    figure, panels = new_figure(-(-len(titles) // columns), columns, height + 0.2)
+    for panel, title in itertools.zip_longest(panels, titles):
+        panel.set_title(title) if title else panel.axis("off")
+    figure.suptitle(heading, fontsize=10)
+    return figure, panels
+
+
+def _neighbours(model: Any, data: Dataset, fold: Fold, column: str) -> Figure:
+    queries = fold.test[np.unique(np.linspace(0, len(fold.test) - 1, _QUERIES).astype(int))]
+    table = np.column_stack([queries, fold.train[model.neighbours(data, queries, _NEIGHBOURS)]])
+    labels = [
+        label if column == "label" else ", ".join(label)
+        for label in data.values(column, table.ravel())
+    ]
+    features = data.manifest["features"]
+    drawable = pixel_column(data) or {"audio", "series"} & features.keys()
+    if drawable:
+        figure, panels = new_figure(len(table), table.shape[1], height=1.35)
+        for n, (panel, row) in enumerate(zip(panels, table.ravel(), strict=True)):
+            draw_example(panel, data, row)
+            title = shorten(labels[n], 14)
+            panel.set(xticks=[], yticks=[], xlabel="", ylabel="")
+            panel.set_title(title if n % table.shape[1] else f"test: {title}")
+    else:
+        figure, (panel,) = new_figure(height=0.19 * (table.size + len(table)) + 0.4)
+        texts = data.values("text" if "text" in features else "id", table.ravel())
+        lines = [
+            ("    " if n % table.shape[1] else "\ntest ")
+            + f"[{shorten(label, 14)}] {shorten(text or '', 95)}"
+            for n, (label, text) in enumerate(zip(labels, texts, strict=True))
+        ]
+        panel.text(0, 1, "\n".join(lines).strip(), va="top", linespacing=1.45)
+        panel.axis("off")
+    figure.suptitle("Test examples and their nearest training examples", fontsize=10)
+    return figure

@@ -1,0 +1,158 @@
+"""k nearest neighbours.
+
+Of equally distant examples, the one with the earlier id is nearer. Of classes with equal votes, the
+one with the nearest member wins. With several labels, each needs over half of the votes.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numba
+import numpy as np
+import scipy.sparse
+import torch
+from pydantic import PositiveInt
+
+from mmflow.data.shards import Dataset, Rows
+from mmflow.evaluation.splits import Fold
+from mmflow.ops.neighbours import Vectors, nearest
+from mmflow.tasks.classify.labels import Labels, survey_labels, words_of
+from mmflow.tasks.classify.vectors import (
+    VectorSettings,
+    alike,
+    check_size,
+    dense_blocks,
+    modalities_of,
+    spread,
+    survey_vectors,
+    union,
+    vectorize,
+)
+from mmflow.training.model import Answer, Batched, Facts, Prediction, Request
+
+_ANSWERS_AT_ONCE = 1 << 26  # neighbours held in memory, over all the folds that share a pass
+
+
+class Knn(Batched):
+    class Config(VectorSettings):
+        k: PositiveInt = 1
+        distance: Literal["l1", "l2"] = "l2"
+        standardize: bool | None = None  # by default, only where modalities are joined
+
+    def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
+        return self.vote(
+            self.neighbours(data, rows, self.config.k), self.facts["targets"], data, rows
+        )
+
+    def neighbours(self, data: Dataset, rows: Rows, k: int) -> np.ndarray:
+        """(items, k): the numbers of the nearest training items."""
+        facts, queries = self.facts, self.vectors(data, rows)
+        check_size(queries.dense.shape[1], facts["dense"].shape[1])
+        shape = (len(facts["dense"]), queries.sparse.shape[1])
+        sparse = scipy.sparse.csr_array((facts["values"], facts["columns"], facts["starts"]), shape)
+        return _nearest_of_all(queries, Vectors(facts["dense"], sparse), k, self.config.distance)
+
+    def vectors(self, data: Dataset, rows: Rows) -> Vectors:
+        vectors = vectorize(self.config, self.facts, data, rows)
+        if "scale" not in self.facts:
+            return vectors
+        return Vectors(vectors.dense * self.facts["scale"], vectors.sparse)
+
+    def vote(
+        self, neighbours: np.ndarray, targets: np.ndarray, data: Dataset, rows: Rows
+    ) -> list[Prediction]:
+        labels, neighbours = Labels(self.facts), neighbours[:, : self.config.k]
+        neighbours = neighbours[:, neighbours[0] >= 0]  # with fewer than k examples, all vote
+        if labels.multiple:
+            votes = sum(targets[column].astype(np.float32) for column in neighbours.T)
+            return labels.decide(np.asarray(votes) / neighbours.shape[1])
+        winners, votes = _plurality(targets[neighbours], len(labels.classes))
+        return labels.name(winners, votes / neighbours.shape[1], words_of(data, rows))
+
+    @classmethod
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+        facts = survey_labels(data, rows) | survey_vectors(config, data, rows)
+        if _standardizes(config, data) and (blocks := dense_blocks(config, data, rows)):
+            # A modality's typical vector then has length 1, like TF-IDF's, whatever its size.
+            power = 1 if config.distance == "l1" else 0.5
+            scales = [1 / (spread(block) * block.shape[1] ** power) for block in blocks.values()]
+            facts["scale"] = np.concatenate(scales)
+        gallery = cls(config, facts).vectors(data, rows)
+        return facts | {
+            "dense": gallery.dense,
+            "values": gallery.sparse.data,
+            "columns": gallery.sparse.indices,
+            "starts": gallery.sparse.indptr,
+            "targets": Labels(facts).encode(data, rows),
+        }
+
+    @classmethod
+    def fit_together(cls, data: Dataset, requests: Sequence[Request]) -> Iterator[Answer]:
+        for group in alike(requests, "distance", "standardize"):
+            config = requests[group[0]].config
+            by_fold: dict[Fold, list[int]] = {}
+            for number in group:
+                by_fold.setdefault(requests[number].fold, []).append(number)
+            k = max(requests[number].config.k for number in group)
+            # Scales and vocabularies come from a fold's training rows, and change its distances.
+            own = _standardizes(config, data) or "text" in modalities_of(config, data)
+            search = cls._search_each if own else cls._search_all
+            for fold, facts, targets, found in search(config, data, list(by_fold), k):
+                for number in by_fold[fold]:
+                    model = cls(requests[number].config, facts)
+                    predictions = model.vote(found, targets, data, fold.test)
+                    if requests[number].keep and not own:
+                        model.facts = cls.survey(config, data, fold.train)
+                    yield Answer(number, model, predictions)
+
+    @classmethod
+    def _search_each(cls, config: Any, data: Dataset, folds: list[Fold], k: int) -> Iterator[Any]:
+        for fold in folds:
+            model = cls(config, facts := cls.survey(config, data, fold.train))
+            yield fold, facts, facts["targets"], model.neighbours(data, fold.test, k)
+
+    @classmethod
+    def _search_all(cls, config: Any, data: Dataset, folds: list[Fold], k: int) -> Iterator[Any]:
+        """One pass over the distances answers for every fold."""
+        trained, tested = union(f.train for f in folds), union(f.test for f in folds)
+        facts, k = survey_labels(data, trained), min(k, len(trained))
+        targets = Labels(facts).encode(data, trained)
+        gallery, queries = (vectorize(config, {}, data, rows) for rows in (trained, tested))
+        step = max(1, _ANSWERS_AT_ONCE // (k * max(len(fold.test) for fold in folds)))
+        for start in range(0, len(folds), step):
+            some = folds[start : start + step]
+            sizes = [len(fold.test) for fold in some]
+            asked = np.searchsorted(tested, np.concatenate([fold.test for fold in some]))
+            questions = np.stack([asked, np.repeat(np.arange(len(some)), sizes)], axis=1)
+            subsets = np.stack([np.isin(trained, fold.train, kind="table") for fold in some])
+            threads = torch.get_num_threads()
+            found = nearest(queries, gallery, k, config.distance, questions, subsets, threads)
+            for fold, own in zip(some, np.split(found, np.cumsum(sizes)[:-1]), strict=True):
+                yield fold, facts, targets, own
+
+
+def _standardizes(config: Any, data: Dataset) -> bool:
+    return (
+        len(modalities_of(config, data)) > 1 if config.standardize is None else config.standardize
+    )
+
+
+def _nearest_of_all(queries: Vectors, gallery: Vectors, k: int, distance: str) -> np.ndarray:
+    questions = np.stack([np.arange(len(queries)), np.zeros(len(queries), int)], axis=1)
+    everyone, k = np.ones((1, len(gallery)), bool), min(k, len(gallery))
+    return nearest(queries, gallery, k, distance, questions, everyone, torch.get_num_threads())
+
+
+@numba.njit(cache=True)
+def _plurality(labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of neighbours' classes, nearest first: the winner, and its votes."""
+    winners, most = np.zeros(len(labels), np.int64), np.zeros(len(labels), np.int64)
+    votes = np.zeros(classes, np.int64)
+    for item, row in enumerate(labels):
+        for label in row:
+            votes[label] += 1
+        for label in row:
+            if votes[label] > most[item]:
+                winners[item], most[item] = label, votes[label]
+            votes[label] = 0
+    return winners, most

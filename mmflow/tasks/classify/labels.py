@@ -1,0 +1,90 @@
+"""What is classified: an example into one class, into any number, or each of its words."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from mmflow.core.errors import MmflowError
+from mmflow.data.shards import Dataset, Rows
+from mmflow.training.model import Facts, Prediction
+
+Sentences = list[list[str]] | None  # each row's words, where it is words that are classified
+
+MAX_CLASSES = 20_000
+_SPAN_MARKS = ("B-", "I-", "E-", "S-")
+
+
+def target_column(data: Dataset) -> str:
+    filled = (name for name in ("tags", "labels") if data.table[name].null_count < len(data))
+    return next(filled, "label")
+
+
+def words_of(data: Dataset, rows: Rows) -> Sentences:
+    return data.values("words", rows) if "words" in data.table.column_names else None
+
+
+def survey_labels(data: Dataset, rows: Rows) -> Facts:
+    column = target_column(data)
+    if (column == "tags") != ("words" in data.table.column_names):
+        raise MmflowError(
+            "Tags on words go with `text: {kind: one_hot}`, and labels on whole texts with "
+            "`tf_idf` or `bag_of_words`. Change the dataset's features."
+        )
+    values = data.values(column, rows)
+    classes = sorted(set(values if column == "label" else itertools.chain(*values)))
+    if not 0 < len(classes) <= MAX_CLASSES:
+        raise MmflowError(
+            f"The training examples have {len(classes):,} classes, and 1 to {MAX_CLASSES:,} can be "
+            "learnt. Check which column holds the labels."
+        )
+    marked = [name for name in classes if name != "O"]
+    spans = column == "tags" and bool(marked) and all(name[:2] in _SPAN_MARKS for name in marked)
+    return {"column": column, "classes": classes, "spans": spans}
+
+
+class Labels:
+    """Classes to numbers and back. An *item* is what gets a class: a row, or one of its words."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.column, self.classes = facts["column"], facts["classes"]
+        self.multiple = self.column == "labels"
+
+    def encode(self, data: Dataset, rows: Rows) -> np.ndarray:
+        """(items,) class numbers, -1 if unknown; with several labels, (items, classes) booleans."""
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        values = data.values(self.column, rows)
+        if not self.multiple:
+            names = values if self.column == "label" else itertools.chain(*values)
+            return np.array([numbers.get(name, -1) for name in names], np.int64)
+        present = np.zeros((len(rows), len(numbers)), bool)
+        for row, names in zip(present, values, strict=True):
+            row[[numbers[name] for name in names if name in numbers]] = True
+        return present
+
+    def chances(self, logits: np.ndarray) -> np.ndarray:
+        return (
+            scipy.special.expit(logits) if self.multiple else scipy.special.softmax(logits, axis=1)
+        )
+
+    def decide(self, chances: np.ndarray, words: Sentences = None) -> list[Prediction]:
+        """From (items, classes)."""
+        if self.multiple:
+            return [
+                {"labels": list(itertools.compress(self.classes, row))} for row in chances > 0.5
+            ]
+        return self.name(chances.argmax(axis=1), chances.max(axis=1), words)
+
+    def name(
+        self, winners: np.ndarray, confidence: np.ndarray | None, words: Sentences
+    ) -> list[Prediction]:
+        """From each item's class number."""
+        names: list[Any] = [self.classes[number] for number in winners.tolist()]
+        if words:
+            tags = iter(names)
+            return [{"words": w, "tags": list(itertools.islice(tags, len(w)))} for w in words]
+        if confidence is None:
+            return [{"label": name} for name in names]
+        rounded = confidence.astype(float).round(4).tolist()
+        return [{"label": n, "confidence": c} for n, c in zip(names, rounded, strict=True)]

@@ -1,0 +1,122 @@
+"""Linear classifiers: f = Wx + b, fitted to mean loss + l1 Σ|W| + l2/2 ΣW²."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.special
+import torch
+from pydantic import NonNegativeFloat
+
+from mmflow.core.errors import MmflowError
+from mmflow.data.shards import Dataset, Rows
+from mmflow.evaluation.splits import Fold
+from mmflow.ops.neighbours import Vectors
+from mmflow.tasks.classify.labels import Labels, survey_labels, words_of
+from mmflow.tasks.classify.linear_solver import Design, SolverSettings, solve
+from mmflow.tasks.classify.vectors import (
+    VectorSettings,
+    alike,
+    check_size,
+    modalities_of,
+    spread,
+    survey_vectors,
+    union,
+    vectorize,
+)
+from mmflow.training.model import Answer, Batched, Prediction, Request
+
+# A batch's limits, in numbers. The optimiser holds about 25 copies of the weights.
+_MOST_WEIGHTS = 1 << 22
+_MOST_SCORES = 1 << 24
+
+
+class Linear(Batched):
+    class Config(VectorSettings, SolverSettings):
+        l1: NonNegativeFloat = 0
+        l2: NonNegativeFloat | None = None  # 1 / training items, unless `l1` is set
+        standardize: bool = True  # dense inputs, by the training rows' deviation
+
+    def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
+        return self.decide(vectorize(self.config, self.facts, data, rows), data, rows)
+
+    def decide(self, vectors: Vectors, data: Dataset, rows: Rows) -> list[Prediction]:
+        weights, size, labels = self.facts["weights"], vectors.dense.shape[1], Labels(self.facts)
+        check_size(size, weights.shape[1] - vectors.sparse.shape[1] - 1)
+        scores = vectors.dense @ weights[:, :size].T + vectors.sparse @ weights[:, size:-1].T
+        scores += weights[:, -1]
+        if self.config.loss == "hinge":  # its scores are no chances
+            return labels.name(scores.argmax(axis=1), None, words_of(data, rows))
+        if self.config.loss == "logistic" and not labels.multiple:
+            scores = (
+                np.hstack([-scores, scores]) if scores.shape[1] < len(labels.classes) else scores
+            )
+            scores = scipy.special.log_expit(scores)
+        return labels.decide(labels.chances(scores), words_of(data, rows))
+
+    @classmethod
+    def fit_together(cls, data: Dataset, requests: Sequence[Request]) -> Iterator[Answer]:
+        for group in alike(requests, "standardize", *SolverSettings.model_fields):
+            # A vocabulary comes from one fold's training rows, so only its strengths share inputs.
+            by_fold = "text" in modalities_of(requests[group[0]].config, data)
+            batches: dict[Any, dict[int, Request]] = {}
+            for number in group:
+                request = requests[number]
+                key = (by_fold and request.fold, request.config.l1 > 0)
+                batches.setdefault(key, {})[number] = request
+            for batch in batches.values():
+                yield from cls._fit_batch(data, batch)
+
+    @classmethod
+    def _fit_batch(cls, data: Dataset, requests: dict[int, Request]) -> Iterator[Answer]:
+        config = next(iter(requests.values())).config
+        rows = union({request.fold: request.fold.train for request in requests.values()}.values())
+        facts = survey_labels(data, rows) | survey_vectors(config, data, rows)
+        labels, vectors = Labels(facts), vectorize(config, facts, data, rows)
+        if labels.multiple and config.loss not in (None, "logistic"):
+            raise MmflowError(
+                f"Examples have several labels, so `loss` cannot be {config.loss}. Use logistic."
+            )
+        solver = config.model_copy(update={"loss": "logistic"}) if labels.multiple else config
+        targets = torch.from_numpy(labels.encode(data, rows))
+        if not labels.multiple:
+            targets = targets[:, None] == torch.arange(len(labels.classes))
+            if config.loss == "logistic" and len(labels.classes) == 2:
+                targets = targets[:, 1:]
+        targets, design = targets.T.float().contiguous(), Design(vectors)
+
+        @functools.lru_cache(maxsize=16)
+        def view(fold: Fold) -> tuple[np.ndarray, np.ndarray]:
+            """Which items a fold trains on, and the units of its dense inputs."""
+            own = (
+                np.isin(rows, fold.train)
+                if len(vectors) == len(rows)
+                else np.ones(len(vectors), bool)
+            )
+            return own, spread(vectors.dense[own]) if config.standardize else np.ones(design.size)
+
+        test_vectors = functools.lru_cache(1)(
+            lambda fold: vectorize(config, facts, data, fold.test)
+        )
+        fitting = min(_MOST_WEIGHTS // len(design.moments), _MOST_SCORES // design.items)
+        numbers = sorted(requests, key=lambda number: requests[number].fold.key)
+        for some in np.array_split(numbers, -(-len(numbers) // max(1, fitting // len(targets)))):
+            batch = [requests[number] for number in some]
+            members, units = (
+                np.stack(part) for part in zip(*(view(r.fold) for r in batch), strict=True)
+            )
+            l1 = [request.config.l1 for request in batch]
+            l2 = [_l2(r.config, count) for r, count in zip(batch, members.sum(axis=1), strict=True)]
+            tensors = (
+                torch.tensor(np.array(x), dtype=torch.float32) for x in (members, units, l1, l2)
+            )
+            solutions = solve(design, targets, solver, *tensors)
+            for number, request, weights, converged in zip(some, batch, *solutions, strict=True):
+                model = cls(request.config, facts | {"weights": weights})
+                predictions = model.decide(test_vectors(request.fold), data, request.fold.test)
+                yield Answer(int(number), model, predictions, {"unconverged": int(not converged)})
+
+
+def _l2(config: Any, items: int) -> float:
+    return config.l2 if config.l2 is not None else 0 if config.l1 else 1 / items

@@ -1,0 +1,156 @@
+"""Fitting many linear classifiers on one matrix of inputs, as one batch.
+
+Problems differ in which items they learn from and in how hard each weight is penalised. So every
+round of the optimiser costs two large matrix products, whatever the number of problems.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+
+from mmflow.core.settings import Settings
+from mmflow.ops.lbfgs import minimize
+from mmflow.ops.neighbours import Vectors
+from mmflow.tasks.classify import losses
+from mmflow.tasks.classify.vectors import spread
+
+_RANK = 512  # the directions of most variance that the preconditioner knows exactly
+# The hinge is solved with an ever sharper corner. The last is within Δ/1000 of it everywhere.
+_ROUNDINGS = (0.5, 0.1, 0.02, 0.004)
+
+
+class SolverSettings(Settings):
+    loss: Literal["softmax", "logistic", "hinge"] | None = (
+        None  # softmax; with several labels, logistic
+    )
+    margin: PositiveFloat = 1  # the hinge's Δ
+    tolerance: PositiveFloat = 1e-5  # of the objective, as a share of it
+    max_iterations: PositiveInt = 1_000
+
+
+class Design:
+    """The inputs, with the dense ones standardised: a change of variables, undone at the end."""
+
+    def __init__(self, vectors: Vectors) -> None:
+        dense = torch.tensor(vectors.dense, dtype=torch.float32)
+        self.mean = dense.mean(dim=0)
+        self.scale = torch.from_numpy(spread(vectors.dense))
+        self.dense = dense.sub_(self.mean).div_(self.scale)  # (items, dense size)
+        self.sparse, self.items, self.size = vectors.sparse, len(vectors), dense.shape[1]
+        self.sparse_transposed = vectors.sparse.T.tocsr()
+        self.directions, self.variances, rest = _principal_axes(self.dense)
+        second_moments = torch.from_numpy((vectors.sparse * vectors.sparse).mean(axis=0))
+        # For each weight, outside those directions. The last is the bias, whose input is 1.
+        self.moments = torch.cat(
+            [torch.full([self.size], rest), second_moments, torch.ones(1)]
+        ).float()
+
+    def scores(self, weights: Tensor) -> Tensor:
+        """(outputs, inputs + 1) to (outputs, items)."""
+        scores = torch.addmm(weights[:, -1:], weights[:, : self.size], self.dense.T)
+        if self.sparse.shape[1]:
+            scores += torch.from_numpy(self.sparse @ weights[:, self.size : -1].T.numpy()).T
+        return scores
+
+    def gradient(self, slopes: Tensor) -> Tensor:
+        """(outputs, items) to (outputs, inputs + 1)."""
+        parts = [slopes @ self.dense, slopes.sum(dim=1, keepdim=True)]
+        if self.sparse.shape[1]:
+            parts.insert(1, torch.from_numpy(self.sparse_transposed @ slopes.T.numpy()).T)
+        return torch.cat(parts, dim=1)
+
+
+def _principal_axes(dense: Tensor) -> tuple[Tensor, Tensor, float]:
+    """Directions (size, rank), the variance along each, and a bound on it along all others."""
+    items, size = dense.shape
+    if size <= _RANK:
+        variances, directions = torch.linalg.eigh(dense.T @ dense / items)
+        return directions, variances.clamp(min=1e-6), 1.0
+    # A randomised range finder (Halko et al., 2011).
+    probe = torch.randn(items, min(_RANK, items), generator=torch.Generator().manual_seed(0))
+    basis = torch.linalg.qr(dense.T @ probe).Q
+    basis = torch.linalg.qr(dense.T @ (dense @ basis)).Q
+    projected = dense @ basis
+    variances, rotation = torch.linalg.eigh(projected.T @ projected / items)
+    variances = variances.clamp(min=1e-6)
+    return basis @ rotation, variances, float(variances[0])
+
+
+def solve(
+    design: Design,
+    targets: Tensor,
+    config: SolverSettings,
+    members: Tensor,
+    units: Tensor,
+    l1: Tensor,
+    l2: Tensor,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Minimise mean loss + l1 Σ|w| + l2/2 Σw² for each problem. The bias is not penalised.
+
+    `targets` is (outputs, items), `members` (problems, items), and `l1` and `l2` (problems,).
+    `units`, (problems, dense size), are what the dense inputs count as being divided by.
+    Returns weights for unscaled inputs, (problems, outputs, inputs + 1), and which converged.
+    """
+    problems, outputs, inputs = len(members), len(targets), len(design.moments)
+    shares = members / members.sum(dim=1, keepdim=True)
+    penalised = torch.ones(problems, 1, inputs)  # a weight of ours, in the problem's own units
+    penalised[:, 0, : design.size], penalised[:, 0, -1] = units / design.scale, 0
+    ridge = l2[:, None, None] * penalised.square()
+    lasso = (l1[:, None, None] * penalised).expand(-1, outputs, -1).flatten(1) if l1.any() else None
+    curvature = torch.ones(problems)
+
+    def objective(
+        loss: Callable[..., losses.Terms], points: Tensor, live: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        weights, own = points.view(len(live), outputs, inputs), shares[live]
+        scores = design.scores(weights.flatten(0, 1)).view(len(live), outputs, -1)
+        values, slopes, bends = loss(scores, targets)
+        curvature[live] = (bends * own).sum(dim=1).clamp(min=1e-5)
+        gradient = design.gradient(slopes.mul_(own[:, None]).flatten(0, 1)).view_as(weights)
+        pull = ridge[live] * weights
+        value = (values * own).sum(dim=1, dtype=torch.float64) + (pull * weights).sum(
+            dim=(1, 2)
+        ) / 2
+        return value, gradient.add_(pull).flatten(1)
+
+    def precondition(gradients: Tensor, live: Tensor) -> Tensor:
+        """The Hessian is roughly the loss's curvature times the inputs' covariance, plus l2."""
+        gradients, bend = gradients.view(len(live), outputs, inputs), curvature[live, None, None]
+        if lasso is not None:  # mixing weights would push those that rest at zero off it
+            moments = torch.cat([torch.ones(design.size), design.moments[design.size :]])
+            return (gradients / (bend * moments + ridge[live] + 1e-9)).flatten(1)
+        typical = ridge[live].clone()
+        typical[..., : design.size] = level = typical[..., : design.size].mean(dim=2, keepdim=True)
+        inverse = 1 / (bend * design.moments + typical + 1e-9)
+        result = gradients * inverse
+        if design.size:
+            change = 1 / (bend * design.variances + level + 1e-9) - inverse[..., :1]
+            along = gradients[..., : design.size] @ design.directions
+            result[..., : design.size] += (along * change) @ design.directions.T
+        return result.flatten(1)
+
+    stages: list[Callable[..., losses.Terms]] = [
+        losses.logistic if config.loss == "logistic" else losses.softmax
+    ]
+    if config.loss == "hinge":
+        margin = config.margin
+        stages = [partial(losses.hinge, margin=margin, rounding=r * margin) for r in _ROUNDINGS]
+    points = torch.zeros(problems, outputs * inputs)
+    for loss in stages:
+        points, converged = minimize(
+            partial(objective, loss),
+            precondition,
+            points,
+            lasso,
+            config.tolerance,
+            config.max_iterations,
+        )
+    weights = points.view(problems, outputs, inputs)
+    weights[..., : design.size] /= design.scale
+    weights[..., -1] -= weights[..., : design.size] @ design.mean
+    return weights.numpy(), converged.numpy()

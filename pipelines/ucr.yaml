@@ -1,0 +1,15 @@
+# One set of the UCR time series archive. See docs/classification.md.
+datasets:
+  ucr:
+    corpus: ucr
+    path: /data/UCRArchive_2018
+    name: GunPoint  # another: dvc exp run -S datasets.ucr.name=Trace
+
+experiments:
+  ucr:
+    dataset: ucr
+    task: classify
+    split: {method: given, inner_folds: 5}
+    models:
+      euclidean: {model: knn, k: 1, distance: l2}  # the archive's own baseline
+      linear: {search: {l2: [0.001, 0.01, 0.1, 1]}}
