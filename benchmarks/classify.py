@@ -71,20 +71,27 @@ def grid_search(schedule: Schedule, model: str) -> tuple[float, float]:
     return time.perf_counter() - start, accuracy
 
 
+def _odd_training_images(folder: str, names: list[str]) -> list[str]:
+    return sorted(names)[1::2] if Path(folder).parent.name == "train" else []
+
+
 def searches(scratch: Path, models: list[str]) -> None:
     mfcc = {"audio": {"kind": "mfcc", "sample_rate": 8000, "mels": 24}}
+    # With all 8,000 training images, scikit-learn's L1 search takes a quarter of an hour.
+    shutil.copytree(corpora() / "cifar10", scratch / "half", ignore=_odd_training_images)
     datasets = {
-        "fsdd": {"corpus": "fsdd", "path": str(corpora() / "fsdd"), "features": mfcc},
-        "cifar10": {"corpus": "cifar10", "path": str(corpora() / "cifar10")},
+        "fsdd": ({"corpus": "fsdd", "path": str(corpora() / "fsdd"), "features": mfcc}, SEARCHES),
+        "cifar10 half": ({"corpus": "cifar10", "path": str(scratch / "half")}, ["knn"]),
+        "cifar10": ({"corpus": "cifar10", "path": str(corpora() / "cifar10")}, ["linear"]),
     }
     print("| | GridSearchCV | In Python | Ratio | Command | Accuracy, theirs | Ours |")
     print("|---|---|---|---|---|---|---|")
     split = {"inner_folds": 5}
     blocks = {model: {"split": split, "models": {model: SEARCHES[model]}} for model in models}
-    for number, (name, dataset) in enumerate(datasets.items()):
+    for number, (name, (dataset, suited)) in enumerate(datasets.items()):
         folder = make_project(scratch / name, dataset, **blocks)
         measure(folder, "mmflow", "prepare", "d")
-        for model in models:
+        for model in filter(suited.__contains__, models):
             command = measure(folder, "mmflow", "train", model)
             accuracy = read_json(folder / "metrics" / f"{model}.json")[model]["accuracy"]
             # The first round of all warms both sides up: imports, and scikit-learn's workers.

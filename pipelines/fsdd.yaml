@@ -16,4 +16,4 @@ experiments:
         standardize: true
         search: {k: [1, 5, 15, 50], distance: [l1, l2], slices: [4, 8, 16]}
       linear:
-        search: {l2: [0.001, 0.01, 0.1, 1], slices: [4, 8, 16]}
+        search: {l2: [0.01, 0.1, 1, 10], slices: [4, 8, 16]}

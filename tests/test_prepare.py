@@ -37,7 +37,7 @@ def build(project, capsys, monkeypatch):
 
     def build(**settings):
         prepare(project(params(**settings)), "d")
-        return int(re.search(r"(\d+) files decoded", capsys.readouterr().err)[1])
+        return int(re.search(r"(\d+) extracted anew", capsys.readouterr().err)[1])
 
     return build
 

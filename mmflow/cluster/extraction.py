@@ -14,6 +14,7 @@ from mmflow.data.chunks import Chunk, work_of
 from mmflow.data.isolation import build_safely
 
 _RAY_FROM_BYTES = 8 << 30  # of media to decode; about a minute of work for two cores
+_CHUNKS_PER_TASK = 16
 _GPU_SHARE = 0.25  # it takes several decoders to feed one GPU
 
 
@@ -57,12 +58,15 @@ def _on_ray(chunks: list[Chunk], workers: int | None) -> Iterator[Chunk]:
         plans = [
             {"index": index, "chunk": pickle.dumps(chunk)} for index, chunk in enumerate(chunks)
         ]
+        # A core idles for a tenth of a second between tasks, so each takes a few chunks.
+        cores = workers or int(sum(node_resources("CPU")))
+        tasks = min(len(plans), max(4 * cores, len(plans) // _CHUNKS_PER_TASK))
         on_gpu = _uses_gpu(chunks[0]) and any(node_resources("GPU"))
-        receipts = ray.data.from_items(plans, override_num_blocks=len(plans)).map(
+        receipts = ray.data.from_items(plans, override_num_blocks=tasks).map(
             _build,
             num_cpus=1,
             num_gpus=_GPU_SHARE if on_gpu else 0,
-            compute=ray.data.TaskPoolStrategy(size=workers and min(workers, len(plans))),
+            compute=ray.data.TaskPoolStrategy(size=workers and min(workers, tasks)),
         )
         for receipt in receipts.iter_rows():
             if receipt["error"]:

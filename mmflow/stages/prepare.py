@@ -56,7 +56,7 @@ def prepare(project: Project, name: str) -> None:
         write_jsonl(scratch / "rejected.jsonl", faults)
         write_json(scratch / "manifest.json", manifest)
     console.print(
-        f"{name}: {manifest['examples']} examples ({decoded} files decoded), "
+        f"{name}: {manifest['examples']} examples ({decoded} extracted anew), "
         f"{manifest['rejected']} rejected, {skipped} skipped for lack of media"
     )
 

@@ -1,5 +1,6 @@
 """Features as vectors: the dense modalities end to end, then the text's sparse terms."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ import scipy.sparse
 
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.settings import Settings
-from mmflow.data.shards import Dataset, Rows
+from mmflow.data.shards import Arrays, Dataset, Rows
 from mmflow.ops.neighbours import Vectors
 from mmflow.training.model import Facts, Request
 
@@ -50,7 +51,7 @@ def dense_blocks(config: VectorSettings, data: Dataset, rows: Rows) -> dict[str,
     blocks = {}
     for name in modalities_of(config, data):
         if name == "audio":
-            blocks[name] = np.stack([_summarize(config, data.arrays(name)[row]) for row in rows])
+            blocks[name] = _summaries(data.arrays(name), config.audio, config.slices)[rows]
         elif name != "text":
             lengths = data.arrays(name).lengths
             if lengths.min() != lengths.max():
@@ -80,16 +81,19 @@ def join(blocks: dict[str, np.ndarray], items: int) -> np.ndarray:
     return np.concatenate([np.zeros((items, 0), np.float32), *blocks.values()], axis=1)
 
 
-def _summarize(config: VectorSettings, frames: np.ndarray) -> np.ndarray:
-    if frames.ndim == 1:
+@functools.lru_cache(maxsize=1)
+def _summaries(audio: Arrays, method: str, slices: int) -> np.ndarray:
+    """Every recording as one vector. Each fold and batch then only picks its rows."""
+    if not audio.item_shape:
         raise MmflowError("Classifying audio needs frames, not a waveform. Use `kind: log_mel`.")
-    frames = frames.astype(np.float32)
-    if config.audio == "pooled":
-        return np.concatenate([frames.mean(axis=0), frames.std(axis=0)])
-    edges = np.arange(config.slices + 1) * len(frames) // config.slices
+    recordings = (audio[row].astype(np.float32) for row in range(len(audio.lengths)))
+    if method == "pooled":
+        return np.stack([np.r_[frames.mean(axis=0), frames.std(axis=0)] for frames in recordings])
+    edges = np.arange(slices + 1) * audio.lengths[:, None] // slices
+    sums = np.stack(list(map(np.add.reduceat, recordings, edges[:, :-1])))
     # A slice too short to hold a frame takes the one that it starts in.
-    widths = np.maximum(np.diff(edges), 1).astype(np.float32)
-    return (np.add.reduceat(frames, edges[:-1]) / widths[:, None]).ravel()
+    sums /= np.maximum(np.diff(edges), 1)[..., None]
+    return sums.reshape(len(sums), -1)
 
 
 def spread(dense: np.ndarray) -> np.ndarray:
