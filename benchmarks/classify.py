@@ -86,7 +86,7 @@ def searches(scratch: Path, models: list[str]) -> None:
     }
     print("| | GridSearchCV | In Python | Ratio | Command | Accuracy, theirs | Ours |")
     print("|---|---|---|---|---|---|---|")
-    split = {"inner_folds": 5}
+    split = {"inner_folds": 5, "grouped": False}  # equal folds, so both sides average alike
     blocks = {model: {"split": split, "models": {model: SEARCHES[model]}} for model in models}
     for number, (name, (dataset, suited)) in enumerate(datasets.items()):
         folder = make_project(scratch / name, dataset, **blocks)

@@ -101,13 +101,16 @@ def source_files(*references: str) -> dict[str, Path]:
         else:
             pending += _module_files(reference.partition(":")[0], PACKAGE.parent)
     found: dict[Path, str] = {}
+    followed: set[tuple[Path, str]] = set()
     while pending:
         root, file = pending.pop()
         if file not in found:
             found[file] = file.relative_to(root).as_posix()
             package = file.relative_to(root).parts[:-1]
             for module in _imports(file, file.read_bytes(), package):
-                pending += _module_files(module, root)
+                if (root, module) not in followed:
+                    followed.add((root, module))
+                    pending += _module_files(module, root)
     return {name: file for file, name in found.items()}
 
 
@@ -147,6 +150,7 @@ def _module_files(module: str, root: Path) -> Iterator[tuple[Path, Path]]:
     root, first = (PACKAGE.parent, 2) if parts[0] == PACKAGE.name else (root, 1)
     for depth in range(first, len(parts) + 1):
         stem = root.joinpath(*parts[:depth])
-        for file in (stem / "__init__.py", stem.with_name(stem.name + ".py")):
-            if file.is_file():
-                yield root, file
+        files = (stem / "__init__.py", stem.with_name(stem.name + ".py"))
+        yield from ((root, file) for file in files if file.is_file())
+        if not stem.is_dir():
+            return
