@@ -151,6 +151,7 @@ def report() -> None:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="mmflow")
     except (mmflow.MmflowError, OSError) as error:

@@ -138,6 +138,13 @@ def test_the_paired_test_is_scipys_permutation_test_on_groups():
     assert paired_p(a, b, units) == pytest.approx(expected.pvalue)
 
 
+def test_with_few_large_groups_it_is_the_paired_t_test():
+    random, units = np.random.default_rng(0), np.arange(600) % 6
+    a, b = hits(random, 0.7, 600), hits(random, 0.55, 600)
+    expected = scipy.stats.ttest_rel(*(np.bincount(units, pairs[:, 0]) for pairs in (a, b)))
+    assert paired_p(a, b, units) == pytest.approx(expected.pvalue)
+
+
 def test_without_groups_it_is_mcnemars_exact_test():
     random = np.random.default_rng(1)
     a, b = hits(random, 0.6, 800), hits(random, 0.57, 800)

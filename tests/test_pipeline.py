@@ -107,10 +107,25 @@ def test_the_demo_learns_and_is_tracked(demo):
     assert {file.path for file in client.list_artifacts(ctc.info.run_id)} == {
         "curves.png",
         "examples.png",
+        "model.json",
     }
     curve = client.get_metric_history(ctc.info.run_id, "validation_wer")
     assert len(curve) == 25
     assert len({point.timestamp for point in curve}) > 1, "the curve was not sent live"
+
+
+def test_dvcs_own_commands_work(demo, installed, tmp_path):
+    assert read_json(demo / "metrics/shapes.json")["linear"]["accuracy"] > 0.7
+    run(demo, "dvc", "plots", "show", "--out", tmp_path)
+    page = (tmp_path / "index.html").read_text()
+    assert "knn-confusion.png" in page
+    assert '"model": "linear_both"' in page
+    shutil.copytree(demo, project := tmp_path / "copy")
+    change = "experiments.shapes.models.linear_both.l2=50"
+    output = run(project, "dvc", "exp", "run", "--temp", "-S", change, PYTHONPATH=installed)
+    assert stages_run(output) == {"train@shapes", "report"}
+    assert "4 fits to run, 16 reused" in output
+    assert "50.0" in [run.data.params.get("l2") for run in mlflow_runs(project, "shapes")[1]]
 
 
 def test_a_shard_takes_disk_space_once(demo):

@@ -64,6 +64,7 @@ def parse_dataset(project: Project, name: str) -> DatasetPlan:
     reference = resolve(str(common["corpus"]), READERS, f"{where}.corpus")
     reader = load_class(reference, Reader).parse(block, where, DatasetSettings.model_fields)
     settings = DatasetSettings.parse(common, where)
+    settings = settings.model_copy(update={"path": project.find(settings.path)})
     default = {
         reader.default_modality: {"kind": reader.default_kind} if reader.default_kind else {}
     }

@@ -52,6 +52,12 @@ class Project:
             raise MmflowError(f"params.yaml: {section} has no {name!r}. {suggest(name, blocks)}")
         return dict(blocks[name])
 
+    def find(self, path: Path) -> Path:
+        """The copy that `dvc exp run --temp` works in lacks what git ignores, such as raw data."""
+        if path.exists() or self.generator_of(path) or not path.is_relative_to(self.root):
+            return path
+        return self.home / path.relative_to(self.root)
+
     def generator_of(self, path: Path) -> str | None:
         """The `generate` entry that writes `path`, which need not exist yet."""
         names = self.names("generate")

@@ -24,7 +24,10 @@ def draw_example(panel: Any, data: Dataset, row: int) -> None:
         panel.imshow(as_picture(data.arrays(column)[row], features[column]["size"]))
         panel.set(xticks=[], yticks=[])
     elif "audio" in features:
-        _draw_audio(panel, data.arrays("audio")[row], data.table["seconds"][row].as_py())
+        audio = data.arrays("audio")[row].astype(float)
+        if features["audio"]["kind"] == "mfcc":  # or the first coefficient would outshine the rest
+            audio -= audio.mean(axis=0)
+        _draw_audio(panel, audio, data.table["seconds"][row].as_py())
     elif column := next((name for name in features if name != "text"), None):
         panel.plot(data.arrays(column)[row], linewidth=0.8)
         panel.set(xlabel="step" if column == "series" else "feature", ylabel="value")
@@ -38,6 +41,5 @@ def _draw_audio(panel: Any, audio: np.ndarray, seconds: float) -> None:
         panel.set(xlabel="seconds", ylabel="amplitude")
     else:
         extent = (0, seconds, 0, audio.shape[1])
-        frames = audio.T.astype(float)
-        panel.imshow(frames, origin="lower", aspect="auto", cmap="magma", extent=extent)
+        panel.imshow(audio.T, origin="lower", aspect="auto", cmap="magma", extent=extent)
         panel.set(xlabel="seconds", ylabel="band")

@@ -14,6 +14,8 @@ import numpy as np
 Counts = Mapping[str, np.ndarray]
 
 SIGNIFICANCE = 0.05
+FEW_UNITS = 10
+_LARGE_UNIT = 20  # examples
 _RESAMPLES = 2_000
 _SWAPS = 2**13
 _MOST_CLUSTERS = 1_000
@@ -39,8 +41,31 @@ def interval(pairs: np.ndarray, units: np.ndarray) -> tuple[float, float] | None
 
 
 def paired_p(first: np.ndarray, second: np.ndarray, units: np.ndarray) -> float:
-    """A two-sided permutation test: were the models alike, a unit's counts could be either's."""
+    """How likely two equally good models are to differ so much, either way."""
     a, b = _cluster_sums(first, units), _cluster_sums(second, units)
+    # Swapping n units cannot give less than 2 / 2ⁿ, however plain the difference. Where units are
+    # few and large, their scores are close to normal, and that can be used instead.
+    if 2 < len(a) < FEW_UNITS and len(units) >= _LARGE_UNIT * len(a):
+        return _t_test(a, b)
+    return _permutation_test(a, b)
+
+
+def _t_test(a: np.ndarray, b: np.ndarray) -> float:
+    """With units of one size, the paired t-test of their scores."""
+    from scipy.special import stdtr
+
+    def pulls(sums: np.ndarray) -> np.ndarray:
+        """How far each unit moves the pooled ratio."""
+        return (sums[:, 0] - ratio(sums.sum(axis=0)) * sums[:, 1]) / max(sums[:, 1].sum(), 1)
+
+    error = np.sqrt(len(a) * (pulls(a) - pulls(b)).var(ddof=1))
+    if error < 1e-12:
+        return _permutation_test(a, b)
+    return float(2 * stdtr(len(a) - 1, -abs(ratio(a.sum(axis=0)) - ratio(b.sum(axis=0))) / error))
+
+
+def _permutation_test(a: np.ndarray, b: np.ndarray) -> float:
+    """Were the models alike, each unit's counts could as well be the other's."""
     if 2 ** len(a) <= _SWAPS:
         swaps = (np.arange(2 ** len(a))[:, None] >> np.arange(len(a))) & 1
     else:

@@ -26,7 +26,7 @@ def draw_curves(curves: list[Curve], metric: str) -> "Figure":
 def draw_search(trials: list[dict[str, Any]], metric: str, lower_is_better: bool) -> "Figure":
     """A panel for each searched key, with a line for each of the best settings of the others."""
     keys = list(trials[0]["settings"])
-    figure, panels = new_figure(columns=len(keys))
+    figure, panels = new_figure(columns=len(keys), height=2.6 + 0.6 * (len(keys) > 1))
     ranked = sorted(trials, key=lambda trial: trial["score"], reverse=not lower_is_better)
     for panel, key in zip(panels, keys, strict=True):
         ticks = list(dict.fromkeys(str(trial["settings"][key]) for trial in trials))
@@ -41,5 +41,5 @@ def draw_search(trials: list[dict[str, Any]], metric: str, lower_is_better: bool
         panel.set_xticks(shown, [shorten(ticks[n], 16) for n in shown])
         panel.set(xlabel=key, ylabel=f"validation {metric}")
         if len(keys) > 1:
-            panel.legend(frameon=False, fontsize=8)
+            panel.legend(frameon=False, fontsize=8, loc="lower left", bbox_to_anchor=(0, 1))
     return figure

@@ -1,6 +1,7 @@
 """The report: one page that needs no other file."""
 
 import base64
+import functools
 import json
 from collections import Counter
 from pathlib import Path
@@ -12,6 +13,7 @@ from mmflow.report.terminal import beaten_by, format_score, leaderboard
 
 
 def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> str:
+    @functools.cache
     def figures(experiment: str, label: str) -> list[tuple[str, str]]:
         files = sorted((results / experiment / label / "figures").glob("*.png"))
         return [(file.stem, base64.b64encode(file.read_bytes()).decode()) for file in files]

@@ -24,7 +24,7 @@ from mmflow.core.files import (
 )
 from mmflow.core.hashing import digest_path
 from mmflow.core.settings import dotted
-from mmflow.evaluation.scores import SIGNIFICANCE, compare, interval, pooled, ratio
+from mmflow.evaluation.scores import FEW_UNITS, compare, interval, pooled, ratio
 from mmflow.evaluation.units import units_of
 from mmflow.report.charts import draw_curves, draw_search
 from mmflow.report.runs import FORMAT, git_state, read_curve
@@ -188,9 +188,8 @@ def _notes(schedule: Schedule, summary: dict[str, Any]) -> Iterator[str]:
             counts = [fit.get(key, 0) for fit in entry["fits"]]
             if count := sum(counts) if key == "unconverged" else max(counts):
                 yield f"{label}: {count} {meaning}."
-    groups, pairs = summary["split"]["groups"], len(summary["comparisons"])
-    if groups < 30 and pairs * 2 ** (1 - groups) >= SIGNIFICANCE:
-        yield f"With {groups} test groups and {pairs} pairs, no difference can be significant."
+    if (groups := summary["split"]["groups"]) < FEW_UNITS:
+        yield f"With so few test groups ({groups}), intervals and paired tests are rough."
 
 
 def _assignments(schedule: Schedule) -> Iterator[dict[str, Any]]:

@@ -67,5 +67,6 @@ def finished_records(folder: Path, summary: dict[str, Any]) -> list[Record]:
         for point in read_curve(folder / label):
             curves[point.pop("fold"), point.pop("seed")].append(point)
         records.append(record := record_of(label, entry, curves, "FINISHED"))
-        record.figures = sorted((folder / label / "figures").glob("*.png"))
+        # MLflow's comparison page cannot show any run's files if one run has none.
+        record.files = [folder / label / "model.json", *sorted((folder / label).glob("figures/*"))]
     return records

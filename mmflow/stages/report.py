@@ -1,5 +1,7 @@
 """Write results/report.html, and bring MLflow up to date with the results on disk."""
 
+import os
+
 from mmflow.config.project import Project
 from mmflow.core.console import console
 from mmflow.core.files import write_text
@@ -13,8 +15,15 @@ def report(project: Project) -> None:
     folders = {name: project.results / name for name in project.names("experiments")}
     summaries = {name: read_summary(folder) for name, folder in folders.items()}
     write_text(project.results / "report.html", render_page(project.results, summaries))
+    pages = {}
     for name, summary in summaries.items():
         if summary:
-            Tracker(project.home, name).show(finished_records(folders[name], summary))
+            tracker = Tracker(project.home, name)
+            tracker.show(finished_records(folders[name], summary))
+            pages[name] = tracker.page()
             print_scores(summary)
-    console.print("Open results/report.html, or compare runs with `mlflow ui --workers 1`.")
+    console.print("Open results/report.html.")
+    if any(pages.values()) and not os.environ.get("MLFLOW_TRACKING_URI"):
+        console.print("To compare runs, start `mlflow ui --workers 1` and open:")
+        for name in filter(pages.get, pages):
+            console.print(f"  {name}: http://127.0.0.1:5000/{pages[name]}")

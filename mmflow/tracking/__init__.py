@@ -36,7 +36,7 @@ class Record:
     status: str = "RUNNING"
     curve: list[dict[str, float]] = field(default_factory=list)
     metrics: Mapping[str, float] = field(default_factory=dict)
-    figures: list[Path] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
     children: list["Record"] = field(default_factory=list)
 
 
@@ -77,6 +77,11 @@ class Tracker:
                 )
             self._failed_at, self._client = monotonic(), None
 
+    def page(self) -> str | None:
+        """Where `mlflow ui` lists the runs. Left to itself, it opens on pages for language models."""
+        route = "#/experiments/{}/runs?workflowType=machine_learning"
+        return route.format(self._experiment) if self._client else None
+
     def _connect(self, records: list[Record]) -> None:
         uri = os.environ.get("MLFLOW_TRACKING_URI")
         client = self._mlflow.MlflowClient(uri or f"sqlite:///{self._home / 'mlflow.db'}")
@@ -84,7 +89,6 @@ class Tracker:
             self._experiment = experiment.experiment_id
         else:
             artifacts = None if uri else (self._home / "mlruns" / self._name).as_uri()
-            # The tag opens the UI on the table of runs, and not on its pages for language models.
             kind = {"mlflow.experimentKind": "custom_model_development"}
             self._experiment = client.create_experiment(self._name, artifacts, kind)
         self._shown = {}
@@ -128,8 +132,8 @@ class Tracker:
             metrics += [
                 entities.Metric(name, value, now, 0) for name, value in record.metrics.items()
             ]
-            for figure in record.figures:
-                client.log_artifact(shown.run_id, str(figure))
+            for file in record.files:
+                client.log_artifact(shown.run_id, str(file))
         fresh = {k: v for k, v in dotted(record.params).items() if k not in shown.params}
         params = [entities.Param(name, str(value)[:_PARAM_LENGTH]) for name, value in fresh.items()]
         if metrics or params:

@@ -20,6 +20,7 @@ from mmflow.training.model import Illustrator, Model, Prediction
 
 _CONFUSED = 20  # classes shown, the commonest first
 _TEMPLATES = 10
+_SAMPLED = 1_000
 _QUERIES, _NEIGHBOURS = 4, 5
 _TEXTS_READ = 20_000  # to find the words behind hashed terms
 
@@ -71,12 +72,14 @@ def _confusion(pairs: Counter[tuple[str, str]]) -> Figure:
 
 
 def _templates(model: Model, data: Dataset, fold: Fold) -> Iterator[tuple[str, Figure]]:
-    """Each class's weights, in the shape of the input."""
+    """Each class's weights, in the shape of the input, times how much each input varies."""
     weights, classes, start = model.facts["weights"], model.facts["classes"], 0
     weights = np.vstack([-weights, weights]) if len(weights) < len(classes) else weights
     weights, classes = weights[:_TEMPLATES], [shorten(name, 18) for name in classes[:_TEMPLATES]]
-    for name, block in dense_blocks(model.config, data, fold.train[:1]).items():
-        own, start = weights[:, start : start + block.shape[1]], start + block.shape[1]
+    sample = fold.train[:: 1 + len(fold.train) // _SAMPLED]
+    for name, block in dense_blocks(model.config, data, sample).items():
+        own = weights[:, start : start + block.shape[1]] * block.std(axis=0)
+        start += block.shape[1]
         settings = data.manifest["features"][name]
         if settings["kind"] == "backbone":
             continue
