@@ -1,7 +1,11 @@
 """One data-parallel fit under Ray Train. Import this only inside a `ray_session`."""
 
 import logging
+import queue
+import shutil
+import threading
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -12,7 +16,6 @@ from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
 
 from mmflow.cluster.session import cluster_address, node_resources
-from mmflow.core.files import remove
 from mmflow.training.fit import Fit, run_job
 
 
@@ -66,15 +69,26 @@ def train_on_ray(fit: Fit, on_gpu: bool) -> BaseException | None:
         run_config=ray.train.RunConfig(name=fit.folder.name, storage_path=str(scratch)),
     )
     try:
-        trainer.fit()
-    except ray.train.TrainingFailedError as error:
-        failures = list(getattr(error, "worker_failures", {}).values())
-        return getattr(failures[0], "_base_exc", failures[0]) if failures else error
+        error = _error_of(trainer.fit)
     finally:
-        remove(scratch)
-    if not fit.finished:  # Ray Train answers Ctrl-C by returning
-        raise KeyboardInterrupt
-    return None
+        shutil.rmtree(scratch, ignore_errors=True)
+    failures = list(getattr(error, "worker_failures", {}).values())
+    return getattr(failures[0], "_base_exc", failures[0]) if failures else error
+
+
+def _error_of(call: Callable[[], object]) -> BaseException | None:
+    """In a thread, since in the main one Ray Train takes Ctrl-C over, and exits with success."""
+    outcome: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    def attempt() -> None:
+        try:
+            call()
+            outcome.put(None)
+        except BaseException as error:
+            outcome.put(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    return outcome.get()
 
 
 def _threads_each(workers: int) -> int:

@@ -78,7 +78,7 @@ class Tracker:
             self._failed_at, self._client = monotonic(), None
 
     def page(self) -> str | None:
-        """Where `mlflow ui` lists the runs. Left to itself, it opens on pages for language models."""
+        """Where `mlflow ui` lists the runs. Unless told, it opens on pages for chat models."""
         route = "#/experiments/{}/runs?workflowType=machine_learning"
         return route.format(self._experiment) if self._client else None
 
