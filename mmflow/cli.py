@@ -77,6 +77,17 @@ def predict(
 
 
 @app.command()
+def retrieve(
+    model_dir: ModelDir, query: str, candidates: list[str], trust_code: TrustCode = False
+) -> None:
+    """Rank candidates by their likeness to a query. Each is a file, or a text in quotes."""
+    predictor = mmflow.load(model_dir, trust_code=trust_code)
+    asked, *others = map(predictor.file_or_text, [query, *candidates])
+    for prediction in predictor.retrieve(asked, others):
+        print(json.dumps(prediction, ensure_ascii=False))
+
+
+@app.command()
 def evaluate(
     model_dir: ModelDir,
     dataset: str,

@@ -1,5 +1,6 @@
 """A trained model with its features: raw files in, predictions out."""
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -53,65 +54,100 @@ class Predictor:
         """Inputs from a command line: the first file of each modality, then the second of each."""
         if texts and "text" not in self.features:
             raise MmflowError(f"{self.folder} reads no text. Leave --text out.")
-        if len(self.features) == 1 and (files or texts):
+        sources: dict[str, list[Any]] = {"text": list(texts)} if texts else {}
+        for file in files:
+            if not (names := self._modalities_of(file)):
+                raise MmflowError(
+                    f"{file} is not {' or '.join(self.features)}, going by its suffix."
+                )
+            for name in names:
+                sources.setdefault(name, []).append(file)
+        if len(sources) == 1 and (self.model.embeds or len(self.features) == 1):
             return [*files, *({"text": text} for text in texts)]
-        sources: dict[str, list[Any]] = {
-            name: [file for file in files if file.suffix.lower() in SUFFIXES[name]]
-            for name in self.features
-        }
-        if "audio" in sources and "video" in sources:  # a video's own sound, if there is no other
-            sources["audio"] = [
-                f for f in sources["audio"] if f not in sources["video"]
-            ] or sources["video"]
-        if texts:
-            sources["text"] = list(texts)
-        counts = {name: len(found) for name, found in sources.items()}
-        used = {source for found in sources.values() for source in found}
-        if len(set(counts.values())) > 1 or not used or not used.issuperset(files):
+        counts = {name: len(sources.get(name, ())) for name in self.features}
+        if len(set(counts.values())) > 1 or not sources:
             raise MmflowError(
-                f"{self.folder} needs {' and '.join(counts)} for each input, and got {counts} "
-                f"in {len(files)} files. Give as many of each; text can come with --text."
+                f"{self.folder} needs {self._needs()} for each input, and got {counts}. "
+                "Give as many of each; text can come with --text."
             )
         return [dict(zip(sources, own, strict=True)) for own in zip(*sources.values(), strict=True)]
 
+    def retrieve(self, query: Input, candidates: Sequence[Input]) -> list[Prediction]:
+        """The candidates' predictions with their `similarity` to the query, most similar first."""
+        if not self.model.embeds:
+            raise MmflowError(
+                f"{self.folder} embeds nothing. Retrieval needs a `coordinated` model."
+            )
+        asked, *found = self.predict([query, *candidates])
+        point = np.mean(list(asked["embeddings"].values()), axis=0)
+        for prediction in found:
+            own = np.mean(list(prediction.pop("embeddings").values()), axis=0)
+            prediction["similarity"] = round(float(own @ point), 4)
+        return sorted(found, key=lambda prediction: -prediction["similarity"])
+
+    def file_or_text(self, argument: str) -> Input:
+        """A command-line argument: a file where its suffix is that of a modality, or else text."""
+        return Path(argument) if self._modalities_of(Path(argument)) else {"text": argument}
+
     def stream(self, inputs: Iterable[Input]) -> Iterator[Prediction]:
         """A prediction for each input in turn. One that cannot be used gives `error` instead."""
-        extracted = ((record := self._extract(one), "error" not in record) for one in inputs)
-        for records in by_bytes(finish_in_batches(self.features, extracted), _HELD_BYTES):
-            predictions: Iterator[Prediction] = iter(())
-            if usable := [record for record in records if "error" not in record]:
-                batch = to_batch(usable, shard_schema(self.features))
-                data = Dataset([batch], {"features": self.settings})
-                predictions = iter(self.model.predict(data, np.arange(len(data))))
-            for record in records:
-                outcome = {"error": record["error"]} if "error" in record else next(predictions)
-                yield record["named"] | outcome
+        described = map(self._describe, inputs)
+        for modalities, run in itertools.groupby(described, lambda pair: list(pair[1])):
+            features = {name: self.features[name] for name in modalities}
+            settings = {name: self.settings[name] for name in modalities}
+            extracted = ((record := self._extract(*pair), "error" not in record) for pair in run)
+            for records in by_bytes(finish_in_batches(features, extracted), _HELD_BYTES):
+                predictions: Iterator[Prediction] = iter(())
+                if usable := [record for record in records if "error" not in record]:
+                    data = Dataset(
+                        [to_batch(usable, shard_schema(features))], {"features": settings}
+                    )
+                    predictions = iter(self.model.predict(data, np.arange(len(data))))
+                for record in records:
+                    outcome = {"error": record["error"]} if "error" in record else next(predictions)
+                    yield record["named"] | outcome
 
-    def _extract(self, given: Input) -> Record:
+    def _modalities_of(self, file: Path) -> list[str]:
+        names = list(self.features)
+        return [name for name in names if len(names) == 1 or file.suffix.lower() in SUFFIXES[name]]
+
+    def _describe(self, given: Input) -> tuple[Record, dict[str, Any]]:
+        """How the output names an input, and its source for each modality."""
+        named: Record
         if isinstance(given, Mapping):
-            named = {
-                "input": {k: str(v) for k, v in given.items() if isinstance(v, str | os.PathLike)}
-            }
+            named = {"input": {key: str(value) for key, value in given.items() if _is_name(value)}}
+            sources = {name: given[name] for name in self.features if name in given}
         else:
-            named, given = {"file": os.fspath(given)}, dict.fromkeys(self.features, Path(given))  # type: ignore[dict-item]
-        if absent := self.features.keys() - given.keys():
-            raise MmflowError(f"{self.folder} needs {absent.pop()!r} in each input. Add it.")
+            named = {"file": os.fspath(given)}
+            sources = dict.fromkeys(self._modalities_of(Path(given)), Path(given))
+        if len(sources) < (1 if self.model.embeds else len(self.features)):
+            raise MmflowError(f"{self.folder} needs {self._needs()}, which {named} lacks. Add it.")
+        return named, sources
+
+    def _needs(self) -> str:
+        return (" or " if self.model.embeds else " and ").join(self.features)
+
+    def _extract(self, named: Record, sources: dict[str, Any]) -> Record:
         record: Record = {"named": named}
-        for modality, feature in self.features.items():
+        for modality, source in sources.items():
             try:
-                record |= feature.extract(_example(modality, given[modality]))
+                record |= self.features[modality].extract(_example(modality, source))
             except BadMedia as reason:
-                source = (
-                    given[modality] if isinstance(given[modality], str | os.PathLike) else modality
-                )
-                return {"named": named, "error": f"{source} {reason}."}
+                return {
+                    "named": named,
+                    "error": f"{source if _is_name(source) else modality} {reason}.",
+                }
         return record
+
+
+def _is_name(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
 
 
 def _example(modality: str, source: Any) -> Example:
     if modality == "text" and isinstance(source, str):
         return Example("", text=source)
-    if not isinstance(source, str | os.PathLike):
+    if not _is_name(source):
         if modality not in ("image", "series"):
             raise BadMedia("must be a file's path")
         return Example("", {modality: np.asarray(source)})

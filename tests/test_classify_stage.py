@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -171,6 +172,22 @@ def test_the_constraint_is_what_makes_retrieval_work(shapes, tmp_path, constrain
     assert scores[1]["accuracy"] > 0.6
     for metric in "image_to_text_recall_10", "text_to_image_recall_10":
         assert scores[1][metric] > max(0.5, scores[0][metric] + 0.15)
+
+
+def test_one_modality_retrieves_the_other_from_raw_inputs(shapes, project):
+    run_stages(project(experiment(shapes / "manifest.csv", {"coordinated": {}}, features=FEATURES)))
+    data = Dataset.open(shapes / "data/shards/d")
+    captions = dict(zip(data.values("id"), data.values("text"), strict=True))
+    tested = read_jsonl(Path("results/e/coordinated/predictions.jsonl"))
+    files = [shapes / line["id"] for line in tested]
+    model = mmflow.load("results/e/coordinated")
+    alone = model.predict(files[0])["embeddings"]
+    assert alone == {"image": pytest.approx(tested[0]["embeddings"]["image"], abs=2e-4)}
+    best = model.retrieve({"text": "a large red shape"}, files)[:5]
+    assert all("red" in captions[str(Path(p["file"]).relative_to(shapes))] for p in best)
+    texts = ["a small blue shape", captions[str(Path(best[0]["file"]).relative_to(shapes))]]
+    output = run(".", "mmflow", "retrieve", "results/e/coordinated", best[0]["file"], *texts)
+    assert [json.loads(line)["input"]["text"] for line in output.splitlines()] == texts[::-1]
 
 
 def test_with_shuffled_labels_search_and_early_stopping_leave_the_score_at_chance(shapes, tmp_path):

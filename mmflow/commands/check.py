@@ -40,6 +40,8 @@ def _dataset(project: Project, name: str) -> str:
     if project.generator_of(path) and not path.exists():
         return "ok, once it is generated"
     require(path, f"params.yaml: datasets.{name}.path")
+    for file in (file for part in (plan.reader, *plan.features.values()) for file in part.files()):
+        require(file, f"params.yaml: datasets.{name}")
     if not (count := sum(1 for _ in plan.reader.examples(path))):
         raise MmflowError(f"{path} lists no examples. Check `path` and `corpus`.")
     return f"{count} examples listed"

@@ -72,6 +72,7 @@ class Model(nn.Module):
 
     instant: ClassVar[bool] = False  # fits faster than it could be sent to a worker
     seeded: ClassVar[bool] = True  # false if every seed gives the same model
+    embeds: ClassVar[bool] = False  # takes any one modality too, and gives its `embeddings`
     stops_early: ClassVar[bool] = False  # if so, it gets validation rows, and trains on fewer
 
     def __init__(self, config: Any, facts: Facts) -> None:

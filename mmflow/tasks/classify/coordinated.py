@@ -23,7 +23,7 @@ from mmflow.tasks.classify.vectors import (
     dense_blocks,
     spread,
     survey_vectors,
-    vectorize,
+    term_vectors,
 )
 from mmflow.training.model import Facts, Prediction
 from mmflow.training.neural import Batch, Neural, TrainSettings
@@ -46,14 +46,18 @@ class Coordinated(Neural):
         constraint_weight: NonNegativeFloat = 1  # λ2
         train: Training = Training()
 
+    embeds = True
+
     def __init__(self, config: Config, facts: Facts) -> None:
         super().__init__(config, facts)
         self.labels, sizes = Labels(facts), facts["sizes"]
-        self.encoders = nn.ModuleList(_layers(size, config.hidden, config.width) for size in sizes)
+        self.encoders = nn.ModuleDict(
+            {name: _layers(size, config.hidden, config.width) for name, size in sizes.items()}
+        )
         self.classifier = nn.Linear(config.width, len(self.labels.classes))
         if config.constraint == "reconstruction":
-            self.decoders = nn.ModuleList(
-                _layers(config.width, config.hidden, size) for size in sizes
+            self.decoders = nn.ModuleDict(
+                {name: _layers(config.width, config.hidden, size) for name, size in sizes.items()}
             )
 
     @classmethod
@@ -64,23 +68,22 @@ class Coordinated(Neural):
                 f"`coordinated` needs two modalities, and has {', '.join(facts['modalities'])}. "
                 "Name two under the dataset's `features`, or under `modalities`."
             )
-        blocks = dense_blocks(config, data, rows)
-        dense = np.concatenate(list(blocks.values()), axis=1)
-        sizes = [block.shape[1] for block in blocks.values()]
-        if "vocabulary" in facts:  # text comes last in a vector
-            sizes.append(len(facts["vocabulary"]))
-            facts["modalities"] = [*blocks, "text"]
-        return facts | {
-            "sizes": sizes,
-            "mean": dense.mean(axis=0, dtype=np.float32),
-            "scale": spread(dense),
-        }
+        sizes = {"text": len(facts.get("vocabulary", ()))}
+        for name, block in dense_blocks(config, data, rows).items():
+            facts[f"{name}_mean"], facts[f"{name}_scale"] = block.mean(0, np.float32), spread(block)
+            sizes[name] = block.shape[1]
+        return facts | {"sizes": {name: sizes[name] for name in facts["modalities"]}}
 
     def inputs(self, data: Dataset, rows: Rows) -> Batch:
-        vectors = vectorize(self.config, self.facts, data, rows)
-        check_size(vectors.dense.shape[1], len(self.facts["mean"]))
-        dense = (vectors.dense - self.facts["mean"]) / self.facts["scale"]
-        return {"vectors": torch.from_numpy(np.hstack([dense, vectors.sparse.toarray()]))}
+        """Each modality that the data has, by name."""
+        present = [name for name in self.encoders if name in data.manifest["features"]]
+        vectors = dense_blocks(self.config.model_copy(update={"modalities": present}), data, rows)
+        for name, block in vectors.items():
+            check_size(block.shape[1], self.facts["sizes"][name])
+            vectors[name] = (block - self.facts[f"{name}_mean"]) / self.facts[f"{name}_scale"]
+        if "text" in present:
+            vectors["text"] = term_vectors(self.facts, data, rows).toarray()
+        return {name: torch.from_numpy(vector) for name, vector in vectors.items()}
 
     def targets(self, data: Dataset, rows: Rows) -> Batch:
         targets = torch.from_numpy(self.labels.encode(data, rows))
@@ -93,22 +96,23 @@ class Coordinated(Neural):
             )
         return super().learnable(data, rows)
 
-    def forward(self, vectors: Tensor) -> list[Tensor]:
-        """Each modality's embedding, (batch, width), of unit length."""
-        parts = zip(self.encoders, vectors.split(self.facts["sizes"], dim=1), strict=True)
-        return [F.normalize(encoder(part).float(), dim=1) for encoder, part in parts]
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """The embedding of each modality in the batch: (batch, width), of unit length."""
+        return {
+            name: F.normalize(encoder(batch[name]).float(), dim=1)
+            for name, encoder in self.encoders.items()
+            if name in batch
+        }
 
     def loss(self, batch: Batch) -> Tensor:
-        config, (a, b) = self.config, self(batch["vectors"])
+        config, ((first, a), (second, b)) = self.config, self(batch).items()
         fit = F.binary_cross_entropy_with_logits if self.labels.multiple else F.cross_entropy
         data_term = sum(fit(_LOGIT_SCALE * self.classifier(z), batch["targets"]) for z in (a, b))
         regularization = sum(p.square().sum() for p in self.parameters() if p.ndim > 1)
         if config.constraint == "reconstruction":  # each modality from the other's embedding
-            x, y = batch["vectors"].split(self.facts["sizes"], dim=1)
-            errors = _relative_error(self.decoders[0](b), x) + _relative_error(
-                self.decoders[1](a), y
-            )
-            constraint = errors + (a - b).square().sum(dim=1).mean()
+            constraint = (a - b).square().sum(dim=1).mean()
+            constraint += _relative_error(self.decoders[first](b), batch[first])
+            constraint += _relative_error(self.decoders[second](a), batch[second])
         else:
             constraint = (triplet if config.constraint == "triplet" else ranking)(
                 a, b, config.margin
@@ -120,14 +124,15 @@ class Coordinated(Neural):
         )
 
     def infer(self, batch: Batch) -> list[Prediction]:
-        a, b = self(batch["vectors"])
-        chances = self.labels.chances((_LOGIT_SCALE * self.classifier((a + b) / 2)).cpu().numpy())
-        predictions = self.labels.decide(chances)
-        for prediction, *pair in zip(
-            predictions, *(z.double().round(decimals=4).tolist() for z in (a, b)), strict=True
-        ):
-            prediction["embeddings"] = dict(zip(self.facts["modalities"], pair, strict=True))
-        return predictions
+        embeddings = self(batch)
+        logits = _LOGIT_SCALE * self.classifier(torch.stack(list(embeddings.values())).mean(dim=0))
+        points = {name: z.double().round(decimals=4).tolist() for name, z in embeddings.items()}
+        return [
+            prediction | {"embeddings": {name: own[row] for name, own in points.items()}}
+            for row, prediction in enumerate(
+                self.labels.decide(self.labels.chances(logits.cpu().numpy()))
+            )
+        ]
 
 
 def triplet(a: Tensor, b: Tensor, margin: float) -> Tensor:

@@ -14,7 +14,7 @@ from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
 from mmflow.ops.neighbours import Vectors
 from mmflow.tasks.classify.labels import Labels, survey_labels, words_of
-from mmflow.tasks.classify.linear_solver import Design, SolverSettings, solve
+from mmflow.tasks.classify.linear_solver import Design, Problem, SolverSettings, solve
 from mmflow.tasks.classify.vectors import (
     VectorSettings,
     alike,
@@ -74,49 +74,50 @@ class Linear(Batched):
         rows = union({request.fold: request.fold.train for request in requests.values()}.values())
         facts = survey_labels(data, rows) | survey_vectors(config, data, rows)
         labels, vectors = Labels(facts), vectorize(config, facts, data, rows)
-        if labels.multiple and config.loss not in (None, "logistic"):
-            raise MmflowError(
-                f"Examples have several labels, so `loss` cannot be {config.loss}. Use logistic."
-            )
+        targets, design = _targets(config, labels, data, rows), Design(vectors)
         solver = config.model_copy(update={"loss": "logistic"}) if labels.multiple else config
-        targets = torch.from_numpy(labels.encode(data, rows))
-        if not labels.multiple:
-            targets = targets[:, None] == torch.arange(len(labels.classes))
-            if config.loss == "logistic" and len(labels.classes) == 2:
-                targets = targets[:, 1:]
-        targets, design = targets.T.float().contiguous(), Design(vectors)
 
-        @functools.lru_cache(maxsize=16)
+        @functools.lru_cache(maxsize=1)
         def view(fold: Fold) -> tuple[np.ndarray, np.ndarray]:
             """Which items a fold trains on, and the units of its dense inputs."""
+            # A batch whose items are words has a single fold.
             own = (
                 np.isin(rows, fold.train)
-                if len(vectors) == len(rows)
+                if labels.column != "tags"
                 else np.ones(len(vectors), bool)
             )
             return own, spread(vectors.dense[own]) if config.standardize else np.ones(design.size)
 
-        test_vectors = functools.lru_cache(1)(
-            lambda fold: vectorize(config, facts, data, fold.test)
-        )
-        fitting = min(_MOST_WEIGHTS // len(design.moments), _MOST_SCORES // design.items)
+        @functools.lru_cache(maxsize=1)
+        def tested(fold: Fold) -> Vectors:
+            return vectorize(config, facts, data, fold.test)
+
+        def problem(request: Request) -> Problem:
+            (own, units), l1, l2 = view(request.fold), request.config.l1, request.config.l2
+            return Problem(own, units, l1, l2 if l2 is not None else 0 if l1 else 1 / own.sum())
+
+        outputs = min(_MOST_WEIGHTS // len(design.moments), _MOST_SCORES // design.items)
+        step = max(1, outputs // len(targets))
         numbers = sorted(requests, key=lambda number: requests[number].fold.key)
-        for some in np.array_split(numbers, -(-len(numbers) // max(1, fitting // len(targets)))):
-            batch = [requests[number] for number in some]
-            members, units = (
-                np.stack(part) for part in zip(*(view(r.fold) for r in batch), strict=True)
-            )
-            l1 = [request.config.l1 for request in batch]
-            l2 = [_l2(r.config, count) for r, count in zip(batch, members.sum(axis=1), strict=True)]
-            tensors = (
-                torch.tensor(np.array(x), dtype=torch.float32) for x in (members, units, l1, l2)
-            )
-            solutions = solve(design, targets, solver, *tensors)
-            for number, request, weights, converged in zip(some, batch, *solutions, strict=True):
-                model = cls(request.config, facts | {"weights": weights})
-                predictions = model.decide(test_vectors(request.fold), data, request.fold.test)
-                yield Answer(int(number), model, predictions, {"unconverged": int(not converged)})
+        for start in range(0, len(numbers), step):
+            some = numbers[start : start + step]
+            solutions = solve(design, targets, [problem(requests[n]) for n in some], solver)
+            for number, weights, converged in zip(some, *solutions, strict=True):
+                fold = requests[number].fold
+                model = cls(requests[number].config, facts | {"weights": weights})
+                predictions = model.decide(tested(fold), data, fold.test)
+                yield Answer(number, model, predictions, {"unconverged": int(not converged)})
 
 
-def _l2(config: Any, items: int) -> float:
-    return config.l2 if config.l2 is not None else 0 if config.l1 else 1 / items
+def _targets(config: Any, labels: Labels, data: Dataset, rows: Rows) -> torch.Tensor:
+    """(outputs, items) of 0 and 1. Logistic regression on two classes has one output."""
+    if labels.multiple and config.loss not in (None, "logistic"):
+        raise MmflowError(
+            f"Examples have several labels, so `loss` cannot be {config.loss}. Use logistic."
+        )
+    targets = torch.from_numpy(labels.encode(data, rows))
+    if not labels.multiple:
+        targets = targets[:, None] == torch.arange(len(labels.classes))
+        if config.loss == "logistic" and len(labels.classes) == 2:
+            targets = targets[:, 1:]
+    return targets.T.float().contiguous()

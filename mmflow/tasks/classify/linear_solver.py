@@ -6,7 +6,7 @@ round of the optimiser costs two large matrix products, whatever the number of p
 
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -31,6 +31,13 @@ class SolverSettings(Settings):
     margin: PositiveFloat = 1  # the hinge's Δ
     tolerance: PositiveFloat = 1e-5  # of the objective, as a share of it
     max_iterations: PositiveInt = 1_000
+
+
+class Problem(NamedTuple):
+    members: np.ndarray  # (items,): true for those that it learns from
+    units: np.ndarray  # (dense size,): what each input counts as being divided by, for the penalty
+    l1: float
+    l2: float
 
 
 class Design:
@@ -82,21 +89,15 @@ def _principal_axes(dense: Tensor) -> tuple[Tensor, Tensor, float]:
 
 
 def solve(
-    design: Design,
-    targets: Tensor,
-    config: SolverSettings,
-    members: Tensor,
-    units: Tensor,
-    l1: Tensor,
-    l2: Tensor,
+    design: Design, targets: Tensor, batch: list[Problem], config: SolverSettings
 ) -> tuple[np.ndarray, np.ndarray]:
     """Minimise mean loss + l1 Σ|w| + l2/2 Σw² for each problem. The bias is not penalised.
 
-    `targets` is (outputs, items), `members` (problems, items), and `l1` and `l2` (problems,).
-    `units`, (problems, dense size), are what the dense inputs count as being divided by.
-    Returns weights for unscaled inputs, (problems, outputs, inputs + 1), and which converged.
+    `targets` is (outputs, items). Returns weights for unscaled inputs, of shape
+    (problems, outputs, inputs + 1), and which problems converged.
     """
-    problems, outputs, inputs = len(members), len(targets), len(design.moments)
+    members, units, l1, l2 = (torch.tensor(np.array(x)).float() for x in zip(*batch, strict=True))
+    problems, outputs, inputs = len(batch), len(targets), len(design.moments)
     shares = members / members.sum(dim=1, keepdim=True)
     penalised = torch.ones(problems, 1, inputs)  # a weight of ours, in the problem's own units
     penalised[:, 0, : design.size], penalised[:, 0, -1] = units / design.scale, 0

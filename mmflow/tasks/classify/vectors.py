@@ -117,14 +117,18 @@ def survey_vectors(config: VectorSettings, data: Dataset, rows: Rows) -> Facts:
 
 
 def vectorize(config: VectorSettings, facts: Facts, data: Dataset, rows: Rows) -> Vectors:
+    sparse = term_vectors(facts, data, rows)
+    return Vectors(join(dense_blocks(config, data, rows), sparse.shape[0]), sparse)
+
+
+def term_vectors(facts: Facts, data: Dataset, rows: Rows) -> scipy.sparse.csr_array:
     if "vocabulary" not in facts:
-        sparse = scipy.sparse.csr_array((len(rows), 0), dtype=np.float32)
-    else:
-        sparse = _count_terms(facts["vocabulary"], data, rows)
+        return scipy.sparse.csr_array((len(rows), 0), dtype=np.float32)
+    sparse = _count_terms(facts["vocabulary"], data, rows)
     if "idf" in facts:
         sparse.data *= facts["idf"][sparse.indices]
         sparse.data /= np.repeat(np.sqrt((sparse * sparse).sum(axis=1)), np.diff(sparse.indptr))
-    return Vectors(join(dense_blocks(config, data, rows), sparse.shape[0]), sparse)
+    return sparse
 
 
 def _count_terms(vocabulary: np.ndarray, data: Dataset, rows: Rows) -> scipy.sparse.csr_array:
