@@ -12,7 +12,7 @@ from mmflow.config.project import Project
 from mmflow.core.figures import new_figure, save_figure, shorten
 from mmflow.core.files import read_jsonl
 from mmflow.data.pictures import draw_example
-from mmflow.data.shards import Dataset
+from mmflow.data.shards import Dataset, evenly_spaced
 
 _PICTURED = 4
 _LISTED = 10
@@ -51,7 +51,7 @@ def inspect(project: Project, name: str) -> None:
     for reason, count in Counter(fault["reason"] for fault in faults).most_common(_LISTED):
         print(f"  {count}, such as: {files[reason]} {reason}")
 
-    rows = np.unique(np.linspace(0, len(data) - 1, _PICTURED).astype(int))
+    rows = evenly_spaced(len(data), _PICTURED)
     figure, panels = new_figure(rows=len(rows), height=1.7)
     for panel, row in zip(panels, rows, strict=True):
         draw_example(panel, data, int(row))

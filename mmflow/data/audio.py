@@ -69,9 +69,10 @@ def _decode_with_libsndfile(
 def _decode_with_ffmpeg(path: Path, max_seconds: float, span: Span) -> tuple[list[np.ndarray], int]:
     import av
 
+    from mmflow.data.containers import open_container
+
     try:
-        # Without the whitelist, a playlist named like a recording could reach the network.
-        with av.open(f"file:{path}", options={"protocol_whitelist": "file"}) as container:
+        with open_container(path) as container:
             if not container.streams.audio:
                 raise BadMedia("has no sound track")
             stream = container.streams.audio[0]

@@ -22,6 +22,11 @@ LISTED_COLUMNS = {
 Rows = np.ndarray  # row numbers within a dataset
 
 
+def evenly_spaced(size: int, count: int) -> np.ndarray:
+    """Up to `count` distinct positions among `size`, from the first to the last."""
+    return np.unique(np.linspace(0, size - 1, count).astype(int))
+
+
 def shard_schema(features: Mapping[str, Feature]) -> pa.Schema:
     columns = dict(LISTED_COLUMNS)
     for feature in features.values():

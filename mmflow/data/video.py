@@ -7,13 +7,14 @@ import av
 import numpy as np
 from PIL import Image
 
+from mmflow.data.containers import open_container
 from mmflow.data.example import BadMedia
 
 
 def sample_frames(path: Path, count: int, max_seconds: float) -> list[Image.Image]:
     """The frames on screen at the middles of `count` equal stretches of the video."""
     try:
-        with _open(path) as container:
+        with open_container(path) as container:
             if not container.streams.video:
                 raise BadMedia("has no picture")
             if container.duration and container.duration / av.time_base > max_seconds:
@@ -29,13 +30,9 @@ def sample_frames(path: Path, count: int, max_seconds: float) -> list[Image.Imag
         raise BadMedia(f"cannot be decoded as video ({error.strerror})") from None
 
 
-def _open(path: Path) -> av.container.InputContainer:
-    return av.open(f"file:{path}", options={"protocol_whitelist": "file"})
-
-
 def _frames_at(path: Path, times: list[float]) -> list[Image.Image]:
     images: list[Image.Image] = []
-    with _open(path) as container:
+    with open_container(path) as container:
         aspect, previous = container.streams.video[0].sample_aspect_ratio, None
         for frame in container.decode(video=0):
             while len(images) < len(times) and (frame.pts or 0) > times[len(images)]:

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from mmflow.cluster.fits import Runner, check_local_resources
 from mmflow.config.experiments import ModelPlan, parse_experiment
 from mmflow.config.project import Project
@@ -15,6 +13,7 @@ from mmflow.core.console import console
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.files import read_jsonl
 from mmflow.core.machine import core_count
+from mmflow.data.shards import evenly_spaced
 from mmflow.evaluation.splits import Fold
 from mmflow.report.results import describe_models, write_results
 from mmflow.report.terminal import print_scores
@@ -76,7 +75,7 @@ def debug(project: Project, name: str, label: str | None) -> None:
     schedule = Schedule(plan)
     # The few rows that stand in for the test set are training rows, so that it stays unseen.
     rows = schedule.splitter.folds[0].train
-    few = rows[np.unique(np.linspace(0, len(rows) - 1, _DEBUG_EXAMPLES).astype(int))]
+    few = rows[evenly_spaced(len(rows), _DEBUG_EXAMPLES)]
     for model in plan.models:
         if label in (None, model.label):
             _debug_model(schedule, model, Fold(0, few, few[:4], few[:4]))

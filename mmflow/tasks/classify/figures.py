@@ -12,7 +12,7 @@ from mmflow.core.figures import new_figure, shorten
 from mmflow.data.features import parse_features
 from mmflow.data.features.text import Terms, hash_terms
 from mmflow.data.pictures import as_picture, draw_example, pixel_column
-from mmflow.data.shards import Dataset, Rows
+from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.classify.labels import target_column
 from mmflow.tasks.classify.vectors import dense_blocks
@@ -132,7 +132,7 @@ def _grid(titles: list[str], heading: str, height: float) -> tuple[Figure, list[
 
 
 def _neighbours(model: Any, data: Dataset, fold: Fold, column: str) -> Figure:
-    queries = fold.test[np.unique(np.linspace(0, len(fold.test) - 1, _QUERIES).astype(int))]
+    queries = fold.test[evenly_spaced(len(fold.test), _QUERIES)]
     table = np.column_stack([queries, fold.train[model.neighbours(data, queries, _NEIGHBOURS)]])
     labels = [
         label if column == "label" else ", ".join(label)

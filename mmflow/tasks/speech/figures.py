@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from mmflow.core.figures import new_figure, shorten
 from mmflow.data.pictures import draw_example
-from mmflow.data.shards import Dataset, Rows
+from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.evaluation.splits import Fold
 from mmflow.training.model import Illustrator, Model, Prediction
 
@@ -18,7 +17,7 @@ class SpeechFigures(Illustrator):
     ) -> Iterator[tuple[str, Figure]]:
         if model.instant:
             return
-        chosen = np.unique(np.linspace(0, len(rows) - 1, 3).astype(int))
+        chosen = evenly_spaced(len(rows), 3)
         figure, panels = new_figure(rows=len(chosen), height=1.7)
         for panel, position in zip(panels, chosen, strict=True):
             draw_example(panel, data, rows[position])
