@@ -8,8 +8,9 @@ export PATH := $(BIN):$(PATH)
 repro: install
 	"$(BIN)/dvc" repro
 
+# Two files at once. Threads that spin while they wait would starve each other.
 test: install
-	"$(BIN)/pytest"
+	OMP_WAIT_POLICY=PASSIVE "$(BIN)/pytest" --numprocesses 2 --dist loadfile
 
 lint: install
 	"$(BIN)/ruff" check .
@@ -39,3 +40,5 @@ pins: install
 benchmark: .venv-peers/installed
 	"$(BIN)/python" benchmarks/speech_data.py
 	"$(BIN)/python" benchmarks/classify.py
+	"$(BIN)/python" benchmarks/scale.py
+	"$(BIN)/python" benchmarks/training_step.py

@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, which keeps --help quick."""
 
 import json
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -23,6 +24,7 @@ ModelDir = Annotated[Path, typer.Argument(help="Such as results/EXPERIMENT/LABEL
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Run the Python that a model from elsewhere carries.")
 ]
+Shards = Annotated[bool, typer.Option(help="Bring the shards back too, which DVC expects.")]
 
 
 def _project() -> "Project":
@@ -35,7 +37,7 @@ def _project() -> "Project":
 def init(
     folder: Path,
     pipeline: Annotated[str | None, typer.Option(help="A corpus; the demo by default.")] = None,
-    data: Annotated[Path | None, typer.Option(help="Where that corpus lies.")] = None,
+    data: Annotated[str | None, typer.Option(help="That corpus's path or s3:// URL.")] = None,
 ) -> None:
     """Make a ready DVC project."""
     from mmflow.commands.init import init
@@ -101,6 +103,45 @@ def evaluate(
 
 
 @app.command()
+def submit(
+    address: Annotated[str, typer.Option(help="The head's dashboard, as in http://HEAD:8265.")],
+    detach: Annotated[bool, typer.Option("--detach", help="Return once it is submitted.")] = False,
+    attach: Annotated[str | None, typer.Option(metavar="JOB", help="Follow this job.")] = None,
+    stop: Annotated[str | None, typer.Option(metavar="JOB", help="End this job.")] = None,
+    shards: Shards = True,
+) -> None:
+    """Run the pipeline on a Ray cluster, and bring the results back."""
+    if detach + bool(attach) + bool(stop) > 1:
+        raise typer.BadParameter("Give only one of --detach, --attach and --stop.")
+    from mmflow.cluster.jobs import Jobs
+
+    if stop:
+        return Jobs(address).stop(stop)
+    from mmflow.commands import submit as command
+
+    if attach:
+        command.attach(_project(), Jobs(address), attach, shards)
+    else:
+        command.submit(_project(), address, detach, shards)
+
+
+@app.command()
+def fetch(job: str, shards: Shards = True) -> None:
+    """Bring a finished job's results back from MMFLOW_STORAGE. The cluster may be gone."""
+    from mmflow.commands.job import fetch
+
+    fetch(_project(), job, shards)
+
+
+@app.command()
+def job(name: str) -> None:
+    """What a Ray job runs: `dvc repro`, with its results left in MMFLOW_STORAGE."""
+    from mmflow.commands.job import run_job
+
+    run_job(name)
+
+
+@app.command()
 def prune() -> None:
     """Delete cached shards and fits that params.yaml no longer uses."""
     from mmflow.commands.prune import prune
@@ -163,6 +204,7 @@ def report() -> None:
 
 def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's Ctrl-C
     try:
         app(prog_name="mmflow")
     except (mmflow.MmflowError, OSError) as error:

@@ -12,7 +12,7 @@ from mmflow.stages.prepare import prepare
 
 @pytest.fixture(scope="session", autouse=True)
 def _no_outside_services(tmp_path_factory):
-    for name in "RAY_ADDRESS", "MLFLOW_TRACKING_URI", "DVC_ROOT":
+    for name in "RAY_ADDRESS", "MLFLOW_TRACKING_URI", "DVC_ROOT", "MMFLOW_STORAGE":
         os.environ.pop(name, None)
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("user-cache"))

@@ -5,12 +5,14 @@ from helpers import TINY_CTC, first_fold, with_train
 
 from mmflow import MmflowError
 from mmflow.core.files import read_jsonl
+from mmflow.evaluation.splits import Fold
 from mmflow.tasks.speech.conv_ctc import ConvCtc
 from mmflow.tasks.speech.task import Speech
 from mmflow.training.batches import plan_epoch
+from mmflow.training.feeder import Feeder
 from mmflow.training.loop import lr_factor
 from mmflow.training.model import Run
-from mmflow.training.neural import TrainSettings
+from mmflow.training.neural import Neural, TrainSettings
 
 
 class Stop(Exception):
@@ -76,10 +78,44 @@ def test_resuming_is_exact(fit, tmp_path, stop_at):
     assert resumed[1:] == (curve, summary)
 
 
-def test_a_damaged_checkpoint_starts_the_fit_again(fit, tmp_path):
+@pytest.mark.parametrize(("damaged", "first_step"), [("checkpoint-2*", 30), ("checkpoint*", 1)])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(fit, tmp_path, damaged, first_step):
     weights, *_ = fit(tmp_path)
-    (file := tmp_path / "checkpoint.safetensors").write_bytes(file.read_bytes()[:-100])
-    torch.testing.assert_close(fit(tmp_path)[0], weights, atol=0, rtol=0)
+    for file in tmp_path.glob(damaged):
+        file.write_bytes(file.read_bytes()[:-100])
+    torch.testing.assert_close(fit(tmp_path, steps=(steps := []))[0], weights, atol=0, rtol=0)
+    assert steps[0] == first_step
+
+
+def test_accumulating_gives_the_whole_batchs_gradient(speech_data, tmp_path):
+    class Line(Neural):
+        def __init__(self, config):
+            super().__init__(config, {})
+            self.slope = torch.nn.Parameter(torch.ones(1))
+
+        def inputs(self, data, rows):
+            return {"x": torch.tensor(rows).float()}
+
+        def targets(self, data, rows):
+            return {}
+
+        def loss(self, batch):
+            return (self.slope * batch["x"]).mean()
+
+    rows = np.array([1, 2, 4, 8, 20])
+    for accumulate in 1, 2, 3, 9:
+        model = Line(Line.Config(train={"epochs": 1, "accumulate": accumulate}))
+        gradients = []
+        model.slope.register_hook(gradients.append)
+        model.fit(speech_data, Fold(0, rows, rows[:0], rows[:0]), Run(Speech(), tmp_path, 0))
+        assert len(gradients) == min(accumulate, len(rows))
+        assert sum(gradients).item() == pytest.approx(rows.mean())
+
+
+def test_feeding_ahead_changes_nothing(fit, tmp_path, monkeypatch):
+    plain = fit(tmp_path / "plain")
+    monkeypatch.setattr(Feeder, "ahead", property(lambda _: True, lambda *_: None), raising=False)
+    torch.testing.assert_close(fit(tmp_path / "ahead")[0], plain[0], atol=0, rtol=0)
 
 
 def test_patience_stops_a_fit_that_does_not_improve(fit, tmp_path):

@@ -3,23 +3,39 @@
 import logging
 import pickle
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
 from typing import Any
 
-from mmflow.cluster.session import cluster_address, node_resources, ray_session
+from mmflow.cluster.capacity import Need, Patience, living_nodes, may_grow
+from mmflow.cluster.reach import check_reach
+from mmflow.cluster.session import cluster_address, in_background, ray_session
+from mmflow.cluster.stored_chunks import ChunkOrder, media_of, restore_chunk, stored_chunks
+from mmflow.core.console import console
 from mmflow.core.errors import MmflowError
 from mmflow.core.machine import core_count
-from mmflow.data.chunks import Chunk, work_of
-from mmflow.data.isolation import build_safely
+from mmflow.core.storage import Storage, side_by_side
+from mmflow.data.chunks import Chunk, libraries_of, work_of
 
 _RAY_FROM_BYTES = 8 << 30  # of media to decode; about a minute of work for two cores
 _CHUNKS_PER_TASK = 16
 _GPU_SHARE = 0.25  # it takes several decoders to feed one GPU
+_PROBED_FILES = 20
 
 
-def build_chunks(chunks: list[Chunk], workers: int | None) -> Iterator[Chunk]:
-    """Yields each chunk as it is finished."""
+def unbuilt(chunks: list[Chunk]) -> list[Chunk]:
+    """Those that are neither in the project's cache, nor can be fetched into it."""
+    pending = [chunk for chunk in chunks if not chunk.is_built()]
+    if storage := Storage.configured():
+        side_by_side(lambda chunk: restore_chunk(storage, chunk), stored_chunks(storage, pending))
+        return [chunk for chunk in pending if not chunk.is_built()]
+    return pending
+
+
+def build_chunks(chunks: list[Chunk], workers: int | None, project: Path) -> Iterator[Chunk]:
+    """Yields each chunk as it is finished. Other nodes need not have the `project` folder."""
     work = sum(work_of(item, chunk.features) for chunk in chunks for item in chunk.undecoded())
     # It takes Ray to share out GPUs.
     if work and (
@@ -28,7 +44,7 @@ def build_chunks(chunks: list[Chunk], workers: int | None) -> Iterator[Chunk]:
         or work >= _RAY_FROM_BYTES
         or (_uses_gpu(chunks[0]) and shutil.which("nvidia-smi"))
     ):
-        return _on_ray(chunks, workers)
+        return _on_ray(chunks, workers, project)
     return _on_this_machine(chunks)
 
 
@@ -37,9 +53,9 @@ def _uses_gpu(chunk: Chunk) -> bool:
 
 
 def _on_this_machine(chunks: list[Chunk]) -> Iterator[Chunk]:
-    pool = ThreadPoolExecutor(core_count())
+    pool, storage = ThreadPoolExecutor(core_count()), Storage.configured()
     try:
-        futures = {pool.submit(build_safely, chunk): chunk for chunk in chunks}
+        futures = {pool.submit(ChunkOrder(chunk, storage).build): chunk for chunk in chunks}
         for future in as_completed(futures):
             future.result()
             yield futures[future]
@@ -47,36 +63,75 @@ def _on_this_machine(chunks: list[Chunk]) -> Iterator[Chunk]:
         pool.shutdown(cancel_futures=True)
 
 
-def _on_ray(chunks: list[Chunk], workers: int | None) -> Iterator[Chunk]:
-    with ray_session():
-        import ray.data
-
-        logging.getLogger("ray.data").setLevel(logging.ERROR)
-        context = ray.data.DataContext.get_current()
-        context.enable_progress_bars = context.print_on_execution_start = False
-        # Workers write the shards themselves, under fixed names. Only plans and receipts travel.
-        plans = [
-            {"index": index, "chunk": pickle.dumps(chunk)} for index, chunk in enumerate(chunks)
-        ]
-        # A core idles for a tenth of a second between tasks, so each takes a few chunks.
-        cores = workers or int(sum(node_resources("CPU")))
-        tasks = min(len(plans), max(4 * cores, len(plans) // _CHUNKS_PER_TASK))
-        on_gpu = _uses_gpu(chunks[0]) and any(node_resources("GPU"))
-        receipts = ray.data.from_items(plans, override_num_blocks=tasks).map(
-            _build,
-            num_cpus=1,
-            num_gpus=_GPU_SHARE if on_gpu else 0,
-            compute=ray.data.TaskPoolStrategy(size=workers and min(workers, tasks)),
-        )
-        for receipt in receipts.iter_rows():
-            if receipt["error"]:
+def _on_ray(chunks: list[Chunk], workers: int | None, project: Path) -> Iterator[Chunk]:
+    with ray_session(), ThreadPoolExecutor(8) as fetcher:
+        nodes, patience = living_nodes(), Patience()
+        need = Need.of(nodes, 1, "auto" if _uses_gpu(chunks[0]) else "cpu", _GPU_SHARE)
+        need.refuse_if_impossible(nodes)
+        orders = _orders(chunks, project)
+        # A core idles for a tenth of a second between tasks, so each takes a few chunks. A cluster
+        # that can grow does so for tasks that wait.
+        cores = workers or (len(orders) if may_grow(nodes) else need.places(nodes))
+        tasks = min(len(orders), max(4 * cores, len(orders) // _CHUNKS_PER_TASK))
+        receipts = _receipts(orders, tasks, workers, need)
+        builders: Counter[str] = Counter()
+        fetches = []
+        for _ in orders:
+            coming = in_background(lambda: next(receipts))
+            while not patience.wait([coming], [need]):
+                pass
+            if (receipt := coming.result())["error"]:
                 raise MmflowError(receipt["error"])
-            yield chunks[receipt["index"]]
+            builders[receipt["node"]] += 1
+            if (order := orders[receipt["index"]]).away and order.storage:
+                fetches.append(fetcher.submit(restore_chunk, order.storage, order.chunk))
+            yield order.chunk
+        if not all(fetch.result() for fetch in fetches):
+            raise MmflowError("Shards went missing from MMFLOW_STORAGE while in use. Run again.")
+        if cluster_address():
+            names = {node.id: node.name for node in nodes + living_nodes()}
+            shares = (f"{count} on {names.get(id, id)}" for id, count in builders.most_common(8))
+            console.print(f"Chunks extracted: {', '.join(shares)}" + ", …" * (len(builders) > 8))
 
 
-def _build(plan: dict[str, Any]) -> dict[str, Any]:
+def _orders(chunks: list[Chunk], project: Path) -> list[ChunkOrder]:
+    storage, features = Storage.configured(), chunks[0].features
+    sample = chunks[:: 1 + len(chunks) // _PROBED_FILES]
+    paths = [min(files, key=str) for chunk in sample if (files := media_of(chunk))]
+    paths += [file for feature in features.values() for file in feature.files() if not storage]
+    paths = [path for path in paths if not (storage and path.is_relative_to(project))]
+    check_reach(storage, chunks[0].record.parents[2], paths, libraries_of(features))
+    if storage and cluster_address():
+        return ChunkOrder.for_cluster(chunks, storage, project)
+    return [ChunkOrder(chunk, storage) for chunk in chunks]
+
+
+def _receipts(
+    orders: list[ChunkOrder], tasks: int, workers: int | None, need: Need
+) -> Iterator[dict[str, Any]]:
+    """Workers write the shards themselves, under fixed names. Only orders and receipts travel."""
+    import ray.data
+
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    rows = [{"index": index, "order": pickle.dumps(order)} for index, order in enumerate(orders)]
+    receipts = ray.data.from_items(rows, override_num_blocks=tasks).map(
+        _build,
+        num_cpus=1,
+        num_gpus=need.gpus,
+        compute=ray.data.TaskPoolStrategy(size=workers and min(workers, tasks)),
+    )
+    return iter(receipts.iter_rows())
+
+
+def _build(row: dict[str, Any]) -> dict[str, Any]:
+    import ray
+
+    receipt = {"index": row["index"], "node": ray.get_runtime_context().get_node_id(), "error": ""}
     try:
-        build_safely(pickle.loads(plan["chunk"]))
+        pickle.loads(row["order"]).build()
     except (MmflowError, OSError) as error:
-        return {"index": plan["index"], "error": str(error)}
-    return {"index": plan["index"], "error": ""}
+        where = f"On node {ray.util.get_node_ip_address()}: " if cluster_address() else ""
+        receipt["error"] = f"{where}{error}"
+    return receipt

@@ -1,27 +1,69 @@
-"""Running fits: in this process, on shared Ray workers, or each under Ray Train."""
+"""Running fits: in this process, on shared Ray workers, or under Ray Train, side by side."""
 
-import traceback
+import textwrap
+import time
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 
-from mmflow.cluster.session import cluster_address, node_resources, ray_session
+from mmflow.cluster.capacity import Need, Node, Patience, living_nodes, may_grow
+from mmflow.cluster.failures import LESS_MEMORY, WorkerLost, describe
+from mmflow.cluster.reach import check_reach
+from mmflow.cluster.session import cluster_address, in_background, ray_session
+from mmflow.cluster.stored_fits import FitOrder, Sender, inputs_of, restore_fits, restore_progress
 from mmflow.core.code import load_class
-from mmflow.core.errors import MmflowError
+from mmflow.core.console import console
 from mmflow.core.machine import core_count
-from mmflow.training.fit import Fit, run_job
+from mmflow.core.storage import Storage
+from mmflow.training.fit import Fit
 from mmflow.training.model import Batched, Model
 
 Job = list[Fit]  # one fit, or all those of a `Batched` model
 Outcome = tuple[Job, str | None]  # and what went wrong, if anything
 
+_MOST_LOSSES = 4  # of a job's workers, in quick succession
+_HEALTHY_SECONDS = 600  # a job that ran this long was pre-empted, and did not crash
+_PROGRESS_SECONDS = 2
+
+
+def this_machine() -> list[Node]:
+    return [Node(core_count(), torch.cuda.device_count())]
+
+
+@dataclass
+class _Attempt:
+    order: FitOrder
+    need: Need
+    losses: int = 0
+    started: float = 0
+    trainer: Any = None
+
+    @property
+    def is_trainer(self) -> bool:
+        return bool(self.order.job[0].workers)
+
 
 class Runner(ExitStack):
     """Starts Ray when it first has work for it, and keeps its workers warm until the end."""
 
-    _on_ray = False
+    def __init__(self) -> None:
+        super().__init__()
+        self._storage = storage = Storage.configured()
+        self._sender = Sender(storage) if storage and cluster_address() else None
+        self._on_ray = False
+
+    def unfinished(self, fits: list[Fit]) -> list[Fit]:
+        """Those that are neither in the project's cache, nor can be fetched into it."""
+        if (pending := [fit for fit in fits if not fit.finished]) and self._storage:
+            restore_fits(self._storage, pending)
+            return [fit for fit in pending if not fit.finished]
+        return pending
 
     def run(self, models: list[list[Fit]]) -> Iterator[Outcome]:
         """Takes each model's fits, and yields jobs as they end. A failure stops no other job."""
@@ -38,76 +80,123 @@ class Runner(ExitStack):
         # Ray has nothing to spread when a single fit has the machine to itself.
         if len(spread) == 1 and not (spread[0][0].workers or cluster_address()):
             here.append(spread.pop())
+        for job in [] if cluster_address() else here + spread:
+            _need(job, this_machine()).refuse_if_impossible(this_machine())
+        attempts = self._prepare(spread) if spread else []
         for job in here:
-            yield job, _attempt(job, core_count())
-        if spread and not self._on_ray:
+            yield job, _attempt(FitOrder(job, self._storage), core_count())
+        yield from self._side_by_side(attempts)
+
+    def _prepare(self, jobs: list[Job]) -> list[_Attempt]:
+        if not self._on_ray:
             self.enter_context(ray_session())
             self._on_ray = True
-        if shared := [job for job in spread if not job[0].workers]:
-            yield from _on_shared_workers(shared)
-        for job in spread:
-            if job[0].workers:
-                from mmflow.cluster.trainer import train_on_ray
+        nodes, first = living_nodes(), jobs[0][0]
+        needs = [_need(job, nodes) for job in jobs]
+        for need in set(needs):
+            need.refuse_if_impossible(nodes)
+        if cluster_address():
+            kinds = {id(job[0].settings): job[0] for job in jobs}.values()
+            paths = [first.shards, *(path for fit in kinds for path in inputs_of(fit))]
+            check_reach(self._storage, first.folder.parents[1], [] if self._storage else paths)
+        wanted = sum(need.workers for need in needs)
+        widened = {need: need.widened(nodes, wanted) for need in set(needs)}
+        return [
+            _Attempt(FitOrder(job, self._storage, self._sent(job)), widened[need])
+            for job, need in zip(jobs, needs, strict=True)
+        ]
 
-                error = train_on_ray(job[0], _wants_gpu(job[0].workers, job[0].device))
-                yield job, _describe(error) if error else None
+    def _sent(self, job: Job) -> dict[Any, Any]:
+        return self._sender.send(job) if self._sender else {}
+
+    def _side_by_side(self, attempts: list[_Attempt]) -> Iterator[Outcome]:
+        waiting, patience, looked = deque(attempts), Patience(), time.monotonic()
+        running: dict[Future[str | None], _Attempt] = {}
+        while waiting or running:
+            nodes = living_nodes()
+            while waiting and _has_room(waiting[0], list(running.values()), nodes):
+                attempt = waiting.popleft()
+                running[_start(attempt)] = attempt
+            for future in patience.wait(running, {each.need for each in running.values()}):
+                attempt = running.pop(future)
+                trainer, attempt.trainer = attempt.trainer, None
+                try:
+                    error = _outcome(future)
+                except WorkerLost as cause:
+                    if not (error := _give_up(attempt, cause)):
+                        waiting.appendleft(attempt)
+                        continue
+                if trainer and not error:
+                    if waiting and waiting[0].is_trainer and waiting[0].need == attempt.need:
+                        (heir := waiting.popleft()).trainer = trainer
+                        running[_start(heir)] = heir
+                    else:
+                        trainer.close()
+                        trainer.ended.exception()
+                if self._sender and not error and self.unfinished(attempt.order.job):
+                    error = "Its results went missing from MMFLOW_STORAGE. Run again."
+                yield attempt.order.job, error
+            if self._sender and self._storage and time.monotonic() - looked > _PROGRESS_SECONDS:
+                restore_progress(self._storage, (each.order.job[0] for each in running.values()))
+                looked = time.monotonic()
 
 
-def check_resources(workers: int | None, device: str, cores: float, gpus: float) -> None:
-    """Refuse a request that Ray would otherwise wait on for ever."""
-    if device == "cuda" and not gpus:
-        raise MmflowError("`device: cuda` is set, and there is no GPU. Set `device: auto`.")
-    on_gpu = gpus and device != "cpu"
-    have, kind = (min(gpus, cores), "GPUs") if on_gpu else (cores, "cores")
-    if workers and workers > have:
-        raise MmflowError(
-            f"`train.workers` is {workers}, and there are {have:g} {kind} to run them on. "
-            "Lower it, or set RAY_ADDRESS to a larger cluster."
-        )
+def _need(job: Job, nodes: list[Node]) -> Need:
+    return Need.of(nodes, job[0].workers, job[0].device, job[0].gpu_share)
 
 
-def check_local_resources(workers: int | None, device: str) -> None:
-    if not cluster_address():
-        check_resources(workers, device, core_count(), torch.cuda.device_count())
+def _has_room(attempt: _Attempt, running: list[_Attempt], nodes: list[Node]) -> bool:
+    """Tasks may queue, so that no core idles. A waiting trainer costs a process, so few do."""
+    need, places = attempt.need, attempt.need.places(nodes)
+    taken = sum(other.need.workers for other in running if other.need == need)
+    if not attempt.is_trainer:
+        return taken < 2 * places + (64 if may_grow(nodes) else 1)
+    return not taken or taken + need.workers * (not may_grow(nodes)) <= places
 
 
-def _wants_gpu(workers: int | None, device: str) -> bool:
-    gpus = sum(node_resources("GPU"))
-    check_resources(workers, device, sum(node_resources("CPU")), gpus)
-    return gpus > 0 and device != "cpu"
-
-
-def _on_shared_workers(jobs: list[Job]) -> Iterator[Outcome]:
+def _start(attempt: _Attempt) -> Future[str | None]:
     import ray
 
-    cores = node_resources("CPU")
-    threads = max(1, int(min(max(cores), sum(cores) // len(jobs))))
-    on_gpu = {device: _wants_gpu(None, device) for device in {job[0].device for job in jobs}}
+    need, attempt.started = attempt.need, time.monotonic()
+    if attempt.is_trainer:
+        from mmflow.cluster.trainer import WarmTrainer
+
+        attempt.trainer = attempt.trainer or WarmTrainer(need)
+        return in_background(partial(attempt.trainer.run, attempt.order))
     # Without `max_calls`, Ray restarts a worker after each GPU task.
-    attempt: Any = ray.remote(num_cpus=threads, max_calls=0)(_attempt)
-    running = {
-        attempt.options(num_gpus=int(on_gpu[job[0].device])).remote(job, threads): job
-        for job in jobs
-    }
-    while running:
-        (done,), _ = ray.wait(list(running))
-        try:
-            error = ray.get(done)
-        except ray.exceptions.RayError as died:
-            error = f"Its worker died: {died}"
-        yield running.pop(done), error
+    task = ray.remote(num_cpus=need.cores, num_gpus=need.gpus, max_calls=0, max_retries=0)
+    return task(_attempt).remote(attempt.order, need.cores).future()
 
 
-def _attempt(job: Job, threads: int) -> str | None:
+def _attempt(order: FitOrder, threads: int) -> str | None:
     try:
-        run_job(job, threads)
+        order.run(threads)
     except Exception as error:
-        return _describe(error)
+        return describe(error)
+    finally:
+        torch.cuda.empty_cache()  # an idle worker must leave the GPU's memory to the others
     return None
 
 
-def _describe(error: BaseException) -> str:
-    if isinstance(error, MmflowError):
-        return str(error)
-    trace = "".join(traceback.format_exception(error, limit=-3))
-    return f"{trace}Add --debug to `mmflow train` to run it in one process on a few examples."
+def _outcome(future: Future[str | None]) -> str | None:
+    import ray
+
+    try:
+        return future.result()
+    except ray.exceptions.RayError as error:
+        raise WorkerLost(error) from None
+
+
+def _give_up(attempt: _Attempt, cause: WorkerLost) -> str | None:
+    """Why the job fails, or None if it is worth resuming."""
+    healthy = time.monotonic() - attempt.started > _HEALTHY_SECONDS
+    attempt.losses = 1 if healthy else attempt.losses + 1
+    if attempt.losses < _MOST_LOSSES:
+        console.print("A worker was lost. Its fit resumes from its checkpoint.")
+        return None
+    lines = str(cause).strip().splitlines()
+    said = lines[-1] if 'File "' in str(cause) else " ".join(lines)  # a traceback ends in its point
+    return (
+        f"Its worker died {attempt.losses} times. Ray says: {textwrap.shorten(said, 400)}\n"
+        f"The usual cause is lack of memory. {LESS_MEMORY}."
+    )

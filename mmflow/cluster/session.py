@@ -1,15 +1,22 @@
 """Joining the Ray at RAY_ADDRESS, or starting one that nothing outside this machine can reach."""
 
+import json
 import logging
 import os
 import secrets
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
+from typing import Any, TypeVar
 from unittest import mock
 
+from mmflow.core.code import PACKAGE
 from mmflow.core.errors import MmflowError
 from mmflow.core.machine import core_count
+
+_Result = TypeVar("_Result")
 
 # Ray reads these when it is imported.
 _QUIET = {
@@ -24,6 +31,8 @@ _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _CLOSED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means 127.0.0.1 only
     "RAY_AUTH_MODE": "token",  # against other users of the same machine
+    # Or Ray Train would ask the last cluster from `ray start` about this one's processes.
+    "RAY_API_SERVER_ADDRESS": "no-api-server://",
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
@@ -51,16 +60,21 @@ def ray_session() -> Iterator[None]:
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address:
         try:
-            ray.init(address, **quiet)
+            ray.init(address, runtime_env=_runtime_environment(), **quiet)
         except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
             raise MmflowError(
                 f"Cannot join the Ray at RAY_ADDRESS={address}: {error}\n"
-                "Give the head's HOST:PORT, or unset RAY_ADDRESS to work on this machine."
+                "On one of its nodes, give the head's HOST:PORT and its RAY_AUTH_TOKEN. From "
+                "elsewhere, use `mmflow submit`. To work on this machine, unset RAY_ADDRESS."
             ) from None
     else:
         # Even with the dashboard and usage statistics off, Ray's API server asks cloud metadata
         # addresses where it runs. Nothing here needs that process, so it is never started.
-        with mock.patch("ray._private.node.Node.start_api_server"):
+        # Without its dashboard's packages, Ray's agent serves no metrics and starts sooner.
+        with (
+            mock.patch("ray._private.node.Node.start_api_server"),
+            mock.patch("ray._private.utils.get_dashboard_dependency_error"),
+        ):
             ray.init(
                 "local",
                 num_cpus=core_count(),
@@ -74,8 +88,23 @@ def ray_session() -> Iterator[None]:
         ray.shutdown()
 
 
-def node_resources(name: str) -> list[float]:
-    """How much of a resource, such as CPU, each living node has."""
-    import ray
+def _runtime_environment() -> dict[str, Any]:
+    """Workers run the driver's own mmflow, since results are cached under a hash of its code."""
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})
+    if job.get("py_modules"):
+        return {}
+    return {"py_modules": [str(PACKAGE)], "excludes": ["__pycache__"]}
 
-    return [node["Resources"].get(name, 0) for node in ray.nodes() if node["Alive"]]
+
+def in_background(call: Callable[[], _Result]) -> Future[_Result]:
+    """In a daemon thread, which Ctrl-C need not wait for."""
+    future: Future[_Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

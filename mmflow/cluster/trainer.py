@@ -1,22 +1,26 @@
-"""One data-parallel fit under Ray Train. Import this only inside a `ray_session`."""
+"""Data-parallel fits under Ray Train. Import this only inside a `ray_session`."""
 
 import logging
-import queue
-import shutil
-import threading
-import uuid
-from collections.abc import Callable
+import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ray.train
 import torch.distributed
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.util.queue import Empty, Queue
 
-from mmflow.cluster.session import cluster_address, node_resources
-from mmflow.training.fit import Fit, run_job
+from mmflow.cluster.capacity import Need
+from mmflow.cluster.failures import WorkerLost, describe, lost_a_peer
+from mmflow.cluster.session import cluster_address, in_background
+from mmflow.cluster.stored_fits import FitOrder
+from mmflow.core.errors import MmflowError
+from mmflow.training.sharing import from_first_worker
 
 
 @dataclass
@@ -48,56 +52,66 @@ def _join(rank: int, backend: str, file: str, size: int) -> None:
     )
 
 
-def train_on_ray(fit: Fit, on_gpu: bool) -> BaseException | None:
-    """Returns what went wrong, if anything."""
-    assert fit.workers
-    logging.getLogger("ray.train").setLevel(logging.ERROR)
-    threads = _threads_each(fit.workers)
-    # Checkpoints are the fit's own, so Ray Train gets a fresh folder with nothing to resume.
-    scratch = fit.folder / f"ray-{uuid.uuid4().hex[:8]}"
-    scratch.mkdir(parents=True)
-    backend = "nccl" if on_gpu else "gloo"
-    trainer = TorchTrainer(
-        _train_worker,
-        train_loop_config={"fit": fit, "threads": threads},
-        torch_config=TorchConfig(backend)
-        if cluster_address()
-        else _FileRendezvous(backend, file=str(scratch / "rendezvous")),
-        scaling_config=ray.train.ScalingConfig(
-            num_workers=fit.workers, use_gpu=on_gpu, resources_per_worker={"CPU": threads}
-        ),
-        run_config=ray.train.RunConfig(name=fit.folder.name, storage_path=str(scratch)),
-    )
-    try:
-        error = _error_of(trainer.fit)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-    failures = list(getattr(error, "worker_failures", {}).values())
-    return getattr(failures[0], "_base_exc", failures[0]) if failures else error
+class WarmTrainer:
+    """One Ray Train run. It takes fit after fit, since starting it costs some 20 seconds."""
+
+    def __init__(self, need: Need) -> None:
+        here = {"label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
+        self._orders, self._receipts = (Queue(actor_options=here) for _ in range(2))
+        # In the main thread, Ray Train would take Ctrl-C over, and exit with success.
+        self.ended = in_background(partial(self._serve, need))
+
+    def run(self, order: FitOrder) -> str | None:
+        """Returns what went wrong, if anything. After that, it takes no more."""
+        self._orders.put(order)
+        while not self.ended.done():
+            with suppress(Empty):
+                return self._receipts.get(timeout=0.5)
+        return self.ended.result()
+
+    def close(self) -> None:
+        self._orders.put(None)
+
+    def _serve(self, need: Need) -> str | None:
+        logging.getLogger("ray.train").setLevel(logging.ERROR)
+        backend = "nccl" if need.gpus else "gloo"
+        resources = {"CPU": need.cores} | ({"GPU": need.gpus} if need.gpus else {})
+        # Checkpoints are the fits' own, so Ray Train gets a fresh folder with nothing to resume.
+        with tempfile.TemporaryDirectory(prefix="mmflow-", ignore_cleanup_errors=True) as scratch:
+            trainer = TorchTrainer(
+                partial(_work, self._orders, self._receipts, need.cores),
+                torch_config=TorchConfig(backend)
+                if cluster_address() and need.workers > 1
+                else _FileRendezvous(backend, file=f"{scratch}/rendezvous"),
+                scaling_config=ray.train.ScalingConfig(
+                    num_workers=need.workers,
+                    use_gpu=bool(need.gpus),
+                    resources_per_worker=resources,
+                ),
+                run_config=ray.train.RunConfig(name=Path(scratch).name, storage_path=scratch),
+            )
+            try:
+                trainer.fit()
+            except ray.train.TrainingFailedError as error:
+                failures = getattr(error, "worker_failures", {}).values()
+                for failure in (getattr(failure, "_base_exc", failure) for failure in failures):
+                    if isinstance(failure, MmflowError):
+                        return str(failure)
+                raise WorkerLost(error) from None
+        return None
 
 
-def _error_of(call: Callable[[], object]) -> BaseException | None:
-    """In a thread, since in the main one Ray Train takes Ctrl-C over, and exits with success."""
-    outcome: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-
-    def attempt() -> None:
-        try:
-            call()
-            outcome.put(None)
-        except BaseException as error:
-            outcome.put(error)
-
-    threading.Thread(target=attempt, daemon=True).start()
-    return outcome.get()
-
-
-def _threads_each(workers: int) -> int:
-    """The most cores a worker can have, with all workers still finding a node."""
-    cores = node_resources("CPU")
-    sizes = range(1, int(max(cores)) + 1)
-    return max(size for size in sizes if sum(node // size for node in cores) >= workers)
-
-
-def _train_worker(config: dict[str, Any]) -> None:
+def _work(orders: Queue, receipts: Queue, threads: int) -> None:
     context = ray.train.get_context()
-    run_job([config["fit"]], config["threads"], context.get_world_rank(), context.get_world_size())
+    rank, workers = context.get_world_rank(), context.get_world_size()
+    if torch.cuda.is_available() and ray.get_gpu_ids():
+        torch.cuda.set_device(ray.train.torch.get_device())
+    while order := from_first_worker(orders.get, rank, workers):
+        try:
+            order.run(threads, rank, workers)
+        except Exception as error:
+            if lost_a_peer(error):
+                raise
+            raise MmflowError(describe(error)) from None
+        if rank == 0:
+            receipts.put(None)

@@ -1,14 +1,20 @@
 """Find mistakes in params.yaml before any work is done."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
-from mmflow.cluster.fits import check_local_resources
+from mmflow.cluster.capacity import Need, living_nodes
+from mmflow.cluster.fits import this_machine
+from mmflow.cluster.reach import check_reach
+from mmflow.cluster.session import cluster_address, ray_session
 from mmflow.config.datasets import parse_dataset, require
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.generators import parse_generator
 from mmflow.config.project import Project, Section
 from mmflow.core.errors import MmflowError
+from mmflow.core.storage import Storage
+from mmflow.data.chunks import libraries_of
 
 
 def check(project: Project) -> None:
@@ -19,14 +25,33 @@ def check(project: Project) -> None:
         "experiments": _experiment,
     }
     mistakes = []
-    for section, describe in checks.items():
-        for name in project.names(section):
-            try:
-                print(f"{section}.{name}: {describe(project, name)}")
-            except MmflowError as error:
-                mistakes.append(str(error))
-    if mistakes:
-        raise MmflowError("\n".join(mistakes))
+    with ray_session() if cluster_address() else nullcontext():
+        for section, describe in checks.items():
+            for name in project.names(section):
+                try:
+                    print(f"{section}.{name}: {describe(project, name)}")
+                except MmflowError as error:
+                    mistakes.append(str(error))
+        if mistakes:
+            raise MmflowError("\n".join(mistakes))
+        _reach(project)
+
+
+def _reach(project: Project) -> None:
+    storage = Storage.configured()
+    plans = [parse_dataset(project, name) for name in project.names("datasets")]
+    # With a storage, what lies in the project is sent to the nodes.
+    paths = [
+        path
+        for path in (plan.settings.path for plan in plans)
+        if not (project.generator_of(path) or (storage and path.is_relative_to(project.home)))
+    ]
+    libraries = {library for plan in plans for library in libraries_of(plan.features)}
+    check_reach(storage, project.cache, paths, libraries)
+    if cluster_address():
+        nodes = [node for node in living_nodes() if node.cores]
+        cores, gpus = sum(node.cores for node in nodes), sum(node.gpus for node in nodes)
+        print(f"cluster: {len(nodes)} nodes with {cores:g} cores and {gpus:g} GPUs reach all of it")
 
 
 def _generator(project: Project, name: str) -> str:
@@ -49,11 +74,13 @@ def _dataset(project: Project, name: str) -> str:
 
 def _experiment(project: Project, name: str) -> str:
     plan = parse_experiment(project, name)
+    nodes = living_nodes() if cluster_address() else this_machine()
     for model in plan.models:
         for train in {getattr(candidate.config, "train", None) for candidate in model.candidates}:
             try:
                 if train:
-                    check_local_resources(train.workers, train.device)
+                    need = Need.of(nodes, train.workers, train.device, train.gpu_share)
+                    need.refuse_if_impossible(nodes)
             except MmflowError as error:
                 where = f"params.yaml: experiments.{name}.models.{model.label}"
                 raise MmflowError(f"{where}: {error}") from None

@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from mmflow.config.datasets import require
+from mmflow.core.buckets import locate
 from mmflow.core.code import PACKAGE
 from mmflow.core.console import console
 from mmflow.core.errors import MmflowError, suggest
@@ -28,7 +30,7 @@ _IGNORED = (
 _PATH_LINE = re.compile(r"^( +path:) .*$", re.MULTILINE)
 
 
-def init(folder: Path, pipeline: str | None, data: Path | None) -> None:
+def init(folder: Path, pipeline: str | None, data: str | None) -> None:
     if not shutil.which("git"):
         raise MmflowError("DVC needs git, and there is none on PATH. Install it.")
     params = _params(pipeline, data)
@@ -47,7 +49,7 @@ def init(folder: Path, pipeline: str | None, data: Path | None) -> None:
     console.print(f"Made {folder}. Change to it,{edit} and run `dvc repro`.")
 
 
-def _params(pipeline: str | None, data: Path | None) -> str:
+def _params(pipeline: str | None, data: str | None) -> str:
     if not pipeline:
         if data:
             raise MmflowError(
@@ -60,9 +62,11 @@ def _params(pipeline: str | None, data: Path | None) -> str:
     text = files[pipeline].read_text(encoding="utf-8")
     if not data:
         return text
-    if not (data := data.expanduser().absolute()).exists():
-        raise MmflowError(f"--data: {data} does not exist. Correct the path.")
-    quoted = json.dumps(str(data), ensure_ascii=False)
+    try:
+        require(path := locate(data), "--data")
+    except ValueError as error:
+        raise MmflowError(f"--data: {error}") from None
+    quoted = json.dumps(str(path), ensure_ascii=False)
     return _PATH_LINE.sub(lambda line: f"{line[1]} {quoted}", text)
 
 

@@ -2,26 +2,34 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import PositiveFloat, PositiveInt
 
 from mmflow.config.project import Project
+from mmflow.core.buckets import BucketPath, locate
 from mmflow.core.code import load_class, resolve
 from mmflow.core.errors import MmflowError
 from mmflow.core.hashing import digest
-from mmflow.core.settings import Settings, UserPath
+from mmflow.core.settings import Settings
+from mmflow.core.storage import Storage
 from mmflow.data.corpora import READERS, Reader
 from mmflow.data.features import Feature, parse_features
 from mmflow.data.listing import Listing, list_corpus
+
+
+def _corpus_path(value: Any) -> Path:
+    if not isinstance(value, str):
+        raise ValueError("give a folder, a file or s3://BUCKET/PREFIX.")
+    return locate(value)
 
 
 class DatasetSettings(Settings):
     """The keys that every dataset has. Any others are its reader's."""
 
     corpus: str
-    path: UserPath
+    path: Annotated[Path, pydantic.PlainValidator(_corpus_path)]
     features: dict[str, dict[str, Any]] = {}  # by default, as the reader suggests
     max_rejected: float = pydantic.Field(0.05, ge=0, le=1)
     missing: Literal["skip", "reject"] | None = None  # by default, as the reader suggests
@@ -46,13 +54,24 @@ class DatasetPlan:
     def list(self) -> Listing:
         settings = self.settings
         require(settings.path, f"params.yaml: datasets.{self.name}.path")
-        memo = self.cache / "hashes" / f"{digest(self.name)}.json"
-        max_bytes = settings.max_file_mb * 1e6
-        return list_corpus(self.reader, settings.path, self.features, max_bytes, memo)
+        key = f"hashes/{digest(self.name, str(settings.path))}.json"
+        memo, max_bytes = self.cache / key, settings.max_file_mb * 1e6
+        # Hashing a bucket means downloading it, which one machine can do for all.
+        storage = Storage.configured() if isinstance(settings.path, BucketPath) else None
+        fetched = storage and storage.get(key, memo) and memo.stat().st_mtime_ns
+        listing = list_corpus(self.reader, settings.path, self.features, max_bytes, memo)
+        if storage and memo.exists() and memo.stat().st_mtime_ns != fetched:
+            storage.put(memo, key)
+        return listing
 
 
 def require(path: Path, where: str) -> None:
-    if not path.exists():
+    try:
+        exists = path.exists()
+    except OSError as error:
+        fix = "AWS_ENDPOINT_URL and the AWS keys" if isinstance(path, BucketPath) else "permissions"
+        raise MmflowError(f"{where}: cannot reach {path} ({error}). Check {fix}.") from None
+    if not exists:
         raise MmflowError(f"{where}: {path} does not exist. Correct the path.")
 
 

@@ -54,7 +54,7 @@ class Project:
 
     def find(self, path: Path) -> Path:
         """The copy that `dvc exp run --temp` works in lacks what git ignores, such as raw data."""
-        if path.exists() or self.generator_of(path) or not path.is_relative_to(self.root):
+        if not path.is_relative_to(self.root) or path.exists() or self.generator_of(path):
             return path
         return self.home / path.relative_to(self.root)
 

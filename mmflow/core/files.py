@@ -1,5 +1,6 @@
 """Reading users' text, and writing files that are either whole or absent."""
 
+import errno
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from mmflow.core.buckets import BucketPath
 from mmflow.core.errors import MmflowError
 
 
@@ -20,7 +22,9 @@ def read_lines(path: Path) -> Iterator[str]:
     except UnicodeDecodeError:
         raise MmflowError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except OSError as error:
-        raise MmflowError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        raise MmflowError(
+            f"Cannot read {path}: {error.strerror or error}. Check the path."
+        ) from None
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -32,6 +36,13 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def find_files(root: Path, suffix: str = "") -> Iterator[Path]:
     """Files below `root` whose name ends in `suffix`, in any case. Follows links, skips hidden."""
+    if isinstance(root, BucketPath):
+        for file in root.descendants():
+            *folders, name = file.parts[len(root.parts) :]
+            hidden = name.startswith(".") or any(part.startswith((".", "__")) for part in folders)
+            if name.lower().endswith(suffix) and not hidden and file.is_file():
+                yield file
+        return
     visited = set()
     for folder, subfolders, names in os.walk(root, followlinks=True):
         # A link back to a parent would otherwise be followed until the path is too long.
@@ -49,13 +60,21 @@ def find_files(root: Path, suffix: str = "") -> Iterator[Path]:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that becomes `path`, file or folder, if the block ends without an error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
         if scratch.is_dir():
             remove(path)
         scratch.replace(path)
+    except Exception as error:
+        # Libraries wrap the system's error in types of their own, and keep its words.
+        if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+            raise MmflowError(
+                f"The disk is full, so {path} cannot be written. Free some space, as with "
+                "`mmflow prune`, and run again. Finished work is kept."
+            ) from None
+        raise
     finally:
         remove(scratch)
 
@@ -65,6 +84,10 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def has_size(file: Path, size: int) -> bool:
+    return file.is_file() and file.stat().st_size == size
 
 
 def link(source: str | Path, target: str | Path) -> None:

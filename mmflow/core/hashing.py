@@ -6,15 +6,17 @@ from typing import Any
 
 import xxhash
 
+from mmflow.core.buckets import BucketPath
+
 
 def digest(*values: Any) -> str:
     """A hash of JSON-like values that ignores the order of dictionary keys."""
     return xxhash.xxh3_128_hexdigest(json.dumps(values, sort_keys=True, default=str).encode())
 
 
-def digest_file(path: str | Path) -> str:
+def digest_file(path: str | Path | BucketPath) -> str:
     state = xxhash.xxh3_128()
-    with open(path, "rb", buffering=0) as file:
+    with path.open("rb") if isinstance(path, BucketPath) else open(path, "rb", 0) as file:
         while block := file.read(1 << 20):
             state.update(block)
     return state.hexdigest()

@@ -1,6 +1,7 @@
 """What this machine offers."""
 
 import os
+from pathlib import Path
 
 
 def core_count() -> int:
@@ -8,3 +9,7 @@ def core_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mmflow"

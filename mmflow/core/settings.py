@@ -89,3 +89,12 @@ def dotted(block: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         name = f"{prefix}{key}"
         flat |= dotted(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
     return flat
+
+
+def with_paths(value: Any, places: Mapping[str, str]) -> Any:
+    """Dumped settings, with each path that is among `places` replaced by its new place."""
+    if isinstance(value, Mapping):
+        return {key: with_paths(item, places) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_paths(item, places) for item in value]
+    return places.get(value, value) if isinstance(value, str) else value

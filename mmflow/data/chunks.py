@@ -16,7 +16,7 @@ import pyarrow as pa
 import xxhash
 
 from mmflow.core.code import digest_code
-from mmflow.core.files import read_json, write_json
+from mmflow.core.files import has_size, read_json, write_json
 from mmflow.core.hashing import digest, digest_file
 from mmflow.data.example import BadMedia
 from mmflow.data.features import FEATURES, Feature, Record, finish_in_batches
@@ -45,8 +45,7 @@ class Chunk:
 
     def is_built(self) -> bool:
         return self.record.exists() and all(
-            (file := self.record.with_name(shard["file"])).exists()
-            and file.stat().st_size == shard["bytes"]
+            has_size(self.record.with_name(shard["file"]), shard["bytes"])
             for shard in read_json(self.record)["shards"]
         )
 
@@ -61,9 +60,12 @@ def digest_extraction(features: Mapping[str, Feature]) -> str:
     return digest(settings, digest_code(__name__, *code))
 
 
+def libraries_of(features: Mapping[str, Feature]) -> set[str]:
+    return {"numpy", *(name for feature in features.values() for name in feature.libraries)}
+
+
 def plan_chunks(items: list[Item], features: Mapping[str, Feature], cache: Path) -> list[Chunk]:
-    libraries = {"numpy", *(name for feature in features.values() for name in feature.libraries)}
-    versions = {library: importlib.metadata.version(library) for library in libraries}
+    versions = {library: importlib.metadata.version(library) for library in libraries_of(features)}
     folder = cache / digest(digest_extraction(features), versions)
     return [
         Chunk(run, features, folder / f"{digest([item.listed() for item in run])}.json")

@@ -1,8 +1,8 @@
 """What a reader yields."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Literal
+from pathlib import Path, PurePath
+from typing import Any, Literal, cast
 
 from mmflow.core.errors import MmflowError
 
@@ -41,5 +41,9 @@ class Example:
     labels: list[str] | None = None  # in place of `label`, where any number can apply
     tags: list[str] | None = None  # in place of `label`: one for each word of `text.split()`
 
+    def files(self) -> list[Path]:
+        """On a disk or in a bucket."""
+        return [cast(Path, media) for media in self.media.values() if isinstance(media, PurePath)]
+
     def file(self) -> Path | None:
-        return next((media for media in self.media.values() if isinstance(media, Path)), None)
+        return next(iter(self.files()), None)

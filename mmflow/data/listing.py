@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from mmflow.core.buckets import SCHEME, BucketPath, forget_listings, locate
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_json, write_json
 from mmflow.core.hashing import digest, digest_file
 from mmflow.core.machine import core_count
+from mmflow.core.storage import side_by_side
 from mmflow.data.corpora import Reader
 from mmflow.data.example import SPLIT_NAMES, Example
 from mmflow.data.shards import LISTED_COLUMNS
@@ -24,6 +26,7 @@ from mmflow.data.shards import LISTED_COLUMNS
 MISSING = "does not exist"
 # A file could change again within one tick of the filesystem's clock, unseen by its timestamps.
 _SETTLED_NS = 2 * 10**9
+_DIGESTED_AT_ONCE = 10_000
 
 
 @dataclass(slots=True)
@@ -47,7 +50,9 @@ class Listing:
 
     def digest(self) -> str:
         rejected = [(entry["id"], entry["reason"]) for entry in self.rejected]
-        return digest([list(item.listed().values()) for item in self.items], rejected)
+        starts = range(0, len(self.items), _DIGESTED_AT_ONCE)
+        runs = (self.items[start : start + _DIGESTED_AT_ONCE] for start in starts)
+        return digest([digest([[*i.listed().values()] for i in run]) for run in runs], rejected)
 
 
 def rejection(example: Example, file: Path | None, reason: str) -> dict[str, Any]:
@@ -58,16 +63,17 @@ def list_corpus(
     reader: Reader, path: Path, modalities: Collection[str], max_bytes: float, memo: Path
 ) -> Listing:
     """`memo` remembers file hashes between runs, so an unchanged file is not read again."""
+    forget_listings()
     modalities = [modality for modality in modalities if modality != "text"]
     examples = _checked(list(reader.examples(path)), path, modalities)
-    files = {str(m) for example in examples for m in example.media.values() if isinstance(m, Path)}
+    files = {str(file) for example in examples for file in example.files()}
     hashes, sizes, faults = _hash_files(files, max_bytes, memo)
     listing = Listing()
     for example in examples:
-        own = [str(media) for media in example.media.values() if isinstance(media, Path)]
-        arrays = [media for media in example.media.values() if not isinstance(media, Path)]
+        own = list(map(str, example.files()))
+        arrays = [media for media in example.media.values() if isinstance(media, np.ndarray)]
         if bad := next((file for file in own if file in faults), None):
-            listing.rejected.append(rejection(example, Path(bad), faults[bad]))
+            listing.rejected.append(rejection(example, locate(bad), faults[bad]))
             continue
         parts = [
             digest(hashes[file], example.span) if example.span else hashes[file] for file in own
@@ -109,10 +115,10 @@ def _checked(examples: list[Example], path: Path, modalities: Collection[str]) -
     return examples
 
 
-def _source(media: Any) -> Path | np.ndarray:
+def _source(media: Any) -> Any:
     if isinstance(media, str):
-        media = Path(media)
-    return media.absolute() if isinstance(media, Path) else np.asarray(media)
+        media = locate(media)
+    return media.absolute() if isinstance(media, Path | BucketPath) else np.asarray(media)
 
 
 def _hash_files(
@@ -122,9 +128,12 @@ def _hash_files(
     remembered = read_json(memo) if memo.exists() else {}
     hashes, sizes, faults, stamps = {}, {}, {}, {}
     settled = time.time_ns() - _SETTLED_NS
+    objects = {file: BucketPath(file) for file in files if file.startswith(SCHEME)}
+    # One request tells of a thousand files.
+    side_by_side(BucketPath.iterdir, {path.parent for path in objects.values()})
     for file in files:
         try:
-            status = os.stat(file)
+            status = objects[file].stat() if file in objects else os.stat(file)
         except (OSError, ValueError) as error:
             missing = isinstance(error, FileNotFoundError | NotADirectoryError)
             faults[file] = MISSING if missing else f"cannot be read ({error})"
@@ -142,11 +151,13 @@ def _hash_files(
     def hash_each(share: list[str]) -> None:
         for file in share:
             try:
-                hashes[file] = digest_file(file)
+                hashes[file] = digest_file(objects.get(file, file))
             except OSError as error:
+                if file in objects:  # an outage must not pass for a bad file
+                    raise
                 faults[file] = f"cannot be read ({error.strerror})"
 
-    unread, threads = sorted(sizes.keys() - hashes.keys()), min(core_count(), 8)
+    unread, threads = sorted(sizes.keys() - hashes.keys()), 32 if objects else min(core_count(), 8)
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(hash_each, [unread[start::threads] for start in range(threads)]))
     if unread:

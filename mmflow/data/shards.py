@@ -126,7 +126,7 @@ class Dataset:
 
     @classmethod
     def open(cls, folder: Path) -> "Dataset":
-        fix = f"Run `mmflow prepare {folder.name}` or `dvc repro`."
+        fix = f"Run `dvc repro`, or outside DVC `mmflow prepare {folder.name}`."
         if not (folder / "manifest.json").is_file():
             raise MmflowError(f"{folder} holds no shards. {fix}")
         manifest = read_json(folder / "manifest.json")

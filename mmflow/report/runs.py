@@ -1,5 +1,7 @@
 """A model's entry in summary.json, and the MLflow run that shows it."""
 
+import json
+import os
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,9 @@ def read_curve(folder: Path) -> Curve:
 
 
 def git_state() -> dict[str, str]:
+    if submitted := os.environ.get("MMFLOW_GIT_STATE"):  # a job runs outside the repository
+        return json.loads(submitted)
+
     def git(*arguments: str) -> str:
         return subprocess.run(["git", *arguments], capture_output=True, text=True).stdout.strip()
 

@@ -13,11 +13,13 @@ from mmflow.core.code import PACKAGE, digest_code
 from mmflow.core.files import write_text
 from mmflow.core.hashing import digest, digest_file, digest_path
 from mmflow.data.chunks import digest_extraction
+from mmflow.stages.dvc_cache import drop_cut_off_shards
 
 
 def fingerprint(project: Project) -> None:
     from mmflow.config.experiments import parse_experiment
 
+    drop_cut_off_shards(project)
     prints: dict[str, str] = {}
 
     def contents(paths: Iterable[Path]) -> list[str]:

@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from mmflow.cluster.extraction import build_chunks
+from mmflow.cluster.extraction import build_chunks, unbuilt
 from mmflow.config.datasets import DatasetPlan, parse_dataset
 from mmflow.config.project import Project
 from mmflow.core.console import console, progress_bars
@@ -27,7 +27,7 @@ def prepare(project: Project, name: str) -> None:
     _check_faults(plan, folder, faults, listed)  # before the long part, where that is already lost
 
     chunks = plan_chunks(listing.items, plan.features, project.cache / "shards")
-    decoded = _build(plan, [chunk for chunk in chunks if not chunk.is_built()])
+    decoded = _build(project, plan, unbuilt(chunks))
     shards = []
     for chunk in chunks:
         record = read_json(chunk.record)
@@ -61,12 +61,12 @@ def prepare(project: Project, name: str) -> None:
     )
 
 
-def _build(plan: DatasetPlan, chunks: list[Chunk]) -> int:
+def _build(project: Project, plan: DatasetPlan, chunks: list[Chunk]) -> int:
     """Returns how many examples had to be decoded."""
     find_known_rows(chunks)
     with progress_bars() as bars:
         bar = bars.add_task(plan.name, total=sum(len(chunk.items) for chunk in chunks), status="")
-        for chunk in build_chunks(chunks, plan.settings.workers):
+        for chunk in build_chunks(chunks, plan.settings.workers, project.home):
             bars.advance(bar, len(chunk.items))
     return sum(len(chunk.undecoded()) for chunk in chunks)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from mmflow.cluster.fits import Runner, check_local_resources
+from mmflow.cluster.fits import Runner
 from mmflow.config.experiments import ModelPlan, parse_experiment
 from mmflow.config.project import Project
 from mmflow.config.schedule import Schedule
@@ -46,15 +46,11 @@ def run_schedule(schedule: Schedule, starting: Callable[[dict[str, list[Fit]]], 
             # Two labels with equal settings share their fits.
             owners = {fit.folder: label for label, own in fits.items() for fit in own}
             pending = [
-                list(
-                    {
-                        f.folder: f for f in own if owners[f.folder] == label and not f.finished
-                    }.values()
+                runner.unfinished(
+                    [*{f.folder: f for f in own if owners[f.folder] == label}.values()]
                 )
                 for label, own in fits.items()
             ]
-            for workers, device in {(fit.workers, fit.device) for own in pending for fit in own}:
-                check_local_resources(workers, device)
             if owners:
                 count = sum(map(len, pending))
                 console.print(f"{plan.name}: {count} {noun} to run, {len(owners) - count} reused")

@@ -13,12 +13,15 @@ from mmflow.core.console import console
 from mmflow.core.files import check_format, replacing
 
 FORMAT = 1
+SLOTS = ("checkpoint.safetensors", "checkpoint-2.safetensors")  # in turn, so one may be damaged
 Tensors = dict[str, torch.Tensor]
 
 
 @dataclass
 class Position:
     threads: int  # sums round differently with another thread count, so a resumed fit keeps it
+    workers: int | None = None  # as long as this stays the same
+    saves: int = 0
     step: int = 0  # batches consumed
     losses: list[float] = field(default_factory=list)  # since the last point of the curve
     curve: list[dict[str, float]] = field(default_factory=list)
@@ -34,27 +37,35 @@ def copy_tensors(tensors: Tensors) -> Tensors:
     return {k: v.detach().to("cpu", copy=True, memory_format=layout) for k, v in tensors.items()}
 
 
-def save_checkpoint(path: Path, position: Position, groups: dict[str, Tensors]) -> None:
+def save_tensors(path: Path, tensors: Tensors, metadata: dict[str, str] | None = None) -> None:
+    with replacing(path) as scratch:
+        safetensors.torch.save_file(copy_tensors(tensors), scratch, metadata)
+
+
+def save_checkpoint(folder: Path, position: Position, groups: dict[str, Tensors]) -> None:
     flat = {
         f"{group}/{name}": t for group, tensors in groups.items() for name, t in tensors.items()
     }
+    slot, position.saves = SLOTS[position.saves % 2], position.saves + 1
     metadata = {"format": str(FORMAT), "position": json.dumps(asdict(position))}
-    with replacing(path) as scratch:
-        safetensors.torch.save_file(copy_tensors(flat), scratch, metadata)
+    save_tensors(folder / slot, flat, metadata)
 
 
-def load_checkpoint(path: Path) -> tuple[Position, dict[str, Tensors]] | None:
+def load_checkpoint(folder: Path) -> tuple[Position, dict[str, Tensors]] | None:
+    """The latest that is whole."""
+    whole = {}
+    for path in (folder / name for name in SLOTS if (folder / name).exists()):
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                check_format(path, int(file.metadata()["format"]), FORMAT)
+                whole[path] = Position(**json.loads(file.metadata()["position"]))
+        except safetensors.SafetensorError:
+            console.print(f"{path} is damaged, so this fit goes back to before it.")
+    if not whole:
+        return None
+    latest = max(whole, key=lambda path: whole[path].step)
     groups: dict[str, Tensors] = {}
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            metadata = file.metadata()
-            check_format(path, int(metadata["format"]), FORMAT)
-            for key in file.keys():  # noqa: SIM118 (not a dictionary)
-                group, _, name = key.partition("/")
-                groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
-    except FileNotFoundError:
-        return None
-    except safetensors.SafetensorError:
-        console.print(f"{path} is damaged, so this fit starts again.")
-        return None
-    return Position(**json.loads(metadata["position"])), groups
+    for key, tensor in safetensors.torch.load_file(latest).items():
+        group, _, name = key.partition("/")
+        groups.setdefault(group, {})[name] = tensor.clone()
+    return whole[latest], groups

@@ -1,6 +1,6 @@
 """Fits, from shards to a folder each in the cache. They run the same in any process.
 
-progress.json, curve.jsonl, checkpoint.safetensors    while it trains
+progress.json, curve.jsonl, checkpoint*.safetensors   while it trains
 model/, predictions.jsonl, counts.npy                 at the end, where they are kept
 fit.json                                              last, to mark it finished
 """
@@ -20,9 +20,10 @@ import torch
 from mmflow.core.code import load_class
 from mmflow.core.devices import pick_device
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import remove, write_json, write_jsonl
+from mmflow.core.files import remove, replacing, write_json, write_jsonl
 from mmflow.data.shards import Dataset
 from mmflow.evaluation.splits import Fold
+from mmflow.training.checkpoint import SLOTS
 from mmflow.training.model import Batched, Model, Prediction, Request, Run, Task
 from mmflow.training.model_dir import (
     content_hashes,
@@ -60,6 +61,10 @@ class Fit:
     def device(self) -> str:
         return self.settings.get("train", {}).get("device", "cpu")
 
+    @property
+    def gpu_share(self) -> float:
+        return self.settings.get("train", {}).get("gpu_share", 1)
+
 
 def run_job(fits: Sequence[Fit], threads: int, rank: int = 0, workers: int = 1) -> None:
     """Fits of one model. With several workers, each calls this once torch.distributed is set up."""
@@ -77,13 +82,16 @@ def run_job(fits: Sequence[Fit], threads: int, rank: int = 0, workers: int = 1) 
             )
         return
     for fit in fits:
-        fit.folder.mkdir(parents=True, exist_ok=True)
-        # The workers of a killed run can outlive it by a moment.
+        # The workers of a killed run can outlive it by a moment. Only the first touches the folder.
         with filelock.FileLock(fit.folder / "lock") if rank == 0 else nullcontext():
-            if workers > 1:
-                torch.distributed.barrier()
+            if workers == 1 and fit.finished:
+                continue
             run = Run(task, fit.folder, fit.seed, pick_device(fit.device), rank, workers)
             run = replace(run, progress=_reporter(fit.folder)) if rank == 0 else run
+            if (
+                run.device.type == "cuda"
+            ):  # so that the fit that outgrows its share is the one to fail
+                torch.cuda.set_per_process_memory_fraction(float(fit.gpu_share), run.device)
             _fit_alone(fit, kind, data, run)
 
 
@@ -100,7 +108,8 @@ def _fit_alone(fit: Fit, kind: type[Model], data: Dataset, run: Run) -> None:
     predictions = predict_shared(partial(model.predict, data), fold.test, run)
     if run.rank == 0:
         _keep(fit, run.task, data, model, predictions, summary)
-        remove(fit.folder / "checkpoint.safetensors")
+        for name in SLOTS:
+            remove(fit.folder / name)
 
 
 def _keep(
@@ -121,7 +130,8 @@ def _keep(
         summary["test_seen_before"] = int(np.isin(content_hashes(data, fold.test), earlier).sum())
     if fit.keep != "scores":
         write_jsonl(fit.folder / "predictions.jsonl", predictions)
-        np.save(fit.folder / "counts.npy", np.stack(list(counts.values())))
+        with replacing(fit.folder / "counts.npy") as scratch, scratch.open("wb") as file:
+            np.save(file, np.stack(list(counts.values())))
     if fit.keep == "model":
         seen = content_hashes(data, np.concatenate([fold.train, fold.validation]))
         save_model(

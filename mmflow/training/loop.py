@@ -6,6 +6,7 @@ state, and every worker knows every other's work without asking.
 
 import math
 import time
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,8 @@ from torch import nn
 from mmflow.core.devices import half_precision
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import write_jsonl
-from mmflow.data.shards import Dataset, Rows
+from mmflow.core.machine import core_count
+from mmflow.data.shards import Dataset
 from mmflow.evaluation.scores import pooled
 from mmflow.evaluation.splits import Fold
 from mmflow.training.batches import plan_epoch, steps_per_epoch
@@ -28,9 +30,10 @@ from mmflow.training.checkpoint import (
     load_checkpoint,
     save_checkpoint,
 )
+from mmflow.training.feeder import Feeder, Part
 from mmflow.training.model import Run
 from mmflow.training.neural import Batch, Neural, TrainSettings
-from mmflow.training.sharing import predict_shared
+from mmflow.training.sharing import from_first_worker, predict_shared
 
 _STEPS_PER_POINT = 200  # of the curve, which also gets a point at each epoch's end
 
@@ -77,12 +80,12 @@ class Trainer:
         )
         self.half = half_precision(run.device) if self.settings.precision == "auto" else None
         self.scaler = torch.amp.GradScaler(run.device.type, enabled=self.half == torch.float16)
-        self.position = Position(threads=torch.get_num_threads())
+        self.position = Position(torch.get_num_threads(), run.workers)
         self.best: Tensors = {}
         self.unread_losses: list[torch.Tensor] = []  # reading one would make the GPU wait
-        self.checkpoint = run.folder / "checkpoint.safetensors"
+        self.feeder = Feeder(model, data, run)
         self._resume()
-        self.loss: nn.Module = _Loss(model)
+        self.loss: Any = _Loss(model)
         if run.workers > 1:
             self.loss = nn.parallel.DistributedDataParallel(self.loss)
 
@@ -94,8 +97,9 @@ class Trainer:
         while position.step < self.steps and not self._out_of_patience():
             epoch, consumed = divmod(position.step, self.epoch_steps)
             self.model.train()
-            for batch in plan_epoch(lengths, settings.batch_size, self.run.seed, epoch)[consumed:]:
-                self._step(self.rows[batch])
+            batches = plan_epoch(lengths, settings.batch_size, self.run.seed, epoch)[consumed:]
+            for parts in self.feeder.feed(self.rows[batch] for batch in batches):
+                self._step(parts)
                 within_epoch = position.step % self.epoch_steps
                 if within_epoch % _STEPS_PER_POINT == 0:
                     self._extend_curve(self._validate(epoch + 1) if within_epoch == 0 else {})
@@ -113,20 +117,19 @@ class Trainer:
             "validation": position.best_score,
         }
 
-    def _step(self, rows: Rows) -> None:
+    def _step(self, parts: list[Part]) -> None:
         run, step = self.run, self.position.step
-        torch.manual_seed(
-            int(np.random.SeedSequence([run.seed, step, run.rank]).generate_state(1)[0])
-        )
-        own = rows[run.rank :: run.workers]
-        # Gradients are averaged over workers, so weigh each by its share of the batch. One that
-        # has no share must still take part, and does so with a weight of zero.
-        weight = len(own) * run.workers / len(rows)
-        own = own if len(own) else rows[:1]
-        batch = self.model.inputs(self.data, own) | self.model.targets(self.data, own)
-        with torch.autocast(run.device.type, self.half, enabled=self.half is not None):
-            loss = self.loss(self.model.on_device(batch)) * weight
-        self.scaler.scale(loss).backward()
+        loss = torch.zeros((), device=run.device)
+        for part in parts:
+            seed = np.random.SeedSequence([run.seed, step, part.number]).generate_state(1)[0]
+            torch.manual_seed(int(seed))
+            # Workers exchange gradients once a step, after their last part.
+            with nullcontext() if part is parts[-1] or run.workers == 1 else self.loss.no_sync():
+                with torch.autocast(run.device.type, self.half, enabled=self.half is not None):
+                    # Gradients are averaged over workers, which the factor undoes.
+                    own = self.loss(self.model.on_device(part.batch)) * (part.share * run.workers)
+                self.scaler.scale(own).backward()
+            loss += own.detach() / run.workers
         if self.settings.clip:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=True)
@@ -135,7 +138,6 @@ class Trainer:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
-        loss = loss.detach().float() / run.workers
         if run.workers > 1:
             distributed.all_reduce(loss)
         self.unread_losses.append(loss)
@@ -205,10 +207,12 @@ class Trainer:
             for key, value in self.optimizer.state.get(parameter, {}).items()
         }
         groups = {"model": self.model.state_dict(), "optimizer": moments, "best": self.best}
-        save_checkpoint(self.checkpoint, self.position, groups)
+        save_checkpoint(self.run.folder, self.position, groups)
 
     def _resume(self) -> None:
-        if not (checkpoint := load_checkpoint(self.checkpoint)):
+        run = self.run
+        load = partial(load_checkpoint, run.folder)
+        if not (checkpoint := from_first_worker(load, run.rank, run.workers)):
             return
         self.position, groups = checkpoint
         self.best = groups.get("best", {})
@@ -221,5 +225,7 @@ class Trainer:
             self.optimizer.state[parameters[name]][key] = moment.to(self.run.device)
         if self.position.loss_scaler:
             self.scaler.load_state_dict(self.position.loss_scaler)
-        torch.set_num_threads(self.position.threads)
+        if self.position.workers == run.workers:
+            torch.set_num_threads(min(self.position.threads, core_count()))
+        self.position.threads, self.position.workers = torch.get_num_threads(), run.workers
         self._write_curve()

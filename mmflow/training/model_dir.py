@@ -7,7 +7,6 @@ code/                  a user's own model files, if any
 """
 
 import hashlib
-import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,14 +14,14 @@ from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.torch
 import torch
 
 from mmflow.core.code import load_class, own_files, user_file
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import check_format, read_json, replacing, write_json
+from mmflow.core.machine import user_cache
 from mmflow.data.shards import Dataset, Rows
-from mmflow.training.checkpoint import copy_tensors
+from mmflow.training.checkpoint import save_tensors
 from mmflow.training.model import Facts, Model
 
 FORMAT = 1
@@ -44,7 +43,7 @@ def save_model(
     tensors = model.state_dict() | {_FACTS + name: torch.tensor(a) for name, a in arrays.items()}
     with replacing(folder) as scratch:
         scratch.mkdir()
-        safetensors.torch.save_file(copy_tensors(tensors), scratch / "weights.safetensors")
+        save_tensors(scratch / "weights.safetensors", tensors)
         np.save(scratch / "seen.npy", np.unique(seen))
         if file := user_file(reference):
             card["model"] = f"code/{file.name}:{reference.rpartition(':')[2]}"
@@ -118,5 +117,4 @@ def _trust_mark(folder: Path) -> Path:
     for path in sorted((folder / "code").rglob("*")):
         content = hashlib.sha256(path.read_bytes() if path.is_file() else b"").hexdigest()
         state.update(f"{path.relative_to(folder)}\0{path.is_symlink()}{content}".encode())
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "mmflow" / "trusted-code" / state.hexdigest()
+    return user_cache() / "trusted-code" / state.hexdigest()

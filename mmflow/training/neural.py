@@ -1,8 +1,9 @@
 """The base of models that learn by gradient descent. A subclass supplies batches and a loss."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
+import pydantic
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -18,6 +19,7 @@ Batch = dict[str, torch.Tensor]
 class TrainSettings(Settings):
     epochs: PositiveInt = 30
     batch_size: PositiveInt = 16  # over all workers
+    accumulate: PositiveInt = 1  # passes in which each worker takes its share of a batch
     lr: PositiveFloat = 3e-3  # AdamW's peak
     weight_decay: NonNegativeFloat = 0.05
     warmup: Share = 0.08  # of all steps
@@ -27,9 +29,16 @@ class TrainSettings(Settings):
     precision: Literal["auto", "fp32"] = "auto"
     workers: PositiveInt | None = None  # when set, the fit runs under Ray Train
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    gpu_share: float = pydantic.Field(1, ge=0.01, le=1)  # so that small fits can share a GPU
     checkpoint_seconds: NonNegativeFloat = 30
 
-    operational = frozenset({"workers", "device", "checkpoint_seconds"})
+    operational = frozenset({"workers", "device", "gpu_share", "checkpoint_seconds"})
+
+    @pydantic.model_validator(mode="after")
+    def _workers_take_whole_gpus(self) -> Self:
+        if self.gpu_share < 1 < (self.workers or 1):
+            raise ValueError("several `workers` need a whole GPU each. Take `gpu_share` out.")
+        return self
 
 
 class Neural(Model):
@@ -48,6 +57,7 @@ class Neural(Model):
         return np.ones(len(rows), bool)
 
     def inputs(self, data: Dataset, rows: Rows) -> Batch:
+        """Like `targets`, draws nothing at random: on a GPU it runs ahead, in a thread."""
         raise NotImplementedError
 
     def targets(self, data: Dataset, rows: Rows) -> Batch:

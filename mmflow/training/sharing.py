@@ -1,12 +1,14 @@
-"""Sharing prediction between a fit's workers."""
+"""Sharing work between a fit's workers."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch.distributed as distributed
 
 from mmflow.data.shards import Rows
 from mmflow.training.model import Prediction, Run
+
+_Value = TypeVar("_Value")
 
 
 def predict_shared(predict: Callable[[Rows], list[Prediction]], rows: Rows, run: Run) -> list[Any]:
@@ -19,3 +21,11 @@ def predict_shared(predict: Callable[[Rows], list[Prediction]], rows: Rows, run:
     for rank, share in enumerate(shares):
         predictions[rank :: run.workers] = share
     return predictions
+
+
+def from_first_worker(compute: Callable[[], _Value], rank: int, workers: int) -> _Value:
+    """Computed by the first worker alone, and given to all."""
+    box: list[Any] = [compute() if rank == 0 else None]
+    if workers > 1:
+        distributed.broadcast_object_list(box)
+    return box[0]

@@ -1,6 +1,5 @@
 """Finding recordings that a corpus names without their extension."""
 
-import os
 from pathlib import Path
 
 from mmflow.data.example import SUFFIXES
@@ -15,7 +14,7 @@ class AudioFinder:
     def find(self, folder: Path, stem: str) -> Path:
         """The recording called `stem`, or a path that does not exist if there is none."""
         if folder not in self._folders:
-            names = sorted(os.listdir(folder)) if folder.is_dir() else []
+            names = sorted(file.name for file in folder.iterdir()) if folder.is_dir() else []
             self._folders[folder] = {name.lower(): name for name in names}
         for suffix in (*SUFFIXES["audio"], ""):
             if name := self._folders[folder].get(stem.lower() + suffix):

@@ -46,7 +46,7 @@ class Cifar10(Reader):
 def _read_batch(file: Path) -> list[tuple[str, np.ndarray]]:
     try:
         if file.suffix == ".bin":
-            records = np.fromfile(file, np.uint8).reshape(-1, 3073)
+            records = np.frombuffer(file.read_bytes(), np.uint8).reshape(-1, 3073)
             labels, pixels = records[:, 0], records[:, 1:]
         else:
             with file.open("rb") as stream:

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import pydantic
 
+from mmflow.core.buckets import SCHEME, locate
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.data.corpora import Reader, split_named_in
 from mmflow.data.example import SPLIT_NAMES, BadMedia, Example, Split
@@ -76,7 +77,7 @@ class Manifest(Reader):
         unwanted = {*_FILES, "series"} - {*self.modalities}
         names = {role: group for role, group in names.items() if role not in unwanted}
         roles_of = functools.cache(functools.partial(self._roles, file, names))
-        root = file.parent / Path(self.media_root or "").expanduser()
+        root = _below(file.parent, self.media_root or "")
         roots = [root, root / "clips"] if (root / "clips").is_dir() else [root]
         rows = read_table(file, [name for group in names.values() for name in group])
         for count, (number, row) in enumerate(rows, start=1):
@@ -114,8 +115,8 @@ class Manifest(Reader):
             if not (name := _text(cells[role])):
                 raise BadMedia(f"names no {role} file. Fill it in, or delete the row")
             files.append(name := name.replace("\\", "/"))
-            places = [root / os.path.expanduser(name) for root in roots]
-            example.media[role] = next(filter(Path.exists, places[:-1]), places[-1])
+            places = [_below(root, name) for root in roots]
+            example.media[role] = next((p for p in places[:-1] if p.exists()), places[-1])
         if "series" in cells:
             example.media["series"] = _series(cells["series"])
         # NeMo gives every row a duration, often rounded; it only cuts when there is an offset.
@@ -139,6 +140,14 @@ class Manifest(Reader):
             if len(example.tags) != len(words or ()):
                 raise BadMedia("has not as many tags as words. Put spaces between both")
         return example
+
+
+def _below(root: Path, name: str) -> Path:
+    name = os.path.expanduser(name)
+    try:
+        return locate(name) if name.startswith(("/", SCHEME)) else root / name
+    except ValueError as error:
+        raise BadMedia(f"names a file wrongly: {error}".rstrip(".")) from None
 
 
 def _text(value: Any) -> str | None:

@@ -1,0 +1,78 @@
+"""The Ray Jobs API."""
+
+import asyncio
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mmflow.core.code import PACKAGE
+from mmflow.core.errors import MmflowError
+
+_STOP_SECONDS = 60  # for a stopped job to close its MLflow runs, before it is killed
+
+
+class Jobs:
+    def __init__(self, address: str) -> None:
+        self.address = address if "://" in address else f"http://{address}"
+        if "@" in address or not self.address.startswith(("http://", "https://")):
+            raise MmflowError(
+                "--address is the head's dashboard, as in http://HEAD:8265, with no password. "
+                "A token goes in RAY_AUTH_TOKEN."
+            )
+        os.environ["RAY_API_SERVER_ADDRESS"] = self.address  # or RAY_ADDRESS would win over it
+        from ray.job_submission import JobSubmissionClient
+
+        for name in "dashboard.modules.dashboard_sdk", "_private.runtime_env.packaging":
+            logging.getLogger(f"ray.{name}").setLevel(logging.ERROR)
+        with self._explaining():
+            self._client = JobSubmissionClient(self.address)
+
+    def submit(self, name: str, command: str, folder: Path, variables: dict[str, str]) -> None:
+        """Ships `folder` and this mmflow. Whoever can list jobs can read `variables`."""
+        environment = {
+            "working_dir": str(folder),
+            "py_modules": [str(PACKAGE)],
+            "excludes": ["__pycache__"],
+            "env_vars": variables | {"RAY_JOB_STOP_WAIT_TIME_S": str(_STOP_SECONDS)},
+        }
+        with self._explaining():
+            self._client.submit_job(entrypoint=command, submission_id=name, runtime_env=environment)
+
+    def follow(self, name: str) -> str:
+        """Prints the job's log from its start to its end, and returns its status."""
+
+        async def print_log() -> None:
+            async for text in self._client.tail_job_logs(name):
+                print(text, end="", file=sys.stderr, flush=True)
+
+        with self._explaining():
+            self._client.get_job_status(name)  # the stream would not say that there is no such job
+            asyncio.run(print_log())
+            info = self._client.get_job_info(name)
+        if info.status == "FAILED" and info.driver_exit_code is None:
+            raise MmflowError(f"Job {name} failed. Ray says: {info.message}")
+        return info.status.value
+
+    def stop(self, name: str) -> None:
+        with self._explaining():
+            self._client.stop_job(name)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        import ray.exceptions
+
+        try:
+            yield
+        except ray.exceptions.AuthenticationError:
+            raise MmflowError(
+                f"{self.address} refuses the token. Set RAY_AUTH_TOKEN to the cluster's."
+            ) from None
+        except Exception as error:
+            raise MmflowError(
+                f"The Ray at {self.address} failed: {error}\nCheck the job's name, and that the "
+                "address is the head's dashboard, usually on port 8265. A job that has started "
+                "goes on, and `mmflow submit --attach` follows it."
+            ) from None

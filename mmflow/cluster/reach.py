@@ -1,0 +1,82 @@
+"""Asking each node, before any work, whether it can reach what the work needs."""
+
+import importlib.metadata
+import uuid
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from mmflow.cluster.capacity import living_nodes
+from mmflow.cluster.session import cluster_address
+from mmflow.core.buckets import BucketPath
+from mmflow.core.errors import MmflowError
+from mmflow.core.storage import Storage
+
+_ANSWER_SECONDS = 180
+
+
+def check_reach(
+    storage: Storage | None, cache: Path, paths: Iterable[Path], libraries: Iterable[str] = ()
+) -> None:
+    """Without a storage, nodes must share the project's `cache`. Call it in a `ray_session`."""
+    if not (storage or cluster_address()):
+        return
+    shared, folder = storage or Storage(cache), f"probes/{uuid.uuid4().hex}"
+    question = (shared, bool(storage), folder, sorted(set(paths), key=str), _versions(libraries))
+    shared.put_json(True, f"{folder}/driver")
+    try:
+        if cluster_address() and (faults := _ask_each_node(*question)):
+            raise MmflowError("\n".join(sorted(faults)))
+    finally:
+        shared.delete(folder)
+
+
+def _ask_each_node(*question: object) -> list[str]:
+    import ray
+
+    probe = ray.remote(num_cpus=0)(_probe)
+    asked = {
+        probe.options(label_selector={"ray.io/node-id": node.id}).remote(*question): node
+        for node in living_nodes()
+        if node.cores
+    }
+    answered = asked and ray.wait([*asked], num_returns=len(asked), timeout=_ANSWER_SECONDS)[0]
+    faults, living = [], living_nodes()  # one that has died meanwhile will get no work
+    for answer, node in asked.items():
+        try:
+            own = ray.get(answer) if answer in answered else ["does not answer. Restart it."]
+        except ray.exceptions.RayError as error:
+            own = [f"cannot run mmflow. Install it there.\n{error}"]
+        faults += [f"Node {node.name} {fault}" for fault in own if node in living]
+    return faults
+
+
+def _versions(libraries: Iterable[str]) -> dict[str, str]:
+    """Without the build, such as +cpu."""
+    return {name: importlib.metadata.version(name).partition("+")[0] for name in libraries}
+
+
+def _probe(
+    shared: Storage, is_storage: bool, folder: str, paths: list[Path], versions: Mapping[str, str]
+) -> list[str]:
+    faults = []
+    try:
+        if shared.get_json(f"{folder}/driver"):
+            shared.put_json(True, f"{folder}/{uuid.uuid4().hex}")
+        else:
+            fix = "Mount it there, or set MMFLOW_STORAGE to a folder or bucket that all nodes reach"
+            what = "the storage" if is_storage else "the project's cache"
+            faults.append(f"does not see {what}, {shared.root}. {fix}.")
+    except MmflowError as error:
+        faults.append(f"fails: {error}")
+    for path in paths:
+        try:
+            path.stat()
+        except OSError as error:
+            fix = "Check its AWS keys" if isinstance(path, BucketPath) else "Mount it there"
+            faults.append(f"cannot reach {path} ({error.strerror or error}). {fix}.")
+    faults += [
+        f"has {name} {found}, and the driver has {versions[name]}. Install the same on both."
+        for name, found in _versions(versions).items()
+        if found != versions[name]
+    ]
+    return faults

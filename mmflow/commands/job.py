@@ -1,0 +1,109 @@
+"""A submitted job: running the pipeline on the cluster's head, and fetching what it made.
+
+A job's outputs are dvc.lock, the metrics and DVC's cache. `dvc checkout` makes the rest of those,
+so DVC alone judges whether they still fit params.yaml.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from mmflow.config.inputs import code_files
+from mmflow.config.project import Project
+from mmflow.core.console import console
+from mmflow.core.errors import MmflowError
+from mmflow.core.files import check_format, link, read_json, remove, replacing, write_text
+from mmflow.core.hashing import digest_file
+from mmflow.core.machine import user_cache
+from mmflow.core.storage import Storage, inside, side_by_side
+from mmflow.stages.dvc_cache import dvc_cache, run_dvc
+from mmflow.stages.report import report
+from mmflow.training.model_dir import trust_code_in
+
+FORMAT = 1
+_DVC_CACHE = ".dvc/cache/"
+_DVC_CONFIG = """[core]
+    no_scm = true
+    analytics = false
+    check_update = false
+[cache]
+    type = "hardlink,copy"
+"""
+
+
+def require_storage() -> Storage:
+    if not (storage := Storage.configured()):
+        raise MmflowError(
+            "A job hands back its results through shared storage. Set MMFLOW_STORAGE to a folder "
+            "or an s3://BUCKET/PREFIX that this machine and every node can reach."
+        )
+    return storage
+
+
+def job_key(name: str, part: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise MmflowError(f"{name!r} cannot name a job. Use letters, digits, _ and -.")
+    return f"jobs/{name}/{part}.json"
+
+
+def run_job(name: str) -> None:
+    """In a copy of the working folder, which Ray shares between jobs."""
+    storage, outputs_key = require_storage(), job_key(name, "outputs")
+    (cache := user_cache() / "jobs" / "cache").mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache.parent, ignore_cleanup_errors=True) as scratch:
+        root = Path(scratch, "project")
+        local = shutil.ignore_patterns(".git", ".dvc", ".mmflow", "dvc.lock")
+        shutil.copytree(Path.cwd(), root, ignore=local)
+        if inputs := storage.get_json(job_key(name, "inputs")):
+            data = storage.local_copy(inputs)
+            for path in inputs:
+                with replacing(root / path) as copy:
+                    link(data / path, copy)
+        write_text(root / ".dvc" / "config", _DVC_CONFIG)
+        (root / ".mmflow").mkdir()
+        (root / ".mmflow" / "cache").symlink_to(cache)  # so that the next job fetches less
+        variables = {"MMFLOW_GIT_STATE": "{}"} | os.environ
+        for command in ("mmflow", "check"), ("dvc", "repro"):
+            if subprocess.run(command, cwd=root, env=variables).returncode:
+                raise MmflowError(f"`{' '.join(command)}` failed. See above.")
+        made = [root / "dvc.lock", *root.glob("metrics/*"), *root.glob(f"{_DVC_CACHE}files/*/*/*")]
+        files = storage.put_bundle({file.relative_to(root).as_posix(): file for file in made})
+        manifests = map(read_json, root.glob("data/shards/*/manifest.json"))
+        shards = [shard["hash"] for manifest in manifests for shard in manifest["shards"]]
+        storage.put_json({"format": FORMAT, "files": files, "shards": shards}, outputs_key)
+
+
+def fetch(project: Project, name: str, shards: bool) -> None:
+    storage, key = require_storage(), job_key(name, "outputs")
+    if not (outputs := storage.get_json(key)):
+        raise MmflowError(
+            f"{storage.root} holds no results of a job {name}. Check the name and MMFLOW_STORAGE, "
+            "and that the job has succeeded."
+        )
+    check_format(storage.root / key, outputs.get("format"), FORMAT)
+    cache, left = dvc_cache(), set(() if shards else outputs["shards"])
+    files = {path: blob for path, blob in outputs["files"].items() if blob[0] not in left}
+    cached = [path for path in files if path.startswith(_DVC_CACHE)]
+    side_by_side(
+        lambda path: storage.get_blob(files[path], inside(cache, path.removeprefix(_DVC_CACHE))),
+        cached,
+    )
+    # dvc.lock comes last, so that it never vouches for files that have not arrived.
+    metrics = [path for path in files if path.startswith("metrics/")]
+    for path in *metrics, "dvc.lock":
+        with replacing(inside(project.root, path)) as scratch:
+            storage.get_blob(files[path], scratch)
+    if not shards:
+        for dataset in project.names("datasets"):
+            remove(project.shards / dataset)
+    stages = ["generate", *["prepare"] * shards, "train", "report"]
+    run_dvc("checkout", "--force", "--allow-missing", *stages)
+    own_code = set(map(digest_file, code_files(project)))
+    for folder in project.results.glob("*/*/code"):
+        if own_code.issuperset(digest_file(file) for file in folder.rglob("*") if file.is_file()):
+            trust_code_in(folder.parent)
+    console.print(f"Fetched the results of {name}.")
+    report(project)

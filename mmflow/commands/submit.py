@@ -1,0 +1,90 @@
+"""Run the pipeline on a Ray cluster. Code goes with the job, and data through shared storage."""
+
+import json
+import os
+import secrets
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from mmflow.cluster.jobs import Jobs
+from mmflow.commands.job import fetch, job_key, require_storage
+from mmflow.config.inputs import code_files, data_files
+from mmflow.config.project import Project
+from mmflow.core.console import console
+from mmflow.core.errors import MmflowError
+from mmflow.report.runs import git_state
+
+_MOST_CODE_BYTES = 50 << 20
+
+
+def submit(project: Project, address: str, detach: bool, shards: bool) -> None:
+    storage, jobs = require_storage(), Jobs(address)
+    name = f"mmflow-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    pipeline = [project.root / file for file in ("params.yaml", "dvc.yaml")]
+    code = _within(project, pipeline + code_files(project))
+    if _describe("Code", code, "with the job") > _MOST_CODE_BYTES:
+        raise MmflowError(f"A job takes {_MOST_CODE_BYTES >> 20} MB of code. Move data out of it.")
+    if data := _within(project, data_files(project)):
+        _describe("Data in the project", data, f"through {storage.root}")
+    storage.put_json(storage.put_bundle(data), job_key(name, "inputs"))
+    variables = {"MMFLOW_STORAGE": str(storage.root), "MMFLOW_GIT_STATE": json.dumps(git_state())}
+    variables |= {key: os.environ[key] for key in {"MMFLOW_WAIT_MINUTES"} & os.environ.keys()}
+    with tempfile.TemporaryDirectory() as folder:
+        for path, file in code.items():
+            Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, Path(folder, path))
+        jobs.submit(name, f"mmflow job {name}", Path(folder), variables)
+    print(name, flush=True)
+    if detach:
+        console.print(_how_to_go_on(jobs, name))
+    else:
+        attach(project, jobs, name, shards)
+
+
+def attach(project: Project, jobs: Jobs, name: str, shards: bool) -> None:
+    require_storage()
+    try:
+        status = jobs.follow(name)
+    except KeyboardInterrupt:
+        console.print(f"\n{_how_to_go_on(jobs, name)}")
+        raise
+    if status in ("PENDING", "RUNNING"):
+        raise MmflowError(f"The log broke off. {_how_to_go_on(jobs, name)}")
+    if status != "SUCCEEDED":
+        raise MmflowError(
+            f"Job {name} {status.lower()}. Finished work and checkpoints are kept, and the next "
+            "`mmflow submit` goes on from them."
+        )
+    fetch(project, name, shards)
+
+
+def _how_to_go_on(jobs: Jobs, name: str) -> str:
+    command = f"mmflow submit --address {jobs.address}"
+    return (
+        f"The job goes on. To follow it and get its results: {command} --attach {name}\n"
+        f"To end it: {command} --stop {name}"
+    )
+
+
+def _within(project: Project, files: list[Path]) -> dict[str, Path]:
+    """By relative path. The cluster must have any others at the paths that params.yaml gives."""
+    own = (file for file in files if file.is_relative_to(project.root))
+    names = {os.path.normpath(file.relative_to(project.root)): file for file in own}
+    if outside := next((name for name in names if name.startswith(f"..{os.sep}")), None):
+        raise MmflowError(
+            f"{outside} lies outside the project, so the cluster cannot find it. Move it in, or "
+            "put it where the nodes can reach it and give that absolute path or s3:// URL."
+        )
+    return names
+
+
+def _describe(what: str, files: dict[str, Path], how: str) -> int:
+    sizes = {name: file.stat().st_size for name, file in files.items()}
+    largest = ", ".join(sorted(sizes, key=sizes.__getitem__, reverse=True)[:3])
+    total = sum(sizes.values())
+    console.print(
+        f"{what}, sent {how}: {len(files)} files, {total / 1e6:.2f} MB. Largest: {largest}"
+    )
+    return total

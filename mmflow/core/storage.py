@@ -1,0 +1,163 @@
+"""Shared storage: the folder or bucket through which machines hand each other files.
+
+blobs/HASH       any file, by content: shards, users' code, and files that settings name
+chunks/, fits/   finished work, under its key in the project's cache
+running/         checkpoints and curves
+hashes/, jobs/   what is known of corpora in buckets; what submitted jobs take and give
+"""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import filelock
+
+from mmflow.core.buckets import BucketPath, locate
+from mmflow.core.errors import MmflowError
+from mmflow.core.files import has_size, link, read_json, remove, replacing, write_json
+from mmflow.core.hashing import digest, digest_file
+from mmflow.core.machine import user_cache
+
+Blob = tuple[str, int]  # a file's hash and size
+Bundle = dict[str, Blob]  # a folder, by each file's path within it
+_Item = TypeVar("_Item")
+
+_TRANSFERS = 16  # at once; a bucket is slow to answer, and answers many
+
+
+def side_by_side(transfer: Callable[[_Item], Any], items: Iterable[_Item]) -> list[Any]:
+    pool = ThreadPoolExecutor(_TRANSFERS)
+    try:
+        return list(pool.map(transfer, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def blob_of(file: Path) -> Blob:
+    return digest_file(file), file.stat().st_size
+
+
+def download(source: Path, target: Path) -> None:
+    with replacing(target) as scratch, source.open("rb") as stream, scratch.open("wb") as file:
+        shutil.copyfileobj(stream, file, 8 << 20)
+
+
+@dataclass(frozen=True)
+class Storage:
+    """A file in it is whole or absent."""
+
+    root: Path
+
+    @classmethod
+    def configured(cls) -> Self | None:
+        try:
+            return cls(locate(url)) if (url := os.environ.get("MMFLOW_STORAGE")) else None
+        except ValueError as error:
+            raise MmflowError(f"MMFLOW_STORAGE: {error}") from None
+
+    def put(self, file: Path, key: str) -> None:
+        target = self.root / key
+        with self._explaining():
+            if not isinstance(target, BucketPath):
+                return download(file, target)
+            import pyarrow as pa
+
+            # One write, which Ctrl-C cannot split: pyarrow would commit half an upload on closing.
+            with pa.memory_map(str(file)) as source:
+                content = source.read_buffer()
+            with target.filesystem.open_output_stream(target.key, compression=None) as stream:
+                stream.write(content)
+
+    def get(self, key: str, file: Path) -> bool:
+        """False if there is no such file."""
+        with self._explaining(), suppress(FileNotFoundError):
+            download(self.root / key, file)
+            return True
+        return False
+
+    def put_json(self, value: Any, key: str) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            write_json(file := Path(scratch, "value.json"), value)
+            self.put(file, key)
+
+    def get_json(self, key: str) -> Any:
+        """None if there is no such file, or if it is damaged."""
+        with tempfile.TemporaryDirectory() as scratch:
+            if self.get(key, file := Path(scratch, "value.json")):
+                with suppress(MmflowError):
+                    return read_json(file)
+        return None
+
+    def keys(self, prefix: str) -> set[str]:
+        """Those in a folder and below it."""
+        with self._explaining():
+            paths = (self.root / prefix).rglob("[!.]*")
+            return {path.relative_to(self.root).as_posix() for path in paths}
+
+    def delete(self, key: str) -> None:
+        """A folder, with all that is in it."""
+        target = self.root / key
+        with self._explaining(), suppress(FileNotFoundError):
+            if isinstance(target, BucketPath):
+                target.filesystem.delete_dir(target.key)
+            else:
+                remove(target)
+
+    def put_blob(self, file: Path, blob: Blob | None = None) -> Blob:
+        content, size = blob = blob or blob_of(file)
+        with self._explaining(), suppress(FileNotFoundError):
+            if (self.root / "blobs" / content).stat().st_size == size:
+                return blob
+        self.put(file, f"blobs/{content}")
+        return blob
+
+    def get_blob(self, blob: Blob, file: Path) -> None:
+        if has_size(file, blob[1]):
+            return
+        with replacing(file) as scratch:
+            if not self.get(f"blobs/{blob[0]}", scratch) or digest_file(scratch) != blob[0]:
+                raise DamagedBlob(
+                    f"{self.root}/blobs/{blob[0]} is absent or damaged. Delete it and run again."
+                )
+
+    def put_bundle(self, files: Mapping[str, Path]) -> Bundle:
+        return dict(zip(files, side_by_side(self.put_blob, files.values()), strict=True))
+
+    def local_copy(self, bundle: Bundle) -> Path:
+        """A folder in this machine's cache. Only files that it has never had are fetched."""
+        blobs, folder = user_cache() / "blobs", user_cache() / "bundles" / digest(bundle)
+        folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(f"{folder}.lock"):
+            absent = {name: b for name, b in bundle.items() if not has_size(folder / name, b[1])}
+            distinct = {(content, size) for content, size in absent.values()}
+            side_by_side(lambda blob: self.get_blob(blob, blobs / blob[0]), distinct)
+            for name, (content, _) in absent.items():
+                with replacing(inside(folder, name)) as scratch:
+                    link(blobs / content, scratch)
+        return folder
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            bucket = "the bucket, AWS_ENDPOINT_URL and this machine's AWS keys"
+            fix = bucket if isinstance(self.root, BucketPath) else "the mount and its permissions"
+            raise MmflowError(f"Cannot use {self.root} ({error}). Check {fix}.") from None
+
+
+class DamagedBlob(MmflowError):
+    pass
+
+
+def inside(folder: Path, name: str) -> Path:
+    """A bundle may have been written by anyone who shares the storage."""
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        raise MmflowError(f"Shared storage names a file outside {folder}: {name!r}. Run again.")
+    return folder / name

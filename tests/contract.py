@@ -1,0 +1,42 @@
+"""Every neural model that a task lists, with a small corpus for it."""
+
+from mmflow.core.code import load_class
+from mmflow.tasks import TASKS
+from mmflow.training.model import Model, Task
+from mmflow.training.neural import Neural
+
+# For each task: its generator, and its dataset.
+CORPORA = {
+    "classify": (
+        {"kind": "shapes", "painters": 5, "pictures": 7},
+        {
+            "corpus": "manifest",
+            "path": "data/generated/classify/manifest.csv",
+            "features": {"image": {"size": 8}, "text": {}},
+        },
+    ),
+    "speech": (
+        {"kind": "speech", "speakers": 5, "utterances": 5, "words": 2},
+        {"corpus": "sphinx", "path": "data/generated/speech", "features": {"audio": {"mels": 24}}},
+    ),
+}
+# Only where a model's default size would make the tests slow.
+SMALL = {"deep_speech2": {"width": 32, "layers": 1}, "conv_ctc": {"width": 32, "blocks": 1}}
+NEURAL = [
+    (task, name)
+    for task, reference in TASKS.items()
+    for name, model in load_class(reference, Task).models.items()
+    if issubclass(load_class(model, Model), Neural)
+]
+
+
+def contract_params(**train):
+    experiments = {task: {"dataset": task, "task": task, "models": {}} for task, _ in NEURAL}
+    for task, name in NEURAL:
+        settings = {"train": {"epochs": 2, "batch_size": 5} | train}
+        experiments[task]["models"][name] = SMALL.get(name, {}) | settings
+    return {
+        "generate": {task: generator for task, (generator, _) in CORPORA.items()},
+        "datasets": {task: dataset for task, (_, dataset) in CORPORA.items()},
+        "experiments": experiments,
+    }

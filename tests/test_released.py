@@ -1,0 +1,51 @@
+"""What released versions stored, from generated corpora, in released/FORMAT. Never rewrite it."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import mmflow
+from mmflow.core.files import read_jsonl
+from mmflow.data.shards import Dataset
+from mmflow.evaluation.splits import Fold
+from mmflow.report.page import render_page
+from mmflow.report.runs import finished_records, read_summary
+from mmflow.training.loop import Trainer
+from mmflow.training.model import Run
+
+RELEASED = Path(__file__).parent / "released"
+MODELS = sorted(file.parent for file in RELEASED.glob("*/results/*/*/model.json"))
+
+
+@pytest.mark.parametrize("folder", MODELS, ids=lambda folder: str(folder.relative_to(RELEASED)))
+def test_a_model_predicts_its_shards_as_it_did(folder):
+    data = Dataset.open(folder.parents[2] / "data" / "shards" / folder.parent.name)
+    stored = read_jsonl(folder / "predictions.jsonl")
+    rows = np.array([data.values("id").index(line["id"]) for line in stored])
+    key = "text" if folder.parent.name == "speech" else "label"
+    predictions = mmflow.load(folder).model.predict(data, rows)
+    assert [line[key] for line in predictions] == [line[key] for line in stored]
+
+
+def test_a_checkpoint_resumes(tmp_path):
+    shutil.copy(RELEASED / "1/checkpoint.safetensors", tmp_path)
+    loaded = mmflow.load(RELEASED / "1/results/speech/conv_ctc")
+    data = Dataset.open(RELEASED / "1/data/shards/speech")
+    parts = read_jsonl(RELEASED / "1/results/speech/splits.jsonl")
+    rows = np.array([data.values("id").index(p["id"]) for p in parts if p["part"] == "train"])
+    run = Run(loaded.task, tmp_path, 0, loaded.model.device)
+    trainer = Trainer(loaded.model, data, Fold(0, rows, rows[:0], rows[:0]), run)
+    assert trainer.position.step == 2
+    assert all(torch.is_tensor(trainer.optimizer.state[p]["exp_avg"]) for p in trainer.parameters)
+
+
+def test_results_are_reported():
+    results = RELEASED / "1/results"
+    summaries = {name: read_summary(results / name) for name in ("shapes", "speech")}
+    score = summaries["shapes"]["models"]["knn"]["scores"]["accuracy"]
+    assert f"{score:.1%}" in render_page(results, summaries)
+    records = finished_records(results / "speech", summaries["speech"])
+    assert [record.name for record in records] == ["conv_ctc", "deep_speech2", "most_frequent"]
