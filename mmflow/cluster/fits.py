@@ -198,5 +198,5 @@ def _give_up(attempt: _Attempt, cause: WorkerLost) -> str | None:
     said = lines[-1] if 'File "' in str(cause) else " ".join(lines)  # a traceback ends in its point
     return (
         f"Its worker died {attempt.losses} times. Ray says: {textwrap.shorten(said, 400)}\n"
-        f"The usual cause is lack of memory. {LESS_MEMORY}."
+        f"That is often for lack of memory. {LESS_MEMORY}."
     )

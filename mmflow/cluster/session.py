@@ -18,6 +18,8 @@ from mmflow.core.machine import core_count
 
 _Result = TypeVar("_Result")
 
+_BACKGROUND = "waiting for Ray"
+
 # Ray reads these when it is imported.
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -32,7 +34,7 @@ _CLOSED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means 127.0.0.1 only
     "RAY_AUTH_MODE": "token",  # against other users of the same machine
     # Or Ray Train would ask the last cluster from `ray start` about this one's processes.
-    "RAY_API_SERVER_ADDRESS": "no-api-server://",
+    "RAY_API_SERVER_ADDRESS": "no-api-server://here",  # a scheme that Ray refuses
     "GLOO_SOCKET_IFNAME": _LOOPBACK,
     "NCCL_SOCKET_IFNAME": _LOOPBACK,
 }
@@ -57,6 +59,7 @@ def ray_session() -> Iterator[None]:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     import ray
 
+    ray.shutdown()  # that of an earlier session that was interrupted
     quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address:
         try:
@@ -85,7 +88,9 @@ def ray_session() -> Iterator[None]:
     try:
         yield
     finally:
-        ray.shutdown()
+        # Under a thread that is still using it, Ray would crash. It also shuts down at exit.
+        if not any(thread.name == _BACKGROUND for thread in threading.enumerate()):
+            ray.shutdown()
 
 
 def _runtime_environment() -> dict[str, Any]:
@@ -101,10 +106,14 @@ def in_background(call: Callable[[], _Result]) -> Future[_Result]:
     future: Future[_Result] = Future()
 
     def run() -> None:
+        settle: Callable[[Any], None]
+        outcome: object
         try:
-            future.set_result(call())
+            settle, outcome = future.set_result, call()
         except BaseException as error:
-            future.set_exception(error)
+            settle, outcome = future.set_exception, error
+        threading.current_thread().name = "done"
+        settle(outcome)
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=run, name=_BACKGROUND, daemon=True).start()
     return future
