@@ -10,7 +10,7 @@ repro: install
 
 # Two files at once. Threads that spin while they wait would starve each other.
 test: install
-	OMP_WAIT_POLICY=PASSIVE "$(BIN)/pytest" --numprocesses 2 --dist loadfile
+	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile
 
 lint: install
 	"$(BIN)/ruff" check .
@@ -34,7 +34,7 @@ pins: install
 # The peers get an environment of their own, so that they never hold back mmflow's pins.
 .venv-peers/installed: benchmarks/peers.txt .venv/installed
 	"$(BIN)/uv" venv --quiet --allow-existing --python "$(BIN)/python" .venv-peers
-	"$(BIN)/uv" pip install --quiet --python .venv-peers --constraints requirements.txt --requirements $<
+	"$(BIN)/uv" pip install --quiet --python .venv-peers --overrides requirements.txt --requirements $<
 	touch $@
 
 benchmark: .venv-peers/installed
@@ -42,3 +42,4 @@ benchmark: .venv-peers/installed
 	"$(BIN)/python" benchmarks/classify.py
 	"$(BIN)/python" benchmarks/scale.py
 	"$(BIN)/python" benchmarks/training_step.py
+	.venv-peers/bin/python benchmarks/warping.py

@@ -1,5 +1,8 @@
 # The demo, on generated data. Every key is listed in docs/configuration.md.
 generate:
+  action:
+    kind: action
+    actors: 12
   shapes:
     kind: shapes
     painters: 20
@@ -9,6 +12,11 @@ generate:
     utterances: 30
 
 datasets:
+  action:
+    corpus: manifest
+    path: data/generated/action/manifest.csv
+    features:
+      video: {kind: frames, size: 32}
   shapes:
     corpus: manifest
     path: data/generated/shapes/manifest.csv
@@ -23,6 +31,12 @@ datasets:
       audio: {kind: log_mel, mels: 40}
 
 experiments:
+  action:
+    dataset: action
+    task: alignment
+    split: {test: 0.3, validation: 0}
+    models:
+      tcc: {channels: 16, width: 32, size: 32, context: [-2, 0, 2], train: {epochs: 20, lr: 0.003}}
   shapes:
     dataset: shapes
     task: classify

@@ -21,6 +21,7 @@ class Measured:
     seconds: float
     peak_mb: float
     output: str
+    own_seconds: float  # of processor time, outside the kernel, which leaves out the disk
 
 
 def corpora() -> Path:
@@ -34,7 +35,7 @@ def measure(folder: Path, *command: object) -> Measured:
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     os.sync()  # or this command would pay for writing out the last one's files
     with tempfile.TemporaryFile("w+") as log:
-        start, peak = time.perf_counter(), 0
+        start, peak, used = time.perf_counter(), 0, os.times().children_user
         process = psutil.Popen(
             list(map(str, command)), cwd=folder, env=environment, stdout=log, stderr=log
         )
@@ -49,4 +50,4 @@ def measure(folder: Path, *command: object) -> Measured:
         output = log.read()
     if process.returncode:
         sys.exit(f"{command} failed:\n{output}")
-    return Measured(seconds, peak / 1e6, output)
+    return Measured(seconds, peak / 1e6, output, os.times().children_user - used)

@@ -101,21 +101,29 @@ def growth(scratch: Path, size: int) -> dict[str, str]:
         "Opening the shards and planning five folds": [sys.executable, "-c", PLAN],
     }
     runs = {name: measure(folder, *command) for name, command in steps.items()}
-    return {name: f"{run.seconds:.1f} s, {run.peak_mb:,.0f} MB" for name, run in runs.items()}
+    return {
+        name: f"{run.seconds:.1f} s | {run.own_seconds:.1f} s | {run.peak_mb:,.0f} MB"
+        for name, run in runs.items()
+    }
 
 
-def main(scratch: Path) -> None:
+def print_throughput(scratch: Path) -> None:
     print("| | Steady, 1 worker | 2 workers | Ratio | Whole command, 1 | 2 |\n" + "|---" * 6 + "|")
     for name, benchmark in ("Audio, times real time", extraction), ("Folds a minute", folds):
         (one, slow), (two, fast) = benchmark(scratch)
         rates = f"{one:,.1f} | {two:,.1f} | {two / one:.2f}x"
         print(f"| {name} | {rates} | {slow:.1f} s | {fast:.1f} s |", flush=True)
+
+
+def print_growth(scratch: Path) -> None:
     small, large = (growth(scratch, size) for size in SIZES)
-    print(f"\n| | {SIZES[0]:,} examples | {SIZES[1]:,} |\n|---|---|---|")
+    print(f"\n| | {SIZES[0]:,} | Processor | Memory | {SIZES[1]:,} | Processor | Memory |")
+    print("|---" * 7 + "|")
     for name in small:
         print(f"| {name} | {small[name]} | {large[name]} |")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder))
+        for part in sys.argv[1:] or ["throughput", "growth"]:
+            {"throughput": print_throughput, "growth": print_growth}[part](Path(folder))

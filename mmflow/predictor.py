@@ -12,11 +12,12 @@ from mmflow.core.code import load_class
 from mmflow.core.devices import pick_device
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_lines
+from mmflow.data.events import look_beside_video
 from mmflow.data.example import SUFFIXES, BadMedia, Example
 from mmflow.data.features import Record, finish_in_batches, parse_features
 from mmflow.data.shards import Dataset, by_bytes, shard_schema, to_batch
 from mmflow.tasks import TASKS
-from mmflow.training.model import Prediction, Task
+from mmflow.training.model import Case, Prediction, Presenter, Task
 from mmflow.training.model_dir import load_model, read_card
 
 File = str | os.PathLike[str]
@@ -40,12 +41,21 @@ class Predictor:
         self.settings = {
             name: block for name, block in self.card["features"].items() if name in used
         }
-        self.features = parse_features(self.settings, f"{self.folder}/model.json: features")
+        self._all = parse_features(self.settings, f"{self.folder}/model.json: features")
+        self._presenter = self.task.presenter and load_class(self.task.presenter, Presenter)
+        takes = (self._presenter and self._presenter.takes) or self._all
+        self.features = {name: self._all[name] for name in takes}
 
-    def predict(self, inputs: Input | Iterable[Input]) -> Any:
+    def predict(
+        self,
+        inputs: Input | Iterable[Input],
+        reference: File | None = None,
+        out: File | None = None,
+    ) -> Any:
         """One prediction for one input, or a list for several. Raises if a file cannot be used."""
         single = isinstance(inputs, str | os.PathLike | Mapping)
-        predictions = list(self.stream([inputs] if single else inputs))  # type: ignore[list-item, arg-type]
+        every: Any = [inputs] if single else inputs
+        predictions = list(self.stream(every, reference, out))
         if failed := next((p for p in predictions if "error" in p), None):
             raise MmflowError(failed["error"])
         return predictions[0] if single else predictions
@@ -89,23 +99,43 @@ class Predictor:
         """A command-line argument: a file where its suffix is that of a modality, or else text."""
         return Path(argument) if self._modalities_of(Path(argument)) else {"text": argument}
 
-    def stream(self, inputs: Iterable[Input]) -> Iterator[Prediction]:
+    def stream(
+        self, inputs: Iterable[Input], reference: File | None = None, out: File | None = None
+    ) -> Iterator[Prediction]:
         """A prediction for each input in turn. One that cannot be used gives `error` instead."""
-        described = map(self._describe, inputs)
+        presenter, described = self._presenter_for(reference, out), map(self._describe, inputs)
         for modalities, run in itertools.groupby(described, lambda pair: list(pair[1])):
             features = {name: self.features[name] for name in modalities}
-            settings = {name: self.settings[name] for name in modalities}
             extracted = ((record := self._extract(*pair), "error" not in record) for pair in run)
             for records in by_bytes(finish_in_batches(features, extracted), _HELD_BYTES):
                 predictions: Iterator[Prediction] = iter(())
                 if usable := [record for record in records if "error" not in record]:
-                    data = Dataset(
-                        [to_batch(usable, shard_schema(features))], {"features": settings}
-                    )
-                    predictions = iter(self.model.predict(data, np.arange(len(data))))
+                    data = self._dataset(usable, modalities)
+                    found = self.model.predict(data, np.arange(len(data)))
+                    for row, record in enumerate(usable if presenter else []):
+                        found[row] |= presenter.present(Case(record["example"], data, row))
+                    predictions = iter(found)
                 for record in records:
                     outcome = {"error": record["error"]} if "error" in record else next(predictions)
                     yield record["named"] | outcome
+
+    def _dataset(self, records: list[Record], modalities: Iterable[str]) -> Dataset:
+        features = {name: self._all[name] for name in modalities}
+        settings = {name: self.settings[name] for name in features}
+        return Dataset([to_batch(records, shard_schema(features))], {"features": settings})
+
+    def _presenter_for(self, reference: File | None, out: File | None) -> Any:
+        if not (kind := self._presenter):
+            if reference or out:
+                raise MmflowError(f"{self.folder} takes no --reference or --out. Leave them out.")
+            return None
+        case = None
+        if reference:
+            record = self._extract({}, dict.fromkeys(kind.refers_to, Path(reference)))
+            if "error" in record:
+                raise MmflowError(record["error"])
+            case = Case(record["example"], self._dataset([record], kind.refers_to), 0)
+        return kind(self.model, case, out and Path(out).expanduser())
 
     def _modalities_of(self, file: Path) -> list[str]:
         names = list(self.features)
@@ -131,7 +161,9 @@ class Predictor:
         record: Record = {"named": named}
         for modality, source in sources.items():
             try:
-                record |= self.features[modality].extract(_example(modality, source))
+                example = _example(modality, source)
+                record |= self._all[modality].extract(example)
+                record |= {"example": example, "events": example.events}
             except BadMedia as reason:
                 return {
                     "named": named,
@@ -151,8 +183,12 @@ def _example(modality: str, source: Any) -> Example:
         if modality not in ("image", "series"):
             raise BadMedia("must be a file's path")
         return Example("", {modality: np.asarray(source)})
+    if modality == "video" and (path := Path(source).expanduser().absolute()).exists():
+        look_beside_video(example := Example(path.stem, {modality: path}))
+        return example
     if not (path := Path(source).expanduser()).is_file():
         raise BadMedia(
             "is not a file. Check the path" + ", or pass text as text" * (modality == "text")
         )
-    return Example("", {modality: path}, "".join(read_lines(path)) if modality == "text" else None)
+    text = "".join(read_lines(path)) if modality == "text" else None
+    return Example(path.stem, {modality: path}, text)

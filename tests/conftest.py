@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from helpers import TINY_CTC, make_project
 
 from mmflow.config.project import Project
@@ -16,6 +17,16 @@ def _no_outside_services(tmp_path_factory):
         os.environ.pop(name, None)
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("user-cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_thread_beside_other_test_processes():
+    """Two threads that wait for each other run far slower than one when cores are shared."""
+    with pytest.MonkeyPatch.context() as patch:
+        if os.environ.get("PYTEST_XDIST_WORKER"):
+            torch.set_num_threads(1)
+            patch.setattr(torch, "set_num_threads", lambda _: None)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,18 @@ from mmflow.tasks import TASKS
 from mmflow.training.model import Model, Task
 from mmflow.training.neural import Neural
 
+_ACTION = (
+    {"kind": "action", "actors": 5, "clips": 3},
+    {
+        "corpus": "manifest",
+        "path": "data/generated/alignment/manifest.csv",
+        "features": {"video": {"kind": "frames", "size": 16}, "audio": {"mels": 16}},
+    },
+)
 # For each task: its generator, and its dataset.
 CORPORA = {
+    "alignment": _ACTION,
+    "sound_alignment": _ACTION,
     "classify": (
         {"kind": "shapes", "painters": 5, "pictures": 7},
         {

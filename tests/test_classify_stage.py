@@ -232,12 +232,18 @@ def test_word_tags_from_a_file_to_a_prediction(project, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "errors", "rows"),
-    [("GunPoint", 13, 150), ("ItalyPowerDemand", 46, 1029), ("Trace", 24, 100), ("Coffee", 0, 28)],
+    [
+        ("GunPoint", {"euclidean": 13, "dtw": 14}, 150),
+        ("ItalyPowerDemand", {"euclidean": 46, "dtw": 51}, 1029),
+        ("Trace", {"euclidean": 24, "dtw": 0}, 100),
+        ("Coffee", {"euclidean": 0, "dtw": 0}, 28),
+    ],
 )
-def test_euclidean_errors_on_ucr_are_the_published_ones(corpora, project, name, errors, rows):
+def test_errors_on_ucr_are_the_published_ones(corpora, project, name, errors, rows):
     text = (CHECKOUT / "pipelines/ucr.yaml").read_text()
     text = text.replace("/data/UCRArchive_2018", str(corpora / "ucr")).replace(
         "name: GunPoint", f"name: {name}"
     )
     summary = run_stages(project(text), "ucr", "ucr")
-    assert summary["models"]["euclidean"]["scores"]["accuracy"] == (rows - errors) / rows
+    for label, count in errors.items():
+        assert summary["models"][label]["scores"]["accuracy"] == (rows - count) / rows

@@ -72,7 +72,7 @@ def test_a_device_computes_what_the_cpu_does(schedules, task, name, device):
     torch.manual_seed(0)
     model = plan.kind(config, plan.kind.survey(config, data, rows)).eval()
     rows = rows[model.learnable(data, rows)][:5]
-    batch = model.inputs(data, rows) | model.targets(data, rows)
+    batch = model.sample(data, rows, np.random.default_rng(0))
     outcomes = []
     for own in model, copy.deepcopy(model).to(device):
         torch.manual_seed(0)

@@ -45,8 +45,8 @@ def build(speech_data, speech_corpus):
 
 
 def test_every_model_is_listed():
-    assert {settings["model"] for settings in MODELS.values()} == set(Speech.models) - {
-        Speech.baseline
+    assert {settings["model"] for settings in MODELS.values()} == {*Speech.models} - {
+        *Speech.baselines
     }
 
 

@@ -10,6 +10,7 @@ from mmflow.core.files import read_json, write_json
 from mmflow.core.settings import with_paths
 from mmflow.core.storage import Blob, DamagedBlob, Storage, download, side_by_side
 from mmflow.data.chunks import Chunk
+from mmflow.data.example import files_of
 from mmflow.data.isolation import build_safely
 from mmflow.data.listing import Item
 
@@ -108,9 +109,8 @@ class ChunkOrder:
 
 
 def _moved(item: Item, here: dict[Path, Path]) -> Item:
-    example, files = item.example, item.example.files()
-    media = {
-        modality: here.get(source, source) if any(source is file for file in files) else source
-        for modality, source in example.media.items()
-    }
-    return replace(item, example=replace(example, media=media))
+    media = dict(item.example.media)
+    for modality, source in media.items():
+        if files := tuple(here.get(file, file) for file in files_of(source)):
+            media[modality] = files if isinstance(source, tuple) else files[0]
+    return replace(item, example=replace(item.example, media=media))

@@ -57,7 +57,9 @@ class WarmTrainer:
 
     def __init__(self, need: Need) -> None:
         here = {"label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
-        self._orders, self._receipts = (Queue(actor_options=here | {"num_cpus": 0}) for _ in range(2))
+        self._orders, self._receipts = (
+            Queue(actor_options=here | {"num_cpus": 0}) for _ in range(2)
+        )
         # In the main thread, Ray Train would take Ctrl-C over, and exit with success.
         self.ended = in_background(partial(self._serve, need))
 

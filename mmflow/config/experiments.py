@@ -66,10 +66,11 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
             raise MmflowError(f"{where}.{key}: {value!r} is unknown. {suggest(value, choices)}")
     task, where = load_class(TASKS[settings.task], Task)(), f"{where}.models"
     blocks = {label: dict(block or {}) for label, block in settings.models.items()}
-    if all(block.get("model", label) != task.baseline for label, block in blocks.items()):
-        if task.baseline in blocks:
-            raise MmflowError(f"{where}: {task.baseline!r} is the baseline's label. Use another.")
-        blocks[task.baseline] = {}
+    for baseline in task.baselines:
+        if all(block.get("model", label) != baseline for label, block in blocks.items()):
+            if baseline in blocks:
+                raise MmflowError(f"{where}: {baseline!r} is a baseline's label. Use another.")
+            blocks[baseline] = {}
     check_names(blocks, where)
     models = []
     for label, block in blocks.items():

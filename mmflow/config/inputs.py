@@ -8,6 +8,7 @@ from mmflow.config.generators import parse_generator
 from mmflow.config.project import Project
 from mmflow.core.code import own_files, user_file
 from mmflow.core.files import find_files
+from mmflow.data.events import events_file
 
 
 def code_files(project: Project) -> list[Path]:
@@ -32,8 +33,9 @@ def data_files(project: Project) -> list[Path]:
         if own(corpus := plan.settings.path):
             require(corpus, f"params.yaml: datasets.{name}.path")
             # A table's media can lie anywhere.
-            media = (file for example in plan.reader.examples(corpus) for file in example.files())
-            paths += [corpus, *(file for file in media if own(file) and file.is_file())]
+            media = [file for example in plan.reader.examples(corpus) for file in example.files()]
+            media += map(events_file, media.copy()) if "video" in plan.features else []
+            paths += [corpus, *(file for file in media if own(file) and file.exists())]
     for name in project.names("experiments"):
         paths += [p for model in parse_experiment(project, name).models for p in model.files()]
     if project.root in paths:  # beside such a corpus lie the pipeline's own outputs

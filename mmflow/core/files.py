@@ -113,6 +113,13 @@ def write_jsonl(path: Path, records: Iterable[Any]) -> None:
         file.writelines(encode(record) + "\n" for record in records)
 
 
+def save_array(path: Path, array: Any) -> None:
+    import numpy as np
+
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.save(file, array)
+
+
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())

@@ -18,7 +18,7 @@ import xxhash
 from mmflow.core.code import digest_code
 from mmflow.core.files import has_size, read_json, write_json
 from mmflow.core.hashing import digest, digest_file
-from mmflow.data.example import BadMedia
+from mmflow.data.example import BadMedia, Example
 from mmflow.data.features import FEATURES, Feature, Record, finish_in_batches
 from mmflow.data.listing import Item
 from mmflow.data.shards import (
@@ -33,6 +33,7 @@ from mmflow.data.shards import (
 
 CHUNK_BYTES = 24 << 20  # of work, on average
 SHARD_BYTES = 64 << 20  # of features; a shard ends with the example that reaches this
+_LARGEST_GAP = 0.5  # seconds
 
 
 @dataclass
@@ -122,6 +123,7 @@ def _records(
     chunk: Chunk, starting: Callable[[int], None], rejected: list[tuple[int, str]]
 ) -> Iterator[tuple[Record, bool]]:
     """Each usable example's row, and whether it was decoded rather than copied."""
+    columns = {modality: feature.columns() for modality, feature in chunk.features.items()}
     open_shard = functools.cache(lambda shard: Dataset([read_shard(shard)], {}))
     for position, item in enumerate(chunk.items):
         record, place = item.listed(), chunk.known.get(item.content)
@@ -132,9 +134,10 @@ def _records(
             for modality, feature in chunk.features.items():
                 # Equal content vouches for the media, and not for the text beside it.
                 if place and modality != "text":
-                    record |= _stored(open_shard(place[0]), place[1], feature)
+                    record |= _stored(open_shard(place[0]), place[1], columns[modality])
                 else:
                     record |= feature.extract(item.example)
+            _check_in_step(record, item.example)
         except BadMedia as reason:
             rejected.append((position, str(reason)))
             continue
@@ -143,8 +146,18 @@ def _records(
         yield record, not place
 
 
-def _stored(shard: Dataset, row: int, feature: Feature) -> Record:
+def _check_in_step(record: Record, example: Example) -> None:
+    if "frame_times" in record and "seconds" in record and not example.frames:
+        times = record["frame_times"]
+        period = (times[-1] - times[0]) / max(len(times) - 1, 1)
+        sound = (record["sound_start"], record["sound_start"] + record["seconds"])
+        gap = max(abs(sound[0] - times[0]), abs(sound[1] - times[-1] - period))
+        if gap > _LARGEST_GAP + period:
+            raise BadMedia(f"has sound and picture whose ends lie {gap:.1f} s apart. Trim one")
+
+
+def _stored(shard: Dataset, row: int, columns: Mapping[str, Any]) -> Record:
     return {
         name: shard.arrays(name)[row] if holds_arrays(kind) else shard.table[name][row].as_py()
-        for name, kind in feature.columns().items()
+        for name, kind in columns.items()
     }

@@ -6,6 +6,7 @@ from typing import Any, Literal, cast
 
 from mmflow.core.errors import MmflowError
 
+Event = dict[str, Any]  # a `name`, and either its `frame` from 0 or its `seconds`
 Split = Literal["train", "validation", "test"]
 SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -24,6 +25,12 @@ SUFFIXES = {
 }
 
 
+def files_of(source: Any) -> tuple[Path, ...]:
+    if isinstance(source, PurePath):
+        return (cast(Path, source),)
+    return source if isinstance(source, tuple) else ()
+
+
 class BadMedia(MmflowError):
     """A file that cannot be used. The message is the reason; the caller knows the file."""
 
@@ -32,6 +39,7 @@ class BadMedia(MmflowError):
 class Example:
     id: str
     # By modality, such as "audio": a path, or an array for an image or series with no file.
+    # A video can be a folder of frames, which the listing turns into a tuple of their paths.
     media: dict[str, Any] = field(default_factory=dict)
     text: str | None = None
     label: str | None = None
@@ -40,10 +48,13 @@ class Example:
     span: tuple[float, float | None] | None = None  # start and duration within the media, seconds
     labels: list[str] | None = None  # in place of `label`, where any number can apply
     tags: list[str] | None = None  # in place of `label`: one for each word of `text.split()`
+    frames: tuple[int, int] | None = None  # the first and last of the video's that are used
+    events: list[Event] | None = None  # by default, from NAME.events.csv beside the video
+    anomaly: bool | None = None
 
     def files(self) -> list[Path]:
         """On a disk or in a bucket."""
-        return [cast(Path, media) for media in self.media.values() if isinstance(media, PurePath)]
+        return [file for source in self.media.values() for file in files_of(source)]
 
     def file(self) -> Path | None:
         return next(iter(self.files()), None)

@@ -20,7 +20,8 @@ from mmflow.core.hashing import digest, digest_file
 from mmflow.core.machine import core_count
 from mmflow.core.storage import side_by_side
 from mmflow.data.corpora import Reader
-from mmflow.data.example import SPLIT_NAMES, Example
+from mmflow.data.events import look_beside_video
+from mmflow.data.example import SPLIT_NAMES, Example, files_of
 from mmflow.data.shards import LISTED_COLUMNS
 
 MISSING = "does not exist"
@@ -66,8 +67,8 @@ def list_corpus(
     forget_listings()
     modalities = [modality for modality in modalities if modality != "text"]
     examples = _checked(list(reader.examples(path)), path, modalities)
-    files = {str(file) for example in examples for file in example.files()}
-    hashes, sizes, faults = _hash_files(files, max_bytes, memo)
+    every = {str(file) for example in examples for file in example.files()}
+    hashes, sizes, faults = _hash_files(every, max_bytes, memo)
     listing = Listing()
     for example in examples:
         own = list(map(str, example.files()))
@@ -75,9 +76,11 @@ def list_corpus(
         if bad := next((file for file in own if file in faults), None):
             listing.rejected.append(rejection(example, locate(bad), faults[bad]))
             continue
-        parts = [
-            digest(hashes[file], example.span) if example.span else hashes[file] for file in own
-        ]
+        parts = []
+        for files in filter(None, map(files_of, example.media.values())):
+            whole = digest([hashes[str(f)] for f in files]) if files[1:] else hashes[str(files[0])]
+            cut = example.span or example.frames
+            parts.append(digest(whole, cut) if cut else whole)
         parts += [digest(a.shape, xxhash.xxh3_128_hexdigest(a.tobytes())) for a in arrays]
         content = " ".join(parts) or digest((example.text or "").split())
         size = sum(sizes[file] for file in own) + sum(array.nbytes for array in arrays)
@@ -108,6 +111,8 @@ def _checked(examples: list[Example], path: Path, modalities: Collection[str]) -
                     f"Take `{modality}` out of `features`, or give each example one."
                 )
         example.media = {modality: _source(example.media[modality]) for modality in modalities}
+        if "video" in modalities:
+            look_beside_video(example)
     examples.sort(key=lambda example: example.id)
     for first, second in itertools.pairwise(examples):
         if first.id == second.id:

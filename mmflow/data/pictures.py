@@ -1,10 +1,11 @@
 """Drawing an example's features."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from mmflow.data.shards import Dataset
+from mmflow.data.shards import Dataset, evenly_spaced
 
 
 def pixel_column(data: Dataset) -> str | None:
@@ -22,6 +23,11 @@ def draw_example(panel: Any, data: Dataset, row: int) -> None:
     features = data.manifest["features"]
     if column := pixel_column(data):
         panel.imshow(as_picture(data.arrays(column)[row], features[column]["size"]))
+        panel.set(xticks=[], yticks=[])
+    elif "frame_shape" in data.table.column_names:
+        frames = data.arrays("thumbnails" if "name" in features["video"] else "video")[row]
+        shown = frames[evenly_spaced(len(frames), 8)]
+        panel.imshow(as_picture(shown, math.isqrt(shown.shape[1] // 3)))
         panel.set(xticks=[], yticks=[])
     elif "audio" in features:
         audio = data.arrays("audio")[row].astype(float)

@@ -17,6 +17,10 @@ FORMAT = 1
 LISTED_COLUMNS = {
     **dict.fromkeys(["id", "text", "label", "group", "split", "content"], pa.large_string()),
     **dict.fromkeys(["labels", "tags"], pa.large_list(pa.large_string())),
+    "events": pa.large_list(
+        pa.struct({"name": pa.large_string(), "frame": pa.float64(), "seconds": pa.float64()})
+    ),
+    "anomaly": pa.bool_(),
 }
 
 Rows = np.ndarray  # row numbers within a dataset
@@ -64,7 +68,7 @@ def read_shard(path: Path) -> pa.RecordBatch:
 
 
 def holds_arrays(kind: pa.DataType) -> bool:
-    return pa.types.is_large_list(kind) and not pa.types.is_large_string(kind.value_type)
+    return pa.types.is_large_list(kind) and kind not in LISTED_COLUMNS.values()
 
 
 def _to_arrow(values: list[Any], kind: pa.DataType) -> pa.Array:

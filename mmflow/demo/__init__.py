@@ -7,6 +7,7 @@ from pydantic import NonNegativeInt
 from mmflow.core.settings import Settings
 
 GENERATORS = {
+    "action": "mmflow.demo.action:ActionCorpus",
     "shapes": "mmflow.demo.shapes:ShapesCorpus",
     "speech": "mmflow.demo.speech:SpeechCorpus",
 }

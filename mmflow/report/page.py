@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from mmflow.report.terminal import beaten_by, format_score, leaderboard
+from mmflow.report.terminal import LEADING, beaten_by, format_score, format_value, leaderboard
 
 
 def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> str:
@@ -32,6 +32,8 @@ def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> s
         beaten_by=beaten_by,
         choices=_choices,
         format_score=format_score,
+        format_value=format_value,
+        leading=LEADING,
         as_json=lambda value: json.dumps(value, indent=2, ensure_ascii=False),
     )
 

@@ -121,7 +121,9 @@ def _score(
         outcome |= place | {"chosen": candidate.point, "scores": scores}
     entry = entry | {
         "scores": pooled(counts),
+        "units": {m: unit for m, unit in schedule.plan.task.units.items() if m in counts},
         "intervals": {metric: interval(pairs, units) for metric, pairs in counts.items()},
+        "unscored": [metric for metric, pairs in counts.items() if not pairs[:, 1].any()],
         "by_seed": ratio(by_seed[0].sum(axis=1)).tolist(),
         "fits": outcomes,
     }
@@ -188,6 +190,8 @@ def _notes(schedule: Schedule, summary: dict[str, Any]) -> Iterator[str]:
             counts = [fit.get(key, 0) for fit in entry["fits"]]
             if count := sum(counts) if key == "unconverged" else max(counts):
                 yield f"{label}: {count} {meaning}."
+    for metric in sorted({m for e in summary["models"].values() for m in e["unscored"]}):
+        yield f"The test examples give nothing to score {metric} on, so it shows as 0."
     if (groups := summary["split"]["groups"]) < FEW_UNITS:
         yield f"With so few test groups ({groups}), intervals and paired tests are rough."
 

@@ -1,11 +1,14 @@
 """An experiment's scores as a table."""
 
+import textwrap
 from typing import Any
 
 from rich import box
 from rich.table import Table
 
 from mmflow.core.console import console
+
+LEADING = 3  # metrics in a leaderboard
 
 
 def leaderboard(summary: dict[str, Any]) -> tuple[list[str], list[tuple[str, dict[str, Any]]]]:
@@ -22,8 +25,16 @@ def leaderboard(summary: dict[str, Any]) -> tuple[list[str], list[tuple[str, dic
 
 def format_score(entry: dict[str, Any], metric: str) -> tuple[str, str]:
     """The score, and its interval."""
-    bounds = entry["intervals"][metric]
-    return f"{entry['scores'][metric]:.1%}", f"{bounds[0]:.1%} to {bounds[1]:.1%}" if bounds else ""
+    bounds = [format_value(entry, metric, bound) for bound in entry["intervals"][metric] or ()]
+    unit = entry.get("units", {}).get(metric) or ""
+    return f"{format_value(entry, metric, entry['scores'][metric])} {unit}".strip(), " to ".join(
+        bounds
+    )
+
+
+def format_value(entry: dict[str, Any], metric: str, value: float) -> str:
+    unit = entry.get("units", {}).get(metric)
+    return f"{value:.1%}" if unit is None else f"{value:.2f}" if unit else f"{value:.3f}"
 
 
 def beaten_by(summary: dict[str, Any], label: str) -> list[str]:
@@ -39,12 +50,22 @@ def beaten_by(summary: dict[str, Any], label: str) -> list[str]:
 
 def print_scores(summary: dict[str, Any]) -> None:
     metrics, ranked = leaderboard(summary)
-    table = Table(summary["experiment"], box=box.SIMPLE_HEAD)
-    for metric in metrics:
-        table.add_column(f"test {metric}", justify="right")
-        table.add_column("95% interval", style="dim")
+    table, metrics = Table(summary["experiment"], box=box.SIMPLE_HEAD), metrics[:LEADING]
+    # Three intervals would not fit in 80 columns.
+    cells = [
+        (m, part)
+        for m in metrics
+        for part in (0, 1)
+        if not part or len(metrics) < 3 or m == metrics[0]
+    ]
+    for metric, is_interval in cells:
+        title = "95% interval" if is_interval else f"test {metric}".replace("_", " ")
+        title = textwrap.fill(title, 16)
+        table.add_column(
+            title, justify="left" if is_interval else "right", style="dim" * is_interval
+        )
     for label, entry in ranked:
-        table.add_row(label, *(cell for metric in metrics for cell in format_score(entry, metric)))
+        table.add_row(label, *(format_score(entry, metric)[part] for metric, part in cells))
     console.print(table)
     for note in summary["notes"]:
         console.print(f"  {note}")

@@ -1,10 +1,12 @@
 """Turning each step's rows into one worker's tensors."""
 
+import itertools
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from mmflow.data.shards import Dataset, Rows
@@ -27,8 +29,8 @@ class Feeder:
         self.ahead = run.device.type == "cuda"  # on a CPU, it would take a core from the model
         self.waited_seconds = 0.0
 
-    def feed(self, steps: Iterable[Rows]) -> Iterator[list[Part]]:
-        loaded = map(self._parts, steps)
+    def feed(self, steps: Iterable[Rows], first_step: int) -> Iterator[list[Part]]:
+        loaded = itertools.starmap(self._parts, enumerate(steps, first_step))
         with ThreadPoolExecutor(1, initializer=self._pick_gpu) as pool:
             coming = pool.submit(next, loaded, None) if self.ahead else None
             while True:
@@ -40,18 +42,19 @@ class Feeder:
                 coming = coming and pool.submit(next, loaded, None)
                 yield parts
 
-    def _parts(self, rows: Rows) -> list[Part]:
+    def _parts(self, step: int, rows: Rows) -> list[Part]:
         run = self._run
         count = run.workers * self._model.config.train.accumulate
         parts = [
-            Part(number, len(own := rows[number::count]) / len(rows), self._load(own))
+            Part(number, len(own := rows[number::count]) / len(rows), self._load(own, step, number))
             for number in range(run.rank, min(count, len(rows)), run.workers)
         ]
         # A worker with no rows must still take part, and does so with a weight of zero.
-        return parts or [Part(run.rank, 0, self._load(rows[:1]))]
+        return parts or [Part(run.rank, 0, self._load(rows[:1], step, run.rank))]
 
-    def _load(self, rows: Rows) -> Batch:
-        batch = self._model.inputs(self._data, rows) | self._model.targets(self._data, rows)
+    def _load(self, rows: Rows, step: int, part: int) -> Batch:
+        random = np.random.default_rng([self._run.seed, step, part, 1])
+        batch = self._model.sample(self._data, rows, random)
         if self._run.device.type == "cuda":  # only pinned memory is copied while the GPU computes
             return {name: value.pin_memory() for name, value in batch.items()}
         return batch

@@ -20,7 +20,7 @@ import torch
 from mmflow.core.code import load_class
 from mmflow.core.devices import pick_device
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import remove, replacing, write_json, write_jsonl
+from mmflow.core.files import remove, save_array, write_json, write_jsonl
 from mmflow.data.shards import Dataset
 from mmflow.evaluation.splits import Fold
 from mmflow.training.checkpoint import SLOTS
@@ -130,8 +130,7 @@ def _keep(
         summary["test_seen_before"] = int(np.isin(content_hashes(data, fold.test), earlier).sum())
     if fit.keep != "scores":
         write_jsonl(fit.folder / "predictions.jsonl", predictions)
-        with replacing(fit.folder / "counts.npy") as scratch, scratch.open("wb") as file:
-            np.save(file, np.stack(list(counts.values())))
+        save_array(fit.folder / "counts.npy", np.stack(list(counts.values())))
     if fit.keep == "model":
         seen = content_hashes(data, np.concatenate([fold.train, fold.validation]))
         save_model(

@@ -98,7 +98,7 @@ class Trainer:
             epoch, consumed = divmod(position.step, self.epoch_steps)
             self.model.train()
             batches = plan_epoch(lengths, settings.batch_size, self.run.seed, epoch)[consumed:]
-            for parts in self.feeder.feed(self.rows[batch] for batch in batches):
+            for parts in self.feeder.feed((self.rows[b] for b in batches), position.step):
                 self._step(parts)
                 within_epoch = position.step % self.epoch_steps
                 if within_epoch % _STEPS_PER_POINT == 0:

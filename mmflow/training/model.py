@@ -1,5 +1,6 @@
 """The contracts that every model and task meet."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ import torch
 from torch import nn
 
 from mmflow.core.settings import Settings
+from mmflow.data.example import Example
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.scores import Counts
 from mmflow.evaluation.splits import Fold
@@ -25,9 +27,11 @@ class Task:
     """A kind of problem: its models and how their predictions are scored."""
 
     models: ClassVar[Mapping[str, str]]  # name: reference
-    baseline: ClassVar[str]  # the trivial model, which joins every experiment
+    baselines: ClassVar[tuple[str, ...]]  # trivial models, which join every experiment
+    units: ClassVar[Mapping[str, str]] = {}  # of metrics that are not shown as percentages
     lower_is_better: ClassVar[bool] = False
     illustrator: ClassVar[str]  # a reference, so that editing a figure retrains nothing
+    presenter: ClassVar[str | None] = None  # a reference, if `predict` can do more than the model
 
     def target(self, data: Dataset) -> str:
         """The column that predictions are compared with."""
@@ -49,6 +53,34 @@ class Illustrator:
     ) -> Iterator[tuple[str, "Figure"]]:
         """Named pictures of the model of `fold`, and of all folds' predictions for `rows`."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Case:
+    """A raw input, and where its features are."""
+
+    example: Example
+    data: Dataset
+    row: int
+
+
+class Presenter:
+    """Adds to a raw input's prediction, from a reference; and writes media into `out`."""
+
+    takes: ClassVar[tuple[str, ...]] = ()  # the modalities of an input, if not all of the model's
+    refers_to: ClassVar[tuple[str, ...]] = ()  # those of a reference
+
+    def __init__(self, model: Any, reference: Case | None, out: Path | None) -> None:
+        self.model, self.reference, self.out = model, reference, out
+
+    def present(self, case: Case) -> Prediction:
+        raise NotImplementedError
+
+    def file_for(self, case: Case, suffix: str) -> Path:
+        """A name in `out` that no file has yet."""
+        assert self.out
+        names = (case.example.id + f"-{n}" * (n > 1) + suffix for n in itertools.count(1))
+        return next(file for name in names if not (file := self.out / name).exists())
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,10 @@ class Neural(Model):
         """What only `loss` may see."""
         raise NotImplementedError
 
+    def sample(self, data: Dataset, rows: Rows, random: np.random.Generator) -> Batch:
+        """What `loss` gets. Override it to choose frames or partners at random."""
+        return self.inputs(data, rows) | self.targets(data, rows)
+
     def loss(self, batch: Batch) -> torch.Tensor:
         """The mean over the batch's examples. Augments with torch's generator, which is seeded."""
         raise NotImplementedError

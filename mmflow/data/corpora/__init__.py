@@ -16,9 +16,12 @@ READERS = {
     "conllu": "mmflow.data.corpora.conll:ConllU",
     "folders": "mmflow.data.corpora.folders:Folders",
     "fsdd": "mmflow.data.corpora.fsdd:Fsdd",
+    "golfdb": "mmflow.data.corpora.golfdb:GolfDb",
+    "grid": "mmflow.data.corpora.grid:Grid",
     "labelled_text": "mmflow.data.corpora.labelled_text:LabelledText",
     "librispeech": "mmflow.data.corpora.librispeech:LibriSpeech",
     "manifest": "mmflow.data.corpora.manifest:Manifest",
+    "penn_action": "mmflow.data.corpora.penn_action:PennAction",
     "sphinx": "mmflow.data.corpora.sphinx:Sphinx",
     "ucr": "mmflow.data.corpora.ucr:Ucr",
 }

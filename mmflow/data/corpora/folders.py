@@ -2,7 +2,8 @@
 
     CLASS/.../file          or          SPLIT/CLASS/.../file
 
-Only files of the modality under `features` are taken.
+Only files of the modality under `features` are taken. Where there is no video file, a folder of
+images is a video.
 """
 
 import re
@@ -37,11 +38,12 @@ class Folders(Reader):
             raise MmflowError(
                 f"{path}: no one file holds {' and '.join(self.modalities)}. Use a manifest."
             )
-        files = {
-            file.parts[len(path.parts) :]: file
-            for file in find_files(path)
-            if file.suffix.lower() in suffixes and file.parent != path
-        }
+        every = list(find_files(path))
+        found = [file for file in every if file.suffix.lower() in suffixes]
+        if self.modalities == ("video",) and not found:  # each clip is a folder of frames
+            found = [file.parent for file in every if file.suffix.lower() in SUFFIXES["image"]]
+        files = {file.parts[len(path.parts) :]: file for file in found}
+        files = {parts: file for parts, file in files.items() if len(parts) > 1}
         if not files:
             raise MmflowError(
                 f"{path} holds no class folders with {self.modalities[0]} files. "

@@ -34,11 +34,17 @@ _COLUMNS = {
     "text": ["text", "sentence", "transcript", "transcription", "caption"],
     "label": ["label", "class", "labels"],
     "tags": ["tags"],
+    "anomaly": ["anomaly", "anomalous"],
     "group": ["group", "speaker", "speaker_id", "client_id"],
     "split": ["split"],
     "id": ["id"],
     "offset": ["offset"],
     "duration": ["duration"],
+}
+_ANSWERS = {
+    "": None,
+    **dict.fromkeys(["true", "yes", "1"], True),
+    **dict.fromkeys(["false", "no", "0"], False),
 }
 _FILES = ("audio", "image", "video")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
@@ -117,6 +123,8 @@ class Manifest(Reader):
             files.append(name := name.replace("\\", "/"))
             places = [_below(root, name) for root in roots]
             example.media[role] = next((p for p in places[:-1] if p.exists()), places[-1])
+        if "video" in example.media:
+            example.anomaly = _yes_or_no(cells.get("anomaly"))
         if "series" in cells:
             example.media["series"] = _series(cells["series"])
         # NeMo gives every row a duration, often rounded; it only cuts when there is an offset.
@@ -169,6 +177,12 @@ def _split(name: str | None) -> Split | None:
     if name and not split_named_in(name):
         raise BadMedia(f"has {name!r}, which is no split. {suggest(name, SPLIT_NAMES)}".rstrip("."))
     return split_named_in(name or "")
+
+
+def _yes_or_no(value: Any) -> bool | None:
+    if (text := (_text(value) or "").lower()) not in _ANSWERS:
+        raise BadMedia(f"has {text!r} under `anomaly`. Write true or false")
+    return _ANSWERS[text]
 
 
 def _seconds(value: Any) -> float | None:

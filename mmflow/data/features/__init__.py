@@ -29,6 +29,8 @@ FEATURES = {
     "video": {
         "pixels": "mmflow.data.features.video:VideoPixels",
         "backbone": "mmflow.data.features.video:VideoBackbone",
+        "frames": "mmflow.data.features.frames:FramePixels",
+        "frame_backbone": "mmflow.data.features.frames:FrameBackbone",
     },
 }
 

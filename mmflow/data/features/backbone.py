@@ -1,7 +1,6 @@
 """Pooled features of a timm backbone."""
 
 import functools
-import os
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +8,6 @@ import pyarrow as pa
 import pydantic
 from PIL import Image
 
-from mmflow.core.errors import MmflowError
 from mmflow.core.settings import UserPath
 from mmflow.data.example import Example
 from mmflow.data.features import Record
@@ -32,7 +30,7 @@ class Backbone(Pictures):
         return {self.column: pa.large_list(pa.float32())}
 
     def extract(self, example: Example) -> Record:
-        view = _network(self.name, self.size, self.weights).view
+        view = network(self.name, self.size, self.weights).view
         size, filter = view["input_size"][-1], Image.Resampling[view["interpolation"].upper()]
         images = self.pictures(example, size)
         squares = [centre_square(image, size, view["crop_pct"], filter) for image in images]
@@ -40,23 +38,13 @@ class Backbone(Pictures):
 
     def finish(self, records: list[Record]) -> None:
         pixels = np.concatenate([record[self.column] for record in records])
-        features = _network(self.name, self.size, self.weights).embed(pixels)
+        features = network(self.name, self.size, self.weights).embed(pixels)
         for record, frames in zip(records, np.split(features, len(records)), strict=True):
-            record[self.column] = frames.mean(axis=0)
+            record[self.column] = frames.mean(axis=0).ravel()
 
 
 @functools.cache
-def _network(name: str, size: int | None, weights: Any) -> Any:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    from mmflow.data.features.timm_network import TimmNetwork
+def network(name: str, size: int | None, weights: Any, map_stride: int | None = None) -> Any:
+    from mmflow.data.features.timm_network import Backbone, TimmNetwork
 
-    try:
-        return TimmNetwork(name, size, weights)
-    except MmflowError:
-        raise
-    except Exception as error:
-        raise MmflowError(
-            f"Cannot load the backbone {name!r}: {error}\nCheck `name` and `size`. Where the hub "
-            "cannot be reached, name a downloaded safetensors file under `weights`."
-        ) from None
+    return TimmNetwork(Backbone(name, size, weights, map_stride))

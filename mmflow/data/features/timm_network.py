@@ -1,7 +1,12 @@
-"""A timm model, made fast for inference."""
+"""A timm model as a backbone, and that made fast for inference."""
 
 import copy
+import os
 from pathlib import Path
+from typing import Any
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 import numpy as np
 import timm
@@ -12,8 +17,21 @@ from mmflow.core.devices import half_precision, pick_device
 from mmflow.core.errors import MmflowError, suggest
 
 
-class TimmNetwork:
-    def __init__(self, name: str, size: int | None, weights: Path | None) -> None:
+class Backbone(nn.Module):
+    """Uint8 (images, size, size, 3) to (images, height, width, channels); 1 by 1 if pooled."""
+
+    scale: torch.Tensor
+    shift: torch.Tensor
+
+    def __init__(
+        self,
+        name: str,
+        size: int | None,
+        weights: Path | None,
+        map_stride: int | None,
+        pretrained: bool = True,
+    ) -> None:
+        super().__init__()
         name = name.removeprefix("timm/")
         if not timm.is_model(name):
             raise MmflowError(
@@ -22,36 +40,70 @@ class TimmNetwork:
         options: dict = {"pretrained_cfg_overlay": {"file": str(weights)}} if weights else {}
         if size and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
             options["img_size"] = size
-        model = timm.create_model(name, pretrained=True, num_classes=0, **options).eval()
-        self.view = timm.data.resolve_model_data_config(model)
-        if size:
-            self.view["input_size"] = (3, size, size)
-        self.device = pick_device()
+        try:
+            self.model: Any = timm.create_model(name, pretrained, num_classes=0, **options)
+            self.view = timm.data.resolve_model_data_config(self.model)
+            self.view["input_size"] = (3, size, size) if size else self.view["input_size"]
+            self.stage = map_stride and self._cut_at(map_stride, name)
+            width = self.view["input_size"][-1]  # broadcasting over just 3 channels is slow
+            mean, std = (torch.tensor(self.view[key]).repeat(width, 1) for key in ("mean", "std"))
+            self.register_buffer("scale", 1 / (255 * std), persistent=False)
+            self.register_buffer("shift", -mean / std, persistent=False)
+            self.dtype = torch.float32
+            with torch.no_grad():
+                self.output_shape = self.eval()(self.blank()).shape[1:]
+        except MmflowError:
+            raise
+        except Exception as error:
+            raise MmflowError(
+                f"Cannot load the backbone {name!r}: {error}\nCheck `name` and `size`. Where the "
+                "hub cannot be reached, name a downloaded safetensors file under `weights`."
+            ) from None
+
+    def _cut_at(self, stride: int, name: str) -> list[int]:
+        strides = [stage["reduction"] for stage in self.model.feature_info]
+        if stride not in strides:
+            raise MmflowError(f"{name} has no `map_stride` {stride}. Use one of {set(strides)}.")
+        stage = [max(number for number, own in enumerate(strides) if own == stride)]
+        self.model.prune_intermediate_layers(stage, prune_norm=True)
+        return stage
+
+    def blank(self) -> torch.Tensor:
+        return torch.zeros(1, *self.view["input_size"][1:], 3, dtype=torch.uint8)
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        x = pixels.float().mul_(self.scale).add_(self.shift).to(self.dtype).permute(0, 3, 1, 2)
+        if not self.stage:
+            return self.model(x)[:, None, None]
+        options = {"stop_early": True, "intermediates_only": True}
+        return self.model.forward_intermediates(x, self.stage, **options)[0].permute(0, 2, 3, 1)
+
+
+class TimmNetwork:
+    def __init__(self, backbone: Backbone) -> None:
+        self.view, self.device = backbone.view, pick_device()
+        self.backbone = _fold_batch_norms(backbone).to(self.device)
         # Whole networks can overflow float16, so only bfloat16 will do.
-        self.dtype = (
-            torch.bfloat16 if half_precision(self.device) == torch.bfloat16 else torch.float32
-        )
-        model = _fold_batch_norms(model, self.view["input_size"])
-        self.model = model.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        mean, std = (torch.tensor(self.view[key], device=self.device) for key in ("mean", "std"))
-        self.scale, self.shift = (1 / (255 * std))[:, None, None], (-mean / std)[:, None, None]
+        if half_precision(self.device) == torch.bfloat16:
+            self.backbone.dtype = torch.bfloat16
+        self.backbone.model.to(self.backbone.dtype, memory_format=torch.channels_last)
         # On a CPU, few enough that a layer's activations stay in cache.
-        self.batch_size = 16 if self.device.type == "cuda" else 4
+        small = self.view["input_size"][-1] <= 160
+        self.batch_size = 16 if self.device.type == "cuda" else 8 if small else 4
 
     @torch.inference_mode()
-    def embed(self, pixels: np.ndarray) -> np.ndarray:
-        """(images, size, size, 3) uint8 to (images, features)."""
-        features = []
-        for batch in torch.from_numpy(pixels).split(self.batch_size):
+    def embed(self, pixels: np.ndarray, kind: Any = np.float32) -> np.ndarray:
+        features = np.empty((len(pixels), *self.backbone.output_shape), kind)
+        batches = (torch.from_numpy(array).split(self.batch_size) for array in (pixels, features))
+        for batch, out in zip(*batches, strict=True):
             # Always a full batch: kernels for another size could round an image differently.
             full = batch[torch.arange(self.batch_size) % len(batch)]
-            x = full.to(self.device).permute(0, 3, 1, 2).float().mul_(self.scale).add_(self.shift)
-            features.append(self.model(x.to(self.dtype))[: len(batch)])
-        return torch.cat(features).float().cpu().numpy()
+            out.copy_(self.backbone(full.to(self.device))[: len(batch)])
+        return features
 
 
 @torch.no_grad()
-def _fold_batch_norms(model: nn.Module, input_size: tuple[int, ...]) -> nn.Module:
+def _fold_batch_norms(model: Backbone) -> Backbone:
     """Merge each batch norm into the convolution that feeds it, if the output stays the same."""
     folded = copy.deepcopy(model)
     calls: list[tuple[str, nn.Module, torch.Tensor, torch.Tensor]] = []
@@ -60,7 +112,7 @@ def _fold_batch_norms(model: nn.Module, input_size: tuple[int, ...]) -> nn.Modul
         for name, layer in folded.named_modules()
         if isinstance(layer, nn.Conv2d | nn.BatchNorm2d)
     ]
-    probe = torch.randn(1, *input_size, generator=torch.Generator().manual_seed(0))
+    probe = model.blank().random_(256, generator=torch.Generator().manual_seed(0))
     expected = folded(probe)
     for hook in hooks:
         hook.remove()

@@ -1,7 +1,6 @@
 """A few frames of a video, evenly spaced in time, treated as images."""
 
-from pathlib import Path
-from typing import ClassVar, cast
+from typing import ClassVar
 
 import pydantic
 from PIL import Image
@@ -22,7 +21,7 @@ class Frames(Pictures):
     def pictures(self, example: Example, least_side: int) -> list[Image.Image]:
         from mmflow.data.video import sample_frames
 
-        return sample_frames(cast(Path, example.media["video"]), self.frames, self.max_seconds)
+        return sample_frames(example.media["video"], self.frames, self.max_seconds)
 
 
 class VideoPixels(Frames, Pixels):

@@ -11,11 +11,13 @@ import numba
 import numpy as np
 import scipy.sparse
 import torch
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
+from mmflow.core.errors import MmflowError
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
 from mmflow.ops.neighbours import Vectors, nearest
+from mmflow.ops.warping import dtw_distances
 from mmflow.tasks.classify.labels import Labels, survey_labels, words_of
 from mmflow.tasks.classify.vectors import (
     VectorSettings,
@@ -36,7 +38,8 @@ _ANSWERS_AT_ONCE = 1 << 26  # neighbours held in memory, over all the folds that
 class Knn(Batched):
     class Config(VectorSettings):
         k: PositiveInt = 1
-        distance: Literal["l1", "l2"] = "l2"
+        distance: Literal["l1", "l2", "dtw"] = "l2"
+        band: NonNegativeInt | None = None  # of `dtw`, in steps
         standardize: bool | None = None  # by default, only where modalities are joined
 
     def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
@@ -46,6 +49,8 @@ class Knn(Batched):
 
     def neighbours(self, data: Dataset, rows: Rows, k: int) -> np.ndarray:
         """(items, k): the numbers of the nearest training items."""
+        if self.config.distance == "dtw":
+            return _nearest_by_dtw(self.config, self.facts, _sequences(self.config, data, rows), k)
         facts, queries = self.facts, self.vectors(data, rows)
         check_size(queries.dense.shape[1], facts["dense"].shape[1])
         shape = (len(facts["dense"]), queries.sparse.shape[1])
@@ -72,23 +77,27 @@ class Knn(Batched):
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         facts = survey_labels(data, rows) | survey_vectors(config, data, rows)
+        facts["targets"] = Labels(facts).encode(data, rows)
+        if config.distance == "dtw":
+            gallery = _sequences(config, data, rows)
+            ends = np.cumsum(list(map(len, gallery)))
+            return facts | {"steps": np.concatenate(gallery), "ends": ends}
         if _standardizes(config, data) and (blocks := dense_blocks(config, data, rows)):
             # A modality's typical vector then has length 1, like TF-IDF's, whatever its size.
             power = 1 if config.distance == "l1" else 0.5
             scales = [1 / (spread(block) * block.shape[1] ** power) for block in blocks.values()]
             facts["scale"] = np.concatenate(scales)
-        gallery = cls(config, facts).vectors(data, rows)
+        vectors = cls(config, facts).vectors(data, rows)
         return facts | {
-            "dense": gallery.dense,
-            "values": gallery.sparse.data,
-            "columns": gallery.sparse.indices,
-            "starts": gallery.sparse.indptr,
-            "targets": Labels(facts).encode(data, rows),
+            "dense": vectors.dense,
+            "values": vectors.sparse.data,
+            "columns": vectors.sparse.indices,
+            "starts": vectors.sparse.indptr,
         }
 
     @classmethod
     def fit_together(cls, data: Dataset, requests: Sequence[Request]) -> Iterator[Answer]:
-        for group in alike(requests, "distance", "standardize"):
+        for group in alike(requests, "distance", "band", "standardize"):
             config = requests[group[0]].config
             by_fold: dict[Fold, list[int]] = {}
             for number in group:
@@ -96,6 +105,7 @@ class Knn(Batched):
             k = max(requests[number].config.k for number in group)
             # Scales and vocabularies come from a fold's training rows, and change its distances.
             own = _standardizes(config, data) or "text" in modalities_of(config, data)
+            own |= config.distance == "dtw"
             search = cls._search_each if own else cls._search_all
             for fold, facts, targets, found in search(config, data, list(by_fold), k):
                 for number in by_fold[fold]:
@@ -141,6 +151,29 @@ def _nearest_of_all(queries: Vectors, gallery: Vectors, k: int, distance: str) -
     questions = np.stack([np.arange(len(queries)), np.zeros(len(queries), int)], axis=1)
     everyone, k = np.ones((1, len(gallery)), bool), min(k, len(gallery))
     return nearest(queries, gallery, k, distance, questions, everyone, torch.get_num_threads())
+
+
+def _sequences(config: Any, data: Dataset, rows: Rows) -> list[np.ndarray]:
+    names = modalities_of(config, data)
+    timed = ["series", "audio", *(["video"] if "frame_times" in data.table.column_names else [])]
+    if len(names) > 1 or names[0] not in timed:
+        raise MmflowError(
+            f"`distance: dtw` compares one of series, audio or a video's frames, not "
+            f"{' and '.join(names)} as they are. Set `modalities`, or use `l2`."
+        )
+    # A series' distances are summed in float64, as the UCR archive's are.
+    kind = np.float64 if names == ["series"] else np.float32
+    return [data.arrays(names[0])[row].astype(kind) for row in rows]
+
+
+def _nearest_by_dtw(config: Any, facts: Facts, queries: list[np.ndarray], k: int) -> np.ndarray:
+    gallery, found = np.split(facts["steps"], facts["ends"][:-1]), []
+    step = max(1, _ANSWERS_AT_ONCE // 4 // len(gallery))
+    for start in range(0, len(queries), step):
+        some = queries[start : start + step]
+        distances = dtw_distances(some, gallery, config.band, torch.get_num_threads())
+        found.append(np.argsort(distances, axis=1, kind="stable")[:, :k].copy())
+    return np.concatenate(found)
 
 
 @numba.njit(cache=True)

@@ -23,7 +23,7 @@ class Classify(Task):
         "linear": "mmflow.tasks.classify.linear:Linear",
         "most_frequent": "mmflow.tasks.classify.baseline:MostFrequent",
     }
-    baseline = "most_frequent"
+    baselines = ("most_frequent",)
     illustrator = "mmflow.tasks.classify.figures:ClassifyFigures"
 
     def target(self, data: Dataset) -> str:

@@ -19,7 +19,7 @@ class Speech(Task):
         "deep_speech2": "mmflow.tasks.speech.deep_speech2:DeepSpeech2",
         "most_frequent": "mmflow.tasks.speech.baseline:MostFrequent",
     }
-    baseline = "most_frequent"
+    baselines = ("most_frequent",)
     lower_is_better = True
     illustrator = "mmflow.tasks.speech.figures:SpeechFigures"
 
