@@ -106,13 +106,13 @@ def in_background(call: Callable[[], _Result]) -> Future[_Result]:
     future: Future[_Result] = Future()
 
     def run() -> None:
+        outcome: Any
         settle: Callable[[Any], None]
-        outcome: object
         try:
             settle, outcome = future.set_result, call()
         except BaseException as error:
             settle, outcome = future.set_exception, error
-        threading.current_thread().name = "done"
+        threading.current_thread().name = "done"  # before anyone can act on the outcome
         settle(outcome)
 
     threading.Thread(target=run, name=_BACKGROUND, daemon=True).start()

@@ -13,6 +13,7 @@ from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 32
+_instruction: Any = intrinsic  # whose first argument numba fills in, unknown to type checkers
 _FLAGS = ("nnan", "nsz", "contract")
 
 
@@ -37,7 +38,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> t
     return builder.gep(start, [index], source_etype=vector), vector
 
 
-@intrinsic
+@_instruction
 def load(_: Any, array: Any, index: Any) -> Any:
     """The `index`-th run of `LANES` values in a contiguous array. Bounds are not checked."""
 
@@ -48,7 +49,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     return _Lanes(array.dtype)(array, types.intp), build
 
 
-@intrinsic
+@_instruction
 def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     def build(context: Any, builder: Any, _: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, array, *values[:2])[0], align=1)
@@ -56,7 +57,7 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     return types.void(array, types.intp, lanes), build
 
 
-@intrinsic
+@_instruction
 def spread(_: Any, array: Any, number: Any) -> Any:
     """The number in every lane, in the array's type."""
 
