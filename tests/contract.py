@@ -30,8 +30,13 @@ CORPORA = {
         {"corpus": "sphinx", "path": "data/generated/speech", "features": {"audio": {"mels": 24}}},
     ),
 }
-# Only where a model's default size would make the tests slow.
-SMALL = {"deep_speech2": {"width": 32, "layers": 1}, "conv_ctc": {"width": 32, "blocks": 1}}
+# Only where a model's default size would make the tests slow, or its start would magnify rounding.
+SMALL = {
+    "tcc": {"temperature": 10},
+    "cross_modal_tcc": {"temperature": 10},
+    "deep_speech2": {"width": 32, "layers": 1},
+    "conv_ctc": {"width": 32, "blocks": 1},
+}
 NEURAL = [
     (task, name)
     for task, reference in TASKS.items()

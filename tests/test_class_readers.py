@@ -40,8 +40,9 @@ def test_class_folders(tmp_path):
     assert found == [("cat", "ann", "train"), ("dog", "bob", "train"), ("cat", "cy", "test")]
     assert fields(Folders(), tmp_path / "Train", "label", "split") == [("cat", None), ("dog", None)]
     assert fields(Folders().asked_for(["audio"]), tmp_path, "id") == [("test/cat/a.wav",)]
+    assert fields(Folders().asked_for(["video"]), tmp_path, "id") == [("Train/dog/x",)]
     with pytest.raises(MmflowError, match="no class folders with video files"):
-        fields(Folders().asked_for(["video"]), tmp_path)
+        fields(Folders().asked_for(["video"]), tmp_path / "test")
     with pytest.raises(MmflowError, match="extra lies beside split folders"):
         fields(Folders(), write(tmp_path, {"extra/a.png": ""}))
 

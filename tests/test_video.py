@@ -101,12 +101,12 @@ def test_real_containers_read_as_ffmpeg_shows_them(corpora):
     files = [f for f in (corpora / "video-containers").glob("*/*") if "LICENSE" not in f.name]
     assert len(files) > 10
     for file in files:
-        scale = "scale=iw*sar:ih,crop='min(iw,ih)':'min(iw,ih)',scale=128:128"
-        options = ["-vf", scale, "-fps_mode", "passthrough", "-pix_fmt", "rgb24", "-f", "rawvideo"]
+        options = ["-map", "0:v:0", "-vf", "scale=128:128", "-fps_mode", "passthrough"]
+        options += ["-pix_fmt", "rgb24", "-f", "rawvideo"]
         shown = subprocess.check_output(["ffmpeg", "-v", "fatal", "-i", file, *options, "-"])
         expected, record = (
             np.frombuffer(shown, np.uint8).reshape(-1, 128, 128, 3),
-            extract(file, size=128),
+            extract(file, size=128, crop=(0, 0, 1, 1)),
         )
         assert record["video"].shape == expected.shape, file
         assert np.abs(record["video"] - expected.astype(int)).mean() < 8, file

@@ -41,7 +41,9 @@ class Folders(Reader):
         every = list(find_files(path))
         found = [file for file in every if file.suffix.lower() in suffixes]
         if self.modalities == ("video",) and not found:  # each clip is a folder of frames
-            found = [file.parent for file in every if file.suffix.lower() in SUFFIXES["image"]]
+            folders = {file.parent for file in every if file.suffix.lower() in SUFFIXES["image"]}
+            # SPLIT/CLASS/image is no clip.
+            found = sorted(f for f in folders if f.parent.name.lower() not in SPLIT_NAMES)
         files = {file.parts[len(path.parts) :]: file for file in found}
         files = {parts: file for parts, file in files.items() if len(parts) > 1}
         if not files:
