@@ -10,7 +10,7 @@ repro: install
 
 # Two files at once. Threads that spin while they wait would starve each other.
 test: install
-	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile
+	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	"$(BIN)/ruff" check .

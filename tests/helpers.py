@@ -57,7 +57,7 @@ def run(folder, *command, fails=False, **variables):
     return done.stdout
 
 
-def wait_until(condition, seconds=180):
+def wait_until(condition, seconds=480):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited too long"

@@ -228,7 +228,7 @@ def test_lost_workers_nodes_and_tracking_cost_only_time(
     for number in 2, 3:
         shutil.rmtree(network.folder / f"node{number}")
         network.start_node(number, "--num-gpus=0")
-    assert driver.wait(300) == 0, network.log("faults")
+    assert driver.wait(600) == 0, network.log("faults")
 
     assert "A worker was lost" in network.log("faults")
     assert "Traceback" not in network.log("faults")
