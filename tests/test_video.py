@@ -11,6 +11,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from helpers import folder_bytes
 from PIL import Image
 
 from mmflow import MmflowError
@@ -21,6 +22,7 @@ from mmflow.data.example import Example
 from mmflow.data.features import parse_features
 from mmflow.data.shards import Dataset
 from mmflow.data.video_writer import write_video
+from mmflow.demo.action import ActionCorpus
 from mmflow.stages.prepare import prepare
 from mmflow.tasks.alignment.clips import Clip
 
@@ -162,6 +164,13 @@ def test_events_as_people_save_them(tmp_path, text):
     (tmp_path / "a.events.csv").write_text("event,seconds\ntop,soon\n")
     with pytest.raises(MmflowError, match=r"a\.events\.csv, line 2"):
         read_events(tmp_path / "a.mp4")
+
+
+def test_generated_videos_are_the_same_each_time(tmp_path):
+    for folder in tmp_path / "a", tmp_path / "b":
+        folder.mkdir()
+        ActionCorpus(actors=1).write(folder)
+    assert folder_bytes(tmp_path / "a") == folder_bytes(tmp_path / "b")
 
 
 def test_golfdb(project, corpora):

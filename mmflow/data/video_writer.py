@@ -22,8 +22,8 @@ def write_video(
     first = next(frames := iter(frames))
     with replacing(path) as scratch, av.open(f"file:{scratch}", "w", "mp4") as container:
         rate = Fraction(fps).limit_denominator(1_001)
-        # One thread, so that the bytes do not depend on the machine.
-        options = {"crf": "20", "preset": "veryfast", "threads": "1"}
+        # With more threads, or with x264's macroblock tree, the bytes differ between runs.
+        options = {"crf": "20", "preset": "veryfast", "threads": "1", "mbtree": "0"}
         picture = container.add_stream("h264", rate, options)
         picture.height, picture.width = first.shape[:2]
         if sound is not None:
