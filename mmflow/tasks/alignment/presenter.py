@@ -9,7 +9,6 @@ from PIL import Image, ImageOps
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import save_array
 from mmflow.data.audio import load_audio
-from mmflow.data.shards import Dataset
 from mmflow.data.video import Source, all_frames
 from mmflow.data.video_writer import write_video
 from mmflow.tasks.alignment.aligner import timed
@@ -25,6 +24,8 @@ class AlignmentPresenter(Presenter):
     takes = refers_to = ("video",)
 
     def present(self, case: Case) -> Prediction:
+        if not (self.out or self.reference):
+            return {}
         clip, found = _clip(case), dict[str, Any]()
         embeddings = self.model.embed(clip.video())
         if self.out:
@@ -57,7 +58,7 @@ class SoundPresenter(Presenter):
         if not self.reference:
             raise MmflowError("This model aligns a sound with a video. Name that with --reference.")
         clip, data = _clip(self.reference), case.data
-        times = np.arange(0, _seconds(data, case.row), clip.period)
+        times = np.arange(0, data.table["seconds"][case.row].as_py(), clip.period)
         steps = self.model.follow(sound_track(data, case.row, times, clip.period), clip)
         numbers = clip.numbers[steps.round().astype(int)]
         found: Prediction = {
@@ -73,10 +74,6 @@ class SoundPresenter(Presenter):
 
 def _clip(case: Case) -> Clip:
     return Clip(case.data, case.row)
-
-
-def _seconds(data: Dataset, row: int) -> float:
-    return data.table["seconds"][row].as_py()
 
 
 def _pictures(source: Source, numbers: np.ndarray) -> Iterator[np.ndarray]:
