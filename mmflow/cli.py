@@ -66,13 +66,17 @@ def predict(
     model_dir: ModelDir,
     files: Annotated[list[Path] | None, typer.Argument()] = None,
     text: Annotated[list[str] | None, typer.Option(help="A text to classify. Repeatable.")] = None,
+    question: Annotated[
+        list[str] | None, typer.Option(help="A question about each image. Repeatable.")
+    ] = None,
     reference: Annotated[Path | None, typer.Option(help="A video to align with.")] = None,
-    out: Annotated[Path | None, typer.Option(help="A folder for videos and embeddings.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for the media it makes.")] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Print one JSON line for each raw input."""
     predictor, failures = mmflow.load(model_dir, trust_code=trust_code), []
-    for prediction in predictor.stream(predictor.pair_up(files or [], text or []), reference, out):
+    inputs = predictor.pair_up(files or [], text or [])
+    for prediction in predictor.stream(inputs, reference, out, question or []):
         print(json.dumps(prediction, ensure_ascii=False), flush=True)
         if "error" in prediction:
             failures.append(prediction["error"])

@@ -15,13 +15,14 @@ from mmflow.core.files import read_lines
 from mmflow.data.events import look_beside_video
 from mmflow.data.example import SUFFIXES, BadMedia, Example
 from mmflow.data.features import Record, finish_in_batches, parse_features
-from mmflow.data.shards import Dataset, by_bytes, shard_schema, to_batch
+from mmflow.data.questions import QUESTION_COLUMNS
+from mmflow.data.shards import LISTED_COLUMNS, Dataset, by_bytes, schema_of, shard_schema, to_batch
 from mmflow.tasks import TASKS
 from mmflow.training.model import Case, Prediction, Presenter, Task
 from mmflow.training.model_dir import load_model, read_card
 
 File = str | os.PathLike[str]
-# A file; or by modality, a file or an array, and under "text" the text itself.
+# A file; or by modality, a file or an array, and under "text" or "question" the text itself.
 Input = File | Mapping[str, Any]
 
 _HELD_BYTES = 16 << 20  # of features, before they are predicted and let go
@@ -51,11 +52,12 @@ class Predictor:
         inputs: Input | Iterable[Input],
         reference: File | None = None,
         out: File | None = None,
+        question: str | None = None,
     ) -> Any:
         """One prediction for one input, or a list for several. Raises if a file cannot be used."""
         single = isinstance(inputs, str | os.PathLike | Mapping)
         every: Any = [inputs] if single else inputs
-        predictions = list(self.stream(every, reference, out))
+        predictions = list(self.stream(every, reference, out, [question] if question else []))
         if failed := next((p for p in predictions if "error" in p), None):
             raise MmflowError(failed["error"])
         return predictions[0] if single else predictions
@@ -64,6 +66,8 @@ class Predictor:
         """Inputs from a command line: the first file of each modality, then the second of each."""
         if texts and "text" not in self.features:
             raise MmflowError(f"{self.folder} reads no text. Leave --text out.")
+        if not (files or self.features):  # it was trained on questions alone
+            return [{}]
         sources: dict[str, list[Any]] = {"text": list(texts)} if texts else {}
         for file in files:
             if not (names := self._modalities_of(file)):
@@ -100,10 +104,17 @@ class Predictor:
         return Path(argument) if self._modalities_of(Path(argument)) else {"text": argument}
 
     def stream(
-        self, inputs: Iterable[Input], reference: File | None = None, out: File | None = None
+        self,
+        inputs: Iterable[Input],
+        reference: File | None = None,
+        out: File | None = None,
+        questions: Sequence[str] = (),
     ) -> Iterator[Prediction]:
-        """A prediction for each input in turn. One that cannot be used gives `error` instead."""
-        presenter, described = self._presenter_for(reference, out), map(self._describe, inputs)
+        """A prediction for each input and question. One that cannot be used gives `error`."""
+        presenter = self._presenter_for(reference, out)
+        described = (
+            self._describe(given, asked) for given in inputs for asked in questions or [""]
+        )
         for modalities, run in itertools.groupby(described, lambda pair: list(pair[1])):
             features = {name: self.features[name] for name in modalities}
             extracted = ((record := self._extract(*pair), "error" not in record) for pair in run)
@@ -113,7 +124,9 @@ class Predictor:
                     data = self._dataset(usable, modalities)
                     found = self.model.predict(data, np.arange(len(data)))
                     for row, record in enumerate(usable if presenter else []):
-                        found[row] |= presenter.present(Case(record["example"], data, row))
+                        found[row] |= presenter.present(
+                            Case(record["example"], data, row, found[row])
+                        )
                     predictions = iter(found)
                 for record in records:
                     outcome = {"error": record["error"]} if "error" in record else next(predictions)
@@ -122,7 +135,14 @@ class Predictor:
     def _dataset(self, records: list[Record], modalities: Iterable[str]) -> Dataset:
         features = {name: self._all[name] for name in modalities}
         settings = {name: self.settings[name] for name in features}
-        return Dataset([to_batch(records, shard_schema(features))], {"features": settings})
+        for number, record in enumerate(records):
+            record["id"] = str(number)
+        data = Dataset([to_batch(records, shard_schema(features))], {"features": settings})
+        if not self.task.asks:
+            return data
+        asked = [{"image_id": r["id"], "text": r["named"].get("question")} for r in records]
+        batch = to_batch(asked, schema_of(LISTED_COLUMNS | QUESTION_COLUMNS))
+        return Dataset([batch], data.manifest, {"images": data})
 
     def _presenter_for(self, reference: File | None, out: File | None) -> Any:
         if not (kind := self._presenter):
@@ -131,6 +151,8 @@ class Predictor:
             return None
         case = None
         if reference:
+            if not kind.refers_to:
+                raise MmflowError(f"{self.folder} takes no --reference. Leave it out.")
             record = self._extract({}, dict.fromkeys(kind.refers_to, Path(reference)))
             if "error" in record:
                 raise MmflowError(record["error"])
@@ -141,24 +163,29 @@ class Predictor:
         names = list(self.features)
         return [name for name in names if len(names) == 1 or file.suffix.lower() in SUFFIXES[name]]
 
-    def _describe(self, given: Input) -> tuple[Record, dict[str, Any]]:
+    def _describe(self, given: Input, question: str) -> tuple[Record, dict[str, Any]]:
         """How the output names an input, and its source for each modality."""
         named: Record
         if isinstance(given, Mapping):
             named = {"input": {key: str(value) for key, value in given.items() if _is_name(value)}}
             sources = {name: given[name] for name in self.features if name in given}
+            question = named["input"].pop("question", question) if self.task.asks else question
         else:
             named = {"file": os.fspath(given)}
             sources = dict.fromkeys(self._modalities_of(Path(given)), Path(given))
         if len(sources) < (1 if self.model.embeds else len(self.features)):
             raise MmflowError(f"{self.folder} needs {self._needs()}, which {named} lacks. Add it.")
-        return named, sources
+        asks = self.task.asks and not self.model.is_part
+        if bool(question := question.strip()) != asks:
+            fix = "Ask one with --question" if asks else "Leave --question out"
+            raise MmflowError(f"{self.folder} answers {'no ' * (not asks)}questions. {fix}.")
+        return named | ({"question": question} if asks else {}), sources
 
     def _needs(self) -> str:
         return (" or " if self.model.embeds else " and ").join(self.features)
 
     def _extract(self, named: Record, sources: dict[str, Any]) -> Record:
-        record: Record = {"named": named}
+        record: Record = {"named": named, "example": Example("answer")}
         for modality, source in sources.items():
             try:
                 example = _example(modality, source)

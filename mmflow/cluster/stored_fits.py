@@ -67,7 +67,7 @@ def inputs_of(fit: Fit) -> dict[Path, dict[str, Path]]:
     """Each file or folder that a fit names, with the files that go with it, by relative path."""
     config = load_class(fit.model, Model).Config.model_validate(fit.settings)
     inputs = {code: own_files(code)} if (code := user_file(fit.model)) else {}
-    for path in config.files():
+    for path in *config.files(), *fit.uses.values():
         files = filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]
         inputs[path] = {file.relative_to(path.parent).as_posix(): file for file in files}
     return inputs
@@ -96,7 +96,7 @@ class Sender:
         blobs = {folder / s["file"]: (s["hash"], s["bytes"]) for s in read_json(manifest)["shards"]}
         side_by_side(lambda file: self._storage.put_blob(file, blobs[file]), blobs)
         blobs[manifest] = self._storage.put_blob(manifest)
-        return {f"{folder.name}/{file.name}": blob for file, blob in blobs.items()}
+        return {file.relative_to(folder.parent).as_posix(): blob for file, blob in blobs.items()}
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,7 @@ class FitOrder:
                 shards=Path(here[str(fit.shards)]),
                 model=f"{here.get(source, source)}:{name}",
                 settings=with_paths(fit.settings, here),
+                uses={key: Path(here[str(folder)]) for key, folder in fit.uses.items()},
             )
             for fit in self.job
         ]

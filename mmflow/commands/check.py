@@ -67,7 +67,12 @@ def _dataset(project: Project, name: str) -> str:
     require(path, f"params.yaml: datasets.{name}.path")
     for file in (file for part in (plan.reader, *plan.features.values()) for file in part.files()):
         require(file, f"params.yaml: datasets.{name}")
-    if not (count := sum(1 for _ in plan.reader.examples(path))):
+    count = sum(1 for _ in plan.reader.examples(path))
+    if files := plan.reader.annotations(path).get("questions"):
+        for file in files:  # reading them whole would take as long as preparing them
+            next(plan.reader.questions(path, file), None)
+        return f"{count} images listed, with questions in {', '.join(f.name for f in files)}"
+    if not count:
         raise MmflowError(f"{path} lists no examples. Check `path` and `corpus`.")
     return f"{count} examples listed"
 

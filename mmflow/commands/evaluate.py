@@ -26,11 +26,12 @@ def evaluate(predictor: Predictor, dataset: str, split: str | None) -> dict[str,
     check_features(predictor.folder, predictor.settings, data)
 
     splits = np.array(data.values("split"), dtype=object)
-    choices = {"all", *splits} - {None}
-    split = split or ("test" if "test" in choices else "all")
+    answered = ~data.withheld()
+    choices = {"all", *splits[answered]} - {None}
+    split = split or next(s for s in ("test", *["validation"] * data.asks, "all") if s in choices)
     if split not in choices:
         raise MmflowError(f"{dataset} has no split {split!r}. {suggest(split, choices)}")
-    rows = np.arange(len(data)) if split == "all" else np.flatnonzero(splits == split)
+    rows = np.flatnonzero(answered & ((splits == split) | (split == "all")))
     seen = np.isin(content_hashes(data, rows), np.load(predictor.folder / "seen.npy"))
     if not len(rows := rows[~seen]):
         raise MmflowError(f"The model learned from all these examples of {dataset}. Choose others.")

@@ -43,15 +43,21 @@ def inspect(project: Project, name: str) -> None:
         name for column in ("labels", "tags") for own in data.values(column) for name in own or ()
     )
     if classes := Counter(filter(None, data.values("label"))) + Counter(several):
-        print(f"{len(classes)} classes:", _commonest(classes))
+        print(f"{len(classes)} {'answers' if data.asks else 'classes'}:", _commonest(classes))
+
+    if data.asks:
+        print(", ".join(f"{len(data.sides.get(side, ()))} {side}" for side in ("images", "scenes")))
+        print("Question types:", _commonest(Counter(data.values("question_type"))))
 
     print(f"Rejected: {manifest['rejected']}. Skipped for lack of media: {manifest['skipped']}.")
     faults = read_jsonl(project.shards / name / "rejected.jsonl")
-    files = {fault["reason"]: fault["file"] for fault in reversed(faults)}
+    files = {fault["reason"]: fault["file"] or fault["id"] for fault in reversed(faults)}
     for reason, count in Counter(fault["reason"] for fault in faults).most_common(_LISTED):
         print(f"  {count}, such as: {files[reason]} {reason}")
 
-    rows = evenly_spaced(len(data), _PICTURED)
+    rows = np.arange(len(data))
+    rows = rows[data.rows_in("images") >= 0] if "images" in data.sides else rows
+    rows = rows[evenly_spaced(len(rows), _PICTURED)]
     figure, panels = new_figure(rows=len(rows), height=1.7)
     for panel, row in zip(panels, rows, strict=True):
         draw_example(panel, data, int(row))

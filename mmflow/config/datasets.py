@@ -15,6 +15,7 @@ from mmflow.core.hashing import digest
 from mmflow.core.settings import Settings
 from mmflow.core.storage import Storage
 from mmflow.data.corpora import READERS, Reader
+from mmflow.data.corpora.named_images import NamedImages
 from mmflow.data.features import Feature, parse_features
 from mmflow.data.listing import Listing, list_corpus
 
@@ -87,7 +88,9 @@ def parse_dataset(project: Project, name: str) -> DatasetPlan:
     default = {
         reader.default_modality: {"kind": reader.default_kind} if reader.default_kind else {}
     }
-    features = parse_features(settings.features or default, f"{where}.features")
+    # Questions can do without their images, which `features: {}` asks for.
+    bare = "features" in common and isinstance(reader, NamedImages)
+    features = parse_features(settings.features or ({} if bare else default), f"{where}.features")
     return DatasetPlan(
         name, settings, reference, reader.asked_for(features), features, project.cache
     )

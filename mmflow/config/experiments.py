@@ -31,7 +31,7 @@ class ExperimentSettings(Settings):
 @dataclass(frozen=True, eq=False)
 class Candidate:
     point: dict[str, Any]  # its value of each searched key
-    config: Settings
+    config: Model.Config
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +77,9 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
         models.append(model := _parse_model(task, label, block, settings.seeds, f"{where}.{label}"))
         for path in model.files():
             _check_file(project, path, f"{where}.{label}")
+    for model in models:
+        for candidate in model.candidates:
+            _check_uses(candidate.config, models, f"{where}.{model.label}")
     shards = project.shards / settings.dataset
     return ExperimentPlan(name, settings, TASKS[settings.task], task, models, shards, project.cache)
 
@@ -95,6 +98,20 @@ def _parse_model(
     ]
     seeds = list(dict.fromkeys(seeds)) if kind.seeded else seeds[:1]
     return ModelPlan(label, name, reference, kind, candidates, seeds)
+
+
+def _check_uses(config: Model.Config, models: list[ModelPlan], where: str) -> None:
+    parts = {model.label: model for model in models if model.kind.is_part}
+    for key, label in config.uses().items():
+        try:
+            if label not in parts:
+                fix = suggest(label, parts) if parts else f"Add `{label}: {{model: {key}}}`."
+                raise ValueError(f"the experiment has no {key} with the label {label!r}. {fix}")
+            if len(parts[label].candidates) > 1:
+                raise ValueError(f"{label} has a `search`. Run that first, and keep its choice.")
+            config.check_used(key, parts[label].candidates[0].config)
+        except ValueError as error:
+            raise MmflowError(f"{where}.{key}: {error}") from None
 
 
 def _grid(search: Any, where: str) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""The fits that an experiment stands for: first its search trials, then its final fits."""
+"""The fits that an experiment stands for: parts of models, search trials, then final fits."""
 
 import functools
 from typing import Any
@@ -38,7 +38,13 @@ class Schedule:
     def key(self, model: ModelPlan) -> str:
         """Stands for all of a model's fits, before the search has said which they are."""
         candidates = [self._describe(model, candidate)[0] for candidate in model.candidates]
-        return digest(model.label, candidates, model.seeds, self.plan.settings.split.identity())
+        parts = [self.key(part) for c in model.candidates for part in self.parts_of(c).values()]
+        split = self.plan.settings.split.identity()
+        return digest(model.label, candidates, model.seeds, split, *parts)
+
+    def early(self, model: ModelPlan) -> list[Fit]:
+        """The fits of a part, which other models may wait for."""
+        return self.finals(model) if model.kind.is_part else []
 
     def trials(self, model: ModelPlan) -> list[Fit]:
         return [fit for fold in self._trials[model] for candidate in fold for fit in candidate]
@@ -48,8 +54,9 @@ class Schedule:
         if not all(fit.finished for fit in self.trials(model)):
             return []
         pairs = list(zip(self.chosen(model), self.folds[model], strict=True))
+        others = "model" if model.kind.is_part else "predictions"
         return [
-            self.fit(model, candidate, fold, seed, "predictions" if n or fold.number else "model")
+            self.fit(model, candidate, fold, seed, others if n or fold.number else "model")
             for n, seed in enumerate(model.seeds)
             for candidate, fold in pairs
         ]
@@ -82,9 +89,20 @@ class Schedule:
             "features": manifest["features"],
             "fit": {"data": manifest["hash"], "fold": fold.number, "seed": seed},
         }
-        folder = self.plan.cache / "fits" / digest(key, fold.key, seed, keep)
+        # A search trial takes the part of its outer fold, which has seen no test example either.
+        parts = {
+            name: self.fit(part, part.candidates[0], self.folds[part][fold.number], seed, "model")
+            for name, part in self.parts_of(candidate).items()
+        }
+        names = (part.folder.name for part in parts.values())
+        folder = self.plan.cache / "fits" / digest(key, fold.key, seed, keep, *names)
+        uses = {name: part.folder / "model" for name, part in parts.items()}
         references = (self.plan.task_reference, model.reference)
-        return Fit(folder, self.plan.shards, *references, settings, about, fold, seed, keep)
+        return Fit(folder, self.plan.shards, *references, settings, about, fold, seed, keep, uses)
+
+    def parts_of(self, candidate: Candidate) -> dict[str, ModelPlan]:
+        models = {model.label: model for model in self.plan.models}
+        return {name: models[label] for name, label in candidate.config.uses().items()}
 
     def _describe_candidate(self, model: ModelPlan, candidate: Candidate) -> tuple[str, Any]:
         manifest, config = self.data.manifest, candidate.config

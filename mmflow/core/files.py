@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from mmflow.core.buckets import BucketPath
 from mmflow.core.errors import MmflowError
@@ -16,9 +16,15 @@ from mmflow.core.errors import MmflowError
 
 def read_lines(path: Path) -> Iterator[str]:
     """The lines of a UTF-8 file, each ending in a plain newline where it had any line ending."""
+    with open_text(path) as file:
+        yield from file
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
     try:
         with path.open(encoding="utf-8-sig") as file:
-            yield from file
+            yield file
     except UnicodeDecodeError:
         raise MmflowError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except OSError as error:

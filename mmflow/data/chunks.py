@@ -16,14 +16,17 @@ import pyarrow as pa
 import xxhash
 
 from mmflow.core.code import digest_code
+from mmflow.core.errors import MmflowError
 from mmflow.core.files import has_size, read_json, write_json
-from mmflow.core.hashing import digest, digest_file
+from mmflow.core.hashing import digest
 from mmflow.data.example import BadMedia, Example
 from mmflow.data.features import FEATURES, Feature, Record, finish_in_batches
 from mmflow.data.listing import Item
 from mmflow.data.shards import (
+    SHARD_BYTES,
     Dataset,
     by_bytes,
+    describe_shard,
     holds_arrays,
     read_shard,
     shard_schema,
@@ -32,7 +35,6 @@ from mmflow.data.shards import (
 )
 
 CHUNK_BYTES = 24 << 20  # of work, on average
-SHARD_BYTES = 64 << 20  # of features; a shard ends with the example that reaches this
 _LARGEST_GAP = 0.5  # seconds
 
 
@@ -66,7 +68,10 @@ def libraries_of(features: Mapping[str, Feature]) -> set[str]:
 
 
 def plan_chunks(items: list[Item], features: Mapping[str, Feature], cache: Path) -> list[Chunk]:
-    versions = {library: importlib.metadata.version(library) for library in libraries_of(features)}
+    try:
+        versions = {name: importlib.metadata.version(name) for name in libraries_of(features)}
+    except importlib.metadata.PackageNotFoundError as error:
+        raise MmflowError(f"These features need {error.name}. Install it with pip.") from None
     folder = cache / digest(digest_extraction(features), versions)
     return [
         Chunk(run, features, folder / f"{digest([item.listed() for item in run])}.json")
@@ -114,8 +119,7 @@ def build_chunk(chunk: Chunk, starting: Callable[[int], None]) -> None:
     for held in by_bytes(records, SHARD_BYTES):
         file = chunk.record.with_name(f"{chunk.record.stem}-{len(shards)}.arrow")
         write_shard(file, to_batch(held, schema))
-        size, content = file.stat().st_size, digest_file(file)
-        shards.append({"file": file.name, "rows": len(held), "bytes": size, "hash": content})
+        shards.append(describe_shard(file, len(held)))
     write_json(chunk.record, {"shards": shards, "rejected": rejected})
 
 

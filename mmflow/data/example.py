@@ -19,6 +19,7 @@ _VIDEO = (".mp4", ".mkv", ".webm", ".mov", ".avi", ".mpg", ".mpeg", ".m4v")
 SUFFIXES = {
     "audio": _AUDIO + _VIDEO,
     "image": (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"),
+    "regions": (".npz",),
     "series": (".tsv", ".csv", ".txt"),
     "text": (".txt",),
     "video": _VIDEO,

@@ -13,7 +13,7 @@ MAX_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
 
-def load_image(source: Path | np.ndarray, least_side: int) -> Image.Image:
+def load_image(source: Path | np.ndarray, least_side: int | None) -> Image.Image:
     """A large JPEG is decoded at a fraction of its size, while that is twice `least_side`."""
     if isinstance(source, np.ndarray):
         return _to_rgb(Image.fromarray(source))
@@ -21,7 +21,8 @@ def load_image(source: Path | np.ndarray, least_side: int) -> Image.Image:
         with warnings.catch_warnings(action="ignore"), Image.open(source, formats=_FORMATS) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            file.draft(None, (2 * least_side, 2 * least_side))
+            if least_side:
+                file.draft(None, (2 * least_side, 2 * least_side))
             return _to_rgb(ImageOps.exif_transpose(file))
     except Image.DecompressionBombError:
         raise BadMedia(f"has over {MAX_PIXELS:,} pixels. Scale it down") from None

@@ -66,7 +66,10 @@ def list_corpus(
     """`memo` remembers file hashes between runs, so an unchanged file is not read again."""
     forget_listings()
     modalities = [modality for modality in modalities if modality != "text"]
-    examples = _checked(list(reader.examples(path)), path, modalities)
+    asks = reader.annotations(path)  # questions may come without their images
+    if not (examples := list(reader.examples(path))) and not asks:
+        raise MmflowError(f"{path} lists no examples. Check `path` and `corpus`.")
+    examples = _checked(examples, path, modalities)
     every = {str(file) for example in examples for file in example.files()}
     hashes, sizes, faults = _hash_files(every, max_bytes, memo)
     listing = Listing()
@@ -91,8 +94,6 @@ def list_corpus(
 
 
 def _checked(examples: list[Example], path: Path, modalities: Collection[str]) -> list[Example]:
-    if not examples:
-        raise MmflowError(f"{path} lists no examples. Check `path` and `corpus`.")
     for example in examples:
         # A user's reader may well give numbers for names, and plain strings for paths.
         for name in ("id", "label", "group"):

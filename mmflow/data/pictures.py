@@ -21,7 +21,15 @@ def as_picture(pixels: np.ndarray, size: int) -> np.ndarray:
 def draw_example(panel: Any, data: Dataset, row: int) -> None:
     """Draws the first modality that has a natural picture, or else leaves the panel blank."""
     features = data.manifest["features"]
-    if column := pixel_column(data):
+    if data.asks:
+        if (place := data.rows_in("images")[row]) >= 0:
+            return draw_example(panel, data.sides["images"], place)
+        panel.axis("off")
+    elif "picture" in data.table.column_names:
+        pixels = data.arrays("picture")[row]
+        panel.imshow(pixels.reshape(len(pixels), -1, 3))
+        panel.set(xticks=[], yticks=[])
+    elif column := pixel_column(data):
         panel.imshow(as_picture(data.arrays(column)[row], features[column]["size"]))
         panel.set(xticks=[], yticks=[])
     elif "frame_shape" in data.table.column_names:

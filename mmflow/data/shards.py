@@ -1,4 +1,7 @@
-"""The shard format: Arrow IPC files with one row an example, beside a manifest.json."""
+"""The shard format: Arrow IPC files with one row an example, beside a manifest.json.
+
+From version 2, subfolders can hold side tables, whose rows many examples share.
+"""
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,9 +13,12 @@ import pyarrow as pa
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import check_format, read_json, replacing
+from mmflow.core.hashing import digest_file
 from mmflow.data.features import Feature, Record
+from mmflow.data.questions import QUESTION_COLUMNS
 
-FORMAT = 1
+FORMAT = 2
+SHARD_BYTES = 64 << 20  # a shard ends with the example that reaches this
 # `content` holds a hash of each of the example's raw media, or of its text if it has none.
 LISTED_COLUMNS = {
     **dict.fromkeys(["id", "text", "label", "group", "split", "content"], pa.large_string()),
@@ -35,6 +41,10 @@ def shard_schema(features: Mapping[str, Feature]) -> pa.Schema:
     columns = dict(LISTED_COLUMNS)
     for feature in features.values():
         columns |= feature.columns()
+    return schema_of(columns)
+
+
+def schema_of(columns: Mapping[str, pa.DataType]) -> pa.Schema:
     return pa.schema(columns, metadata={"mmflow.format": str(FORMAT)})
 
 
@@ -61,6 +71,11 @@ def write_shard(path: Path, batch: pa.RecordBatch) -> None:
         writer.write_batch(batch)
 
 
+def describe_shard(path: Path, rows: int) -> dict[str, Any]:
+    size = path.stat().st_size
+    return {"file": path.name, "rows": rows, "bytes": size, "hash": digest_file(path)}
+
+
 def read_shard(path: Path) -> pa.RecordBatch:
     """Memory-mapped: only the pages that are touched are read."""
     with pa.memory_map(str(path)) as source:
@@ -68,7 +83,8 @@ def read_shard(path: Path) -> pa.RecordBatch:
 
 
 def holds_arrays(kind: pa.DataType) -> bool:
-    return pa.types.is_large_list(kind) and kind not in LISTED_COLUMNS.values()
+    nested = (LISTED_COLUMNS | QUESTION_COLUMNS).values()
+    return pa.types.is_large_list(kind) and kind not in nested
 
 
 def _to_arrow(values: list[Any], kind: pa.DataType) -> pa.Array:
@@ -121,10 +137,16 @@ def _flat_values(chunk: pa.LargeListArray) -> np.ndarray:
 class Dataset:
     """Examples with their features: a folder of shards, or a few examples in memory."""
 
-    def __init__(self, batches: Sequence[pa.RecordBatch], manifest: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        batches: Sequence[pa.RecordBatch],
+        manifest: Mapping[str, Any],
+        sides: Mapping[str, "Dataset"] | None = None,
+    ) -> None:
         self.table = pa.Table.from_batches(batches)
-        self.manifest = manifest
+        self.manifest, self.sides = manifest, sides or {}
         self.arrays = functools.cache(self._arrays)
+        self.rows_in = functools.cache(self._rows_in)
         # `take` would join a column's chunks again at every call.
         self._whole = functools.cache(lambda column: self.table[column].combine_chunks())
 
@@ -135,16 +157,27 @@ class Dataset:
             raise MmflowError(f"{folder} holds no shards. {fix}")
         manifest = read_json(folder / "manifest.json")
         check_format(folder / "manifest.json", manifest.get("format"), FORMAT)
-        batches = []
+        tables: dict[str, list[pa.RecordBatch]] = {}
         for shard in manifest["shards"]:
             try:
-                batches.append(read_shard(folder / shard["file"]))
+                batch = read_shard(folder / shard["file"])
             except (OSError, pa.ArrowInvalid):
                 raise MmflowError(f"{folder / shard['file']} is absent or cut off. {fix}") from None
-        return cls(batches, manifest)
+            tables.setdefault(shard["file"].rpartition("/")[0], []).append(batch)
+        sides = {name: cls(batches, manifest) for name, batches in tables.items() if name}
+        return cls(tables[""], manifest, sides)
 
     def __len__(self) -> int:
         return self.table.num_rows
+
+    @property
+    def asks(self) -> bool:
+        """Whether its rows are questions."""
+        return "image_id" in self.table.column_names
+
+    def withheld(self) -> np.ndarray:
+        """Which rows are questions without an answer. They are predicted, and in no split."""
+        return self.table["label"].is_null().to_numpy() if self.asks else np.zeros(len(self), bool)
 
     def values(self, column: str, rows: Rows | None = None) -> list[Any]:
         chosen = self._whole(column)
@@ -152,13 +185,22 @@ class Dataset:
 
     def require(self, column: str, name: str) -> None:
         """Refuse a dataset in which some examples lack what a task must compare with."""
-        if absent := self.table[column].null_count:
+        if (absent := self.table[column].null_count) and (not self.asks or absent == len(self)):
             first = self.table["id"].filter(self.table[column].is_null())[0].as_py()
-            role = "label" if column == "labels" else column
+            role = "answer" if self.asks else "label" if column == "labels" else column
             raise MmflowError(
                 f"{name}: {absent} examples have no {column}, such as {first!r}. Fill it in. "
                 f"In a manifest, name its column with `columns: {{{role}: NAME}}`."
             )
+
+    def _rows_in(self, side: str) -> Rows:
+        """Each question's row in a side table, or -1."""
+        import pyarrow.compute as pc
+
+        if side not in self.sides:
+            return np.full(len(self), -1)
+        found = pc.index_in(self.table["image_id"], self.sides[side]._whole("id"))
+        return found.fill_null(-1).to_numpy().astype(np.int64)
 
     def _arrays(self, column: str) -> Arrays:
         if column not in self.table.column_names:

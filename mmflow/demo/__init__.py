@@ -8,6 +8,7 @@ from mmflow.core.settings import Settings
 
 GENERATORS = {
     "action": "mmflow.demo.action:ActionCorpus",
+    "clevr": "mmflow.demo.clevr:ClevrCorpus",
     "shapes": "mmflow.demo.shapes:ShapesCorpus",
     "speech": "mmflow.demo.speech:SpeechCorpus",
 }

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pydantic
 import xxhash
 
@@ -14,6 +16,8 @@ from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.units import codes, deal, shared_rows, units_of
 
 MAX_FOLDS = 5_000
+
+Method = Literal["given", "holdout", "kfold", "leave_one_out", "leave_group_out", "larger"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +35,14 @@ class Fold:
 
 class SplitSettings(Settings):
     # By default `given` where the corpus has a test split, and `holdout` elsewhere.
-    method: Literal["given", "holdout", "kfold", "leave_one_out", "leave_group_out"] | None = None
+    method: Method | None = None
     folds: int = pydantic.Field(5, ge=2, le=MAX_FOLDS)
     test: float = pydantic.Field(0.2, gt=0, lt=1)
     validation: Share = 0.1  # of what is not test; unused where the corpus gives its own
     inner_folds: int | None = pydantic.Field(None, ge=2, le=MAX_FOLDS)  # for `search`
+    # For `larger`: the most that a training question's scene and program may have.
+    objects: int | None = pydantic.Field(None, ge=1)
+    steps: int | None = pydantic.Field(None, ge=1)
     grouped: bool = True
     stratified: bool = True
     seed: int = pydantic.Field(0, ge=0)
@@ -44,6 +51,8 @@ class SplitSettings(Settings):
     def _keys_fit_the_method(self) -> "SplitSettings":
         if "folds" in self.model_fields_set and self.method != "kfold":
             raise ValueError("`folds` goes with `method: kfold`. Add that.")
+        if (self.method == "larger") != bool(self.objects) or (self.steps and not self.objects):
+            raise ValueError("`method: larger` goes with `objects`, and perhaps `steps`. Set both.")
         if self.method == "leave_group_out" and not self.grouped:
             raise ValueError("`leave_group_out` needs groups. Take `grouped: false` out.")
         return self
@@ -58,14 +67,20 @@ class Splitter:
         self._strata = codes(data.table["label"]) * settings.stratified
         self._given = np.array(data.values("split"), dtype=object)
         self.method = settings.method or ("given" if (self._given == "test").any() else "holdout")
+        self._usable = ~data.withheld()
         self.notes: list[str] = []
+        if withheld := len(data) - self._usable.sum():
+            self.notes.append(f"{withheld} questions have no answer, and are in no score.")
         self.folds = [self._given_fold()] if self.method == "given" else self._made_folds()
         self.with_validation = functools.cache(self._with_validation)
         self.inner_folds = functools.cache(self._inner_folds)
 
     def _given_fold(self) -> Fold:
         parts = ("train", "validation", "test")
-        train, validation, test = (np.flatnonzero(self._given == part) for part in parts)
+        train, validation, test = (np.flatnonzero(self._usable & (self._given == p)) for p in parts)
+        if self.data.asks and not len(test) and len(train) and len(validation):
+            validation, test = test, validation
+            self.notes.append("With no test answers, the corpus's validation split is the test.")
         if not len(train) and len(validation):
             train, validation = validation, train
             self.notes.append(
@@ -76,7 +91,7 @@ class Splitter:
                 f"The corpus marks {len(train)} examples as train and {len(test)} as test. "
                 "Mark both, or set `split: {method: holdout}`."
             )
-        if unused := len(self.data) - len(train) - len(validation) - len(test):
+        if unused := self._usable.sum() - len(train) - len(validation) - len(test):
             self.notes.append(
                 f"{unused} examples are in none of the corpus's splits, and not used."
             )
@@ -93,13 +108,15 @@ class Splitter:
         return fold
 
     def _made_folds(self) -> list[Fold]:
-        rows, settings = np.arange(len(self.data)), self.settings
+        rows, settings = np.flatnonzero(self._usable), self.settings
         groups = codes(self.data.table["group"])
         if not settings.grouped and groups.max() >= 0:
             self.notes.append("With `grouped: false`, a group can be on both sides of a split.")
         if self.method == "holdout":
             train, test = self._hold_out(rows, settings.test, "test")
             return [Fold(0, train, rows[:0], test)]
+        if self.method == "larger":
+            return [self._larger_fold(rows)]
         if self.method == "kfold":
             parts = self._deal(rows, [1] * settings.folds, "folds")
         elif self.method == "leave_one_out":
@@ -108,15 +125,36 @@ class Splitter:
                     "`leave_one_out` would test on groups that it trains on. "
                     "Use `leave_group_out`, or accept that with `grouped: false`."
                 )
-            parts = self.units  # duplicates leave together
+            parts = self.units[rows]  # duplicates leave together
         else:
-            parts = self._own_groups(groups)
+            parts = self._own_groups(groups)[rows]
+        parts = np.unique(parts, return_inverse=True)[1]
         if not 1 < (count := parts.max() + 1) <= MAX_FOLDS:
             raise MmflowError(
                 f"`{self.method}` makes {count} folds here, and needs 2 to {MAX_FOLDS:,}. "
                 "Use `kfold` or `holdout`."
             )
         return [Fold(n, rows[parts != n], rows[:0], rows[parts == n]) for n in range(count)]
+
+    def _larger_fold(self, rows: Rows) -> Fold:
+        """Trains on what is within both limits, and tests on what is beyond both."""
+        data, limits = self.data, self.settings
+        if "scenes" not in data.sides:
+            raise MmflowError("`larger` needs questions with scenes. Use `holdout`.")
+        rows = rows[data.rows_in("scenes")[rows] >= 0]
+        objects = _lengths(data.sides["scenes"].table["objects"])[data.rows_in("scenes")[rows]]
+        small, large = objects <= limits.objects, objects > limits.objects
+        if limits.steps:
+            steps = _lengths(data.table["program"])[rows]
+            small, large = small & (steps <= limits.steps), large & (steps > limits.steps)
+        if not (small.any() and large.any()):
+            raise MmflowError(
+                f"{small.sum()} questions are within the limits and {large.sum()} beyond them. "
+                "Change `objects` or `steps`."
+            )
+        if unused := len(rows) - small.sum() - large.sum():
+            self.notes.append(f"{unused} questions are beyond only one limit, and not used.")
+        return Fold(0, rows[small], rows[:0], rows[large])
 
     def _own_groups(self, groups: np.ndarray) -> np.ndarray:
         if (groups < 0).any():
@@ -162,3 +200,7 @@ class Splitter:
                 f"{whole}, counting duplicates as one. {fix}, or set `grouped: false`."
             )
         return deal(self.units[rows], self._strata[rows], np.array(shares) / sum(shares))
+
+
+def _lengths(lists: pa.ChunkedArray) -> np.ndarray:
+    return pc.list_value_length(lists).fill_null(0).to_numpy()

@@ -9,13 +9,20 @@ from typing import Any
 
 import jinja2
 
-from mmflow.report.terminal import LEADING, beaten_by, format_score, format_value, leaderboard
+from mmflow.report.terminal import (
+    LEADING,
+    beaten_by,
+    format_score,
+    format_value,
+    leaderboard,
+    parts,
+)
 
 
 def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> str:
     @functools.cache
-    def figures(experiment: str, label: str) -> list[tuple[str, str]]:
-        files = sorted((results / experiment / label / "figures").glob("*.png"))
+    def figures(experiment: str, label: str | None = None) -> list[tuple[str, str]]:
+        files = sorted((results / experiment).glob(f"{label}/figures/*.png" if label else "*.png"))
         return [(file.stem, base64.b64encode(file.read_bytes()).decode()) for file in files]
 
     environment = jinja2.Environment(
@@ -29,6 +36,7 @@ def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> s
         summaries=summaries,
         figures=figures,
         leaderboard=leaderboard,
+        parts=parts,
         beaten_by=beaten_by,
         choices=_choices,
         format_score=format_score,

@@ -58,6 +58,7 @@ def describe_models(schedule: Schedule) -> dict[str, Any]:
             "key": schedule.key(model),
             "params": {"model": model.name} | own | shared,
             "tags": tags,
+            "is_part": model.kind.is_part,
             "fits": [
                 {"fold": fold.number, "seed": seed}
                 for seed in model.seeds
@@ -78,14 +79,16 @@ def write_results(project: Project, schedule: Schedule, entries: dict[str, Any])
         for model in plan.models:
             if (fits := schedule.finals(model)) and all(fit.finished for fit in fits):
                 entry, counts = _score(schedule, model, fits, entries[model.label], units)
-                models[model.label], main_counts[model.label] = entry, counts
+                models[model.label] = entry
+                if not model.kind.is_part:
+                    main_counts[model.label] = counts
                 _write_model(scratch / model.label, schedule, model, fits, entry)
         summary = {
             "format": FORMAT,
             "experiment": plan.name,
             "dataset": plan.settings.dataset,
             "task": plan.settings.task,
-            "metric": next((next(iter(entry["scores"])) for entry in models.values()), None),
+            "metric": next((next(iter(models[label]["scores"])) for label in main_counts), None),
             "lower_is_better": plan.task.lower_is_better,
             "split": {
                 "method": splitter.method,
@@ -98,6 +101,8 @@ def write_results(project: Project, schedule: Schedule, entries: dict[str, Any])
             "comparisons": compare(main_counts, units),
         }
         summary["notes"] = splitter.notes + list(_notes(schedule, summary))
+        for name, figure in load_class(plan.task.illustrator, Illustrator)().overview(models):
+            save_figure(figure, scratch / f"{name}.png")
         write_jsonl(scratch / "splits.jsonl", _assignments(schedule))
         write_json(scratch / "summary.json", summary)
     write_json(project.metrics / f"{plan.name}.json", {k: e["scores"] for k, e in models.items()})
@@ -142,6 +147,8 @@ def _write_model(
     """The folder holds the first fit's model, and every fit's predictions and curve."""
     task, data = schedule.plan.task, schedule.data
     shutil.copytree(fits[0].folder / "model", folder)
+    if (unlabelled := fits[0].folder / "unlabelled.jsonl").exists():
+        shutil.copy(unlabelled, folder)
     trust_code_in(folder)
     rows = np.concatenate([fit.fold.test for fit in fits])
     places = [{"fold": fit.fold.number, "seed": fit.seed} for fit in fits for _ in fit.fold.test]
@@ -184,6 +191,8 @@ def _notes(schedule: Schedule, summary: dict[str, Any]) -> Iterator[str]:
         yield f"{manifest['rejected']} examples were rejected, and are in no score."
     if manifest["skipped"]:
         yield f"{manifest['skipped']} examples are listed without media, and are in no score."
+    if manifest.get("images") and (count := manifest["without_image"]):
+        yield f"{count} questions have a scene and no image, and count only where scenes are given."
     for label, entry in summary["models"].items():
         for key, meaning in _FIT_NOTES.items():
             # A fit counts examples, which folds share, or else it counts itself.
@@ -219,8 +228,9 @@ def _write_plots(folder: Path, results: Path, summary: dict[str, Any]) -> None:
         (scratch / "figures").mkdir(parents=True)
         for figure in results.glob("*/figures/*.png"):
             link(figure, scratch / "figures" / f"{figure.parts[-3]}-{figure.name}")
+        for figure in results.glob("*.png"):
+            link(figure, scratch / "figures" / figure.name)
         with (scratch / "scores.csv").open("w", newline="", encoding="utf-8") as file:
-            rows = [
-                (label, e["scores"][summary["metric"]]) for label, e in summary["models"].items()
-            ]
+            main, entries = summary["metric"], summary["models"].items()
+            rows = [(label, e["scores"][main]) for label, e in entries if not e["is_part"]]
             csv.writer(file).writerows([("model", "score"), *rows])

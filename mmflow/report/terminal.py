@@ -13,14 +13,18 @@ LEADING = 3  # metrics in a leaderboard
 
 def leaderboard(summary: dict[str, Any]) -> tuple[list[str], list[tuple[str, dict[str, Any]]]]:
     """The metrics that all models have, and each label with its entry, best first."""
-    models = summary["models"]
     ranked = sorted(
-        models.items(),
+        (item for item in summary["models"].items() if item not in parts(summary)),
         key=lambda item: item[1]["scores"][summary["metric"]],
         reverse=not summary["lower_is_better"],
     )
     names = ranked[0][1]["scores"] if ranked else []
     return [name for name in names if all(name in entry["scores"] for _, entry in ranked)], ranked
+
+
+def parts(summary: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Models that only serve others, and so are not ranked."""
+    return [(label, entry) for label, entry in summary["models"].items() if entry.get("is_part")]
 
 
 def format_score(entry: dict[str, Any], metric: str) -> tuple[str, str]:
@@ -67,5 +71,8 @@ def print_scores(summary: dict[str, Any]) -> None:
     for label, entry in ranked:
         table.add_row(label, *(format_score(entry, metric)[part] for metric, part in cells))
     console.print(table)
+    for label, entry in parts(summary):
+        scores = (f"{m.replace('_', ' ')} {format_score(entry, m)[0]}" for m in entry["scores"])
+        console.print(f"  {label}: {', '.join(scores)}")
     for note in summary["notes"]:
         console.print(f"  {note}")

@@ -28,7 +28,7 @@ def drop_cut_off_shards(project: Project) -> None:
         except MmflowError:
             sizes = {manifest: -1}
         else:
-            sizes = {manifest.with_name(shard["file"]): shard["bytes"] for shard in shards}
+            sizes = {manifest.parent / shard["file"]: shard["bytes"] for shard in shards}
         for file, size in sizes.items():
             if file.exists() and not has_size(file, size):
                 console.print(f"{file} is cut off, and will be made again.")

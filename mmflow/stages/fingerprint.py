@@ -6,7 +6,7 @@ Each later stage depends on one fingerprint, which changes when anything that th
 from collections.abc import Iterable
 from pathlib import Path
 
-from mmflow.config.datasets import parse_dataset, require
+from mmflow.config.datasets import DatasetPlan, parse_dataset, require
 from mmflow.config.generators import parse_generator
 from mmflow.config.project import Project
 from mmflow.core.code import PACKAGE, digest_code
@@ -44,7 +44,7 @@ def fingerprint(project: Project) -> None:
         prints[f"prepare-{name}"] = digest(
             digest_code("mmflow.stages.prepare", dataset.reader_reference),
             digest_extraction(dataset.features),
-            contents([path]) if project.generator_of(path) else dataset.list().digest(),
+            contents([path]) if project.generator_of(path) else _corpus_digest(dataset),
             contents(dataset.reader.files()),
         )
     for name in project.names("experiments"):
@@ -62,3 +62,9 @@ def fingerprint(project: Project) -> None:
     # Stages depend on these folders even when nothing is written to them, and DVC warns if empty.
     for folder in project.generated, project.digests:
         write_text(folder / ".keep", "")
+
+
+def _corpus_digest(dataset: DatasetPlan) -> str:
+    listed, path = dataset.list().digest(), dataset.settings.path
+    files = (file for own in dataset.reader.annotations(path).values() for file in own)
+    return digest(listed, [(file.name, digest_file(file)) for file in files])

@@ -12,7 +12,9 @@ from mmflow.core.errors import MmflowError
 from mmflow.core.files import link, read_json, replacing, write_json, write_jsonl
 from mmflow.core.hashing import digest
 from mmflow.data.chunks import Chunk, find_known_rows, plan_chunks
-from mmflow.data.listing import MISSING, rejection
+from mmflow.data.example import Example
+from mmflow.data.listing import MISSING, Listing, rejection
+from mmflow.data.question_shards import QuestionWriter
 from mmflow.data.shards import FORMAT
 
 
@@ -38,27 +40,67 @@ def prepare(project: Project, name: str) -> None:
     faults.sort(key=lambda fault: fault["id"])
     _check_faults(plan, folder, faults, listed)
 
-    skipped = sum("skipped" in fault for fault in faults)
-    manifest: dict[str, Any] = {
-        "format": FORMAT,
-        "corpus": plan.settings.corpus,
-        "features": {modality: f.model_dump(mode="json") for modality, f in plan.features.items()},
-        "examples": listed - len(faults),
-        "rejected": len(faults) - skipped,
-        "skipped": skipped,
-        "hash": digest([shard["hash"] for _, shard in shards]),
-        "shards": [shard | {"file": f"{n:05}.arrow"} for n, (_, shard) in enumerate(shards)],
-    }
+    asks = bool(plan.reader.annotations(plan.settings.path))
+    table = "images/" * asks
+    entries = [shard | {"file": f"{table}{n:05}.arrow"} for n, (_, shard) in enumerate(shards)]
+    counts = {"examples": listed - len(faults)} | _count(faults)
     with replacing(folder) as scratch:
-        scratch.mkdir()
-        for (cached, _), shard in zip(shards, manifest["shards"], strict=True):
-            link(cached, scratch / shard["file"])
+        (scratch / table).mkdir(parents=True)
+        for (cached, _), entry in zip(shards, entries, strict=True):
+            link(cached, scratch / entry["file"])
+        if asks:
+            counts = _add_questions(plan, listing, scratch, entries, faults)
+        manifest = {
+            "format": FORMAT,
+            "corpus": plan.settings.corpus,
+            "features": {name: f.model_dump(mode="json") for name, f in plan.features.items()},
+            **counts,
+            "hash": digest([entry["hash"] for entry in entries]),
+            "shards": entries,
+        }
         write_jsonl(scratch / "rejected.jsonl", faults)
         write_json(scratch / "manifest.json", manifest)
+    noun = f"questions, {counts['images']} images" if asks else "examples"
     console.print(
-        f"{name}: {manifest['examples']} examples ({decoded} extracted anew), "
-        f"{manifest['rejected']} rejected, {skipped} skipped for lack of media"
+        f"{name}: {counts['examples']} {noun} ({decoded} extracted anew), "
+        f"{counts['rejected']} rejected, {counts['skipped']} skipped for lack of media"
     )
+
+
+def _count(faults: list[dict[str, Any]]) -> dict[str, int]:
+    counts = {"rejected": 0, "skipped": 0}
+    for fault in faults:
+        counts["skipped" if "skipped" in fault else "rejected"] += fault.get("questions", 1)
+    return counts
+
+
+def _add_questions(
+    plan: DatasetPlan,
+    listing: Listing,
+    folder: Path,
+    entries: list[dict[str, Any]],
+    faults: list[dict[str, Any]],
+) -> dict[str, int]:
+    """Extends `entries` and `faults`, and returns the manifest's counts, which are of questions."""
+    failed = {fault["id"] for fault in faults}
+    images = {i.example.id: i.content for i in listing.items if i.example.id not in failed}
+    writer = QuestionWriter(plan.reader, plan.settings.path, images if plan.features else None)
+    entries += writer.write(folder)
+    skipped = {"skipped": True} if plan.skips_missing else {}
+    absent = sorted(writer.dropped.keys() - failed)
+    faults += [rejection(Example(name), None, MISSING) | skipped for name in absent]
+    for fault in faults:
+        fault["questions"] = writer.dropped[fault["id"]]
+    if not (rows := sum(entry["rows"] for entry in entries if "/" not in entry["file"])):
+        cause = f"lacks the images that it asks about, such as {absent[0]}" if absent else ""
+        raise MmflowError(
+            f"{plan.name}: {plan.settings.path} {cause or 'lists no questions'}. Check `path`."
+            + " For the questions alone, set `features: {}`." * bool(absent)
+        )
+    if absent and not skipped:
+        _check_faults(plan, folder.with_name(plan.name), faults, len(images) + len(faults))
+    counts = {"examples": rows, "images": len(images), "without_image": writer.without_image}
+    return counts | _count(faults)
 
 
 def _build(project: Project, plan: DatasetPlan, chunks: list[Chunk]) -> int:
@@ -76,7 +118,9 @@ def _check_faults(
 ) -> None:
     rejected = [fault for fault in faults if "skipped" not in fault]
     present = listed - (len(faults) - len(rejected))
-    if len(faults) < listed and len(rejected) <= plan.settings.max_rejected * present:
+    if (len(faults) < listed or not listed) and len(
+        rejected
+    ) <= plan.settings.max_rejected * present:
         return
     # Shards of an earlier build must not pass for this one's.
     with replacing(folder) as scratch:

@@ -39,10 +39,18 @@ def train(project: Project, name: str) -> None:
 
 def run_schedule(schedule: Schedule, starting: Callable[[dict[str, list[Fit]]], None]) -> list[str]:
     """Runs what is not cached, and returns what failed. `starting` hears each label's next fits."""
-    plan, failures = schedule.plan, []
+    plan, failures, failed = schedule.plan, [], set()
+
+    def is_ready(fit: Fit) -> bool:
+        return failed.isdisjoint([fit.folder, *(part.parent for part in fit.uses.values())])
+
     with Runner() as runner:
-        for noun, fits_of in ("search trials", schedule.trials), ("fits", schedule.finals):
-            fits = {model.label: fits_of(model) for model in plan.models}
+        for noun, fits_of in [
+            ("fits of parts", schedule.early),
+            ("search trials", schedule.trials),
+            ("fits", schedule.finals),
+        ]:
+            fits = {m.label: list(filter(is_ready, fits_of(m))) for m in plan.models}
             # Two labels with equal settings share their fits.
             owners = {fit.folder: label for label, own in fits.items() for fit in own}
             pending = [
@@ -57,6 +65,7 @@ def run_schedule(schedule: Schedule, starting: Callable[[dict[str, list[Fit]]], 
                 starting(fits)
             for (fit, *others), error in runner.run(pending):
                 if error:
+                    failed.add(fit.folder)
                     which = "" if others else f" (fold {fit.fold.number}, seed {fit.seed})"
                     failures.append(f"{plan.name}.{owners[fit.folder]}{which} failed. {error}")
     return failures
@@ -71,19 +80,24 @@ def debug(project: Project, name: str, label: str | None) -> None:
     schedule = Schedule(plan)
     # The few rows that stand in for the test set are training rows, so that it stays unseen.
     rows = schedule.splitter.folds[0].train
+    if "images" in schedule.data.sides:
+        rows = rows[schedule.data.rows_in("images")[rows] >= 0]
     few = rows[evenly_spaced(len(rows), _DEBUG_EXAMPLES)]
     for model in plan.models:
         if label in (None, model.label):
-            _debug_model(schedule, model, Fold(0, few, few[:4], few[:4]))
+            with tempfile.TemporaryDirectory() as scratch:
+                _debug_model(schedule, model, Fold(0, few, few[:4], few[:4]), Path(scratch))
 
 
-def _debug_model(schedule: Schedule, model: ModelPlan, fold: Fold) -> None:
+def _debug_model(schedule: Schedule, model: ModelPlan, fold: Fold, folder: Path) -> None:
     fit = schedule.fit(model, model.candidates[0], fold, model.seeds[0], "model")
     settings = dict(fit.settings)
     if "train" in settings:
         settings["train"] = settings["train"] | {"epochs": _DEBUG_EPOCHS}
-    with tempfile.TemporaryDirectory() as scratch:
-        run_job([replace(fit, folder=Path(scratch), settings=settings)], core_count())
-        for file in "curve.jsonl", "predictions.jsonl":
-            for line in read_jsonl(path) if (path := Path(scratch, file)).exists() else []:
-                console.print(f"{model.label}: {line}")
+    for key, part in schedule.parts_of(model.candidates[0]).items():
+        _debug_model(schedule, part, fold, folder / key)
+    uses = {key: folder / key / "model" for key in fit.uses}
+    run_job([replace(fit, folder=folder, settings=settings, uses=uses)], core_count())
+    for file in "curve.jsonl", "predictions.jsonl":
+        for line in read_jsonl(path) if (path := folder / file).exists() else []:
+            console.print(f"{model.label}: {line}")

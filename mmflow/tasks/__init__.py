@@ -5,4 +5,5 @@ TASKS = {
     "sound_alignment": "mmflow.tasks.alignment.synchrony:SoundAlignment",
     "classify": "mmflow.tasks.classify.task:Classify",
     "speech": "mmflow.tasks.speech.task:Speech",
+    "vqa": "mmflow.tasks.vqa.task:Vqa",
 }

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 _LENGTH_JITTER = 0.15  # examples this close in length may share a batch
+_BUNDLE = 5
 
 
 def steps_per_epoch(examples: int, batch_size: int) -> int:
@@ -18,6 +19,15 @@ def plan_epoch(lengths: np.ndarray, batch_size: int, seed: int, epoch: int) -> l
     order = np.argsort(np.maximum(lengths, 1) * jitter)
     batches = np.array_split(order, steps_per_epoch(len(lengths), batch_size))
     return [batches[index] for index in random.permutation(len(batches))]
+
+
+def plan_bundled(keys: np.ndarray, batch_size: int, seed: int, epoch: int) -> list[np.ndarray]:
+    """Every position once, with a few that have the same key side by side."""
+    random = np.random.default_rng([seed, epoch])
+    by_key = np.lexsort([random.random(len(keys)), keys])
+    draws = random.random(len(keys))[np.arange(len(keys)) // _BUNDLE]
+    order = by_key[np.argsort(draws, kind="stable")]
+    return np.array_split(order, steps_per_epoch(len(keys), batch_size))
 
 
 def plan_inference(lengths: np.ndarray, batch_size: int) -> list[np.ndarray]:

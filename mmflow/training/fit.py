@@ -1,14 +1,14 @@
 """Fits, from shards to a folder each in the cache. They run the same in any process.
 
 progress.json, curve.jsonl, checkpoint*.safetensors   while it trains
-model/, predictions.jsonl, counts.npy                 at the end, where they are kept
+model/, *.jsonl of predictions, counts.npy            at the end, where they are kept
 fit.json                                              last, to mark it finished
 """
 
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -48,6 +48,7 @@ class Fit:
     fold: Fold
     seed: int
     keep: Literal["scores", "predictions", "model"]  # each includes those before it
+    uses: Mapping[str, Path] = field(default_factory=dict)  # other fits' models, by settings key
 
     @property
     def finished(self) -> bool:
@@ -103,9 +104,20 @@ def _fit_alone(fit: Fit, kind: type[Model], data: Dataset, run: Run) -> None:
         model = kind(config, load_facts(start))
         load_weights(model, start)
     else:
-        model = kind(config, kind.survey(config, data, fold.train))
+        used = {
+            key: {"settings": read_card(folder)["settings"], "facts": read_card(folder)["facts"]}
+            for key, folder in fit.uses.items()
+        }
+        model = kind(config, kind.survey(config, data, fold.train) | used)
+        for key, folder in fit.uses.items():
+            load_weights(model.get_submodule(key), folder)
     summary = model.to(run.device).fit(data, replace(fold, test=fold.test[:0]), run)
     predictions = predict_shared(partial(model.predict, data), fold.test, run)
+    if fit.keep == "model" and not model.is_part and len(rows := np.flatnonzero(data.withheld())):
+        answers = predict_shared(partial(model.predict, data), rows, run)
+        lines = ({"id": n} | own for n, own in zip(data.values("id", rows), answers, strict=True))
+        if run.rank == 0:
+            write_jsonl(fit.folder / "unlabelled.jsonl", lines)
     if run.rank == 0:
         _keep(fit, run.task, data, model, predictions, summary)
         for name in SLOTS:
@@ -128,6 +140,7 @@ def _keep(
     if start := getattr(model.config, "init_from", None):
         earlier = np.load(start / "seen.npy")
         summary["test_seen_before"] = int(np.isin(content_hashes(data, fold.test), earlier).sum())
+    earlier = np.concatenate([earlier, *(np.load(used / "seen.npy") for used in fit.uses.values())])
     if fit.keep != "scores":
         write_jsonl(fit.folder / "predictions.jsonl", predictions)
         save_array(fit.folder / "counts.npy", np.stack(list(counts.values())))

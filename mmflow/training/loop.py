@@ -22,7 +22,7 @@ from mmflow.core.machine import core_count
 from mmflow.data.shards import Dataset
 from mmflow.evaluation.scores import pooled
 from mmflow.evaluation.splits import Fold
-from mmflow.training.batches import plan_epoch, steps_per_epoch
+from mmflow.training.batches import steps_per_epoch
 from mmflow.training.checkpoint import (
     Position,
     Tensors,
@@ -92,13 +92,13 @@ class Trainer:
     def train(self) -> dict[str, Any]:
         """Leaves the model with the weights of its best epoch on the validation rows."""
         settings, position = self.settings, self.position
-        lengths = self.model.lengths(self.data, self.rows)
         saved_at = time.monotonic()
         while position.step < self.steps and not self._out_of_patience():
             epoch, consumed = divmod(position.step, self.epoch_steps)
-            self.model.train()
-            batches = plan_epoch(lengths, settings.batch_size, self.run.seed, epoch)[consumed:]
-            for parts in self.feeder.feed((self.rows[b] for b in batches), position.step):
+            self.model.train().epoch = epoch
+            rows = self.model.lesson(self.data, self.rows)
+            batches = self.model.plan(self.data, rows, self.run.seed)[consumed:]
+            for parts in self.feeder.feed(map(rows.__getitem__, batches), position.step):
                 self._step(parts)
                 within_epoch = position.step % self.epoch_steps
                 if within_epoch % _STEPS_PER_POINT == 0:

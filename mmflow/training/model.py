@@ -30,6 +30,7 @@ class Task:
     baselines: ClassVar[tuple[str, ...]]  # trivial models, which join every experiment
     units: ClassVar[Mapping[str, str]] = {}  # of metrics that are not shown as percentages
     lower_is_better: ClassVar[bool] = False
+    asks: ClassVar[bool] = False  # an input comes with a question
     illustrator: ClassVar[str]  # a reference, so that editing a figure retrains nothing
     presenter: ClassVar[str | None] = None  # a reference, if `predict` can do more than the model
 
@@ -54,6 +55,10 @@ class Illustrator:
         """Named pictures of the model of `fold`, and of all folds' predictions for `rows`."""
         raise NotImplementedError
 
+    def overview(self, entries: Mapping[str, Any]) -> Iterator[tuple[str, "Figure"]]:
+        """Named pictures that compare models, from each label's entry in summary.json."""
+        return iter(())
+
 
 @dataclass(frozen=True)
 class Case:
@@ -62,6 +67,7 @@ class Case:
     example: Example
     data: Dataset
     row: int
+    prediction: Prediction = field(default_factory=dict)  # the model's own
 
 
 class Presenter:
@@ -100,9 +106,19 @@ class Model(nn.Module):
     """Built from its settings and its facts; with its state dict, these are all that is saved."""
 
     class Config(Settings):
-        pass
+        def uses(self) -> dict[str, str]:
+            """Keys that name another label of the experiment, whose fit of the same fold it needs.
+
+            That fit's settings and facts come as `facts[key]`, and its weights go to the
+            submodule `key`.
+            """
+            return {}
+
+        def check_used(self, key: str, other: Any) -> None:
+            """Raise `ValueError` if a model with the settings `other` will not do for `key`."""
 
     instant: ClassVar[bool] = False  # fits faster than it could be sent to a worker
+    is_part: ClassVar[bool] = False  # serves other models, and has scores of its own
     seeded: ClassVar[bool] = True  # false if every seed gives the same model
     embeds: ClassVar[bool] = False  # takes any one modality too, and gives its `embeddings`
     stops_early: ClassVar[bool] = False  # if so, it gets validation rows, and trains on fewer

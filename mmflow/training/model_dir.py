@@ -77,7 +77,7 @@ def load_facts(folder: Path) -> Facts:
     return read_card(folder)["facts"] | arrays
 
 
-def load_weights(model: Model, folder: Path) -> None:
+def load_weights(model: torch.nn.Module, folder: Path) -> None:
     try:
         model.load_state_dict(_read_tensors(folder, facts=False))
     except RuntimeError as error:

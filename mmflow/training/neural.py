@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from mmflow.core.settings import Settings, Share, UserPath
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
-from mmflow.training.batches import plan_inference
+from mmflow.training.batches import plan_epoch, plan_inference
 from mmflow.training.model import Model, Prediction, Run
 
 Batch = dict[str, torch.Tensor]
@@ -47,6 +47,7 @@ class Neural(Model):
         init_from: UserPath | None = None  # a MODEL_DIR whose weights and vocabulary to start from
 
     stops_early = True
+    epoch = 0  # while it trains, from 0
 
     def lengths(self, data: Dataset, rows: Rows) -> np.ndarray:
         """Each row's size. Rows of similar size share a batch."""
@@ -55,6 +56,14 @@ class Neural(Model):
     def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
         """Which rows have a finite loss. The others are counted and left out of training."""
         return np.ones(len(rows), bool)
+
+    def lesson(self, data: Dataset, rows: Rows) -> Rows:
+        """What `self.epoch` trains on: as many rows, which a curriculum can repeat."""
+        return rows
+
+    def plan(self, data: Dataset, rows: Rows, seed: int) -> list[np.ndarray]:
+        """The batches of `self.epoch`, as positions among `rows`."""
+        return plan_epoch(self.lengths(data, rows), self.config.train.batch_size, seed, self.epoch)
 
     def inputs(self, data: Dataset, rows: Rows) -> Batch:
         """Like `targets`, draws nothing at random: on a GPU it runs ahead, in a thread."""

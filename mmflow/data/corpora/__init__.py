@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import find_files
 from mmflow.core.settings import Settings
 from mmflow.data.example import SPLIT_NAMES, Example, Split
+from mmflow.data.questions import Question
 
 READERS = {
     "cifar10": "mmflow.data.corpora.cifar10:Cifar10",
+    "clevr": "mmflow.data.corpora.clevr:Clevr",
     "conll": "mmflow.data.corpora.conll:Conll",
     "conllu": "mmflow.data.corpora.conll:ConllU",
     "folders": "mmflow.data.corpora.folders:Folders",
@@ -24,6 +26,7 @@ READERS = {
     "penn_action": "mmflow.data.corpora.penn_action:PennAction",
     "sphinx": "mmflow.data.corpora.sphinx:Sphinx",
     "ucr": "mmflow.data.corpora.ucr:Ucr",
+    "vqa2": "mmflow.data.corpora.vqa2:Vqa2",
 }
 
 
@@ -36,12 +39,12 @@ class Reader(Settings):
     default_modality: ClassVar[str] = "audio"
     default_kind: ClassVar[str | None] = None
 
-    _modalities: tuple[str, ...] = ()
+    _modalities: tuple[str, ...] | None = None
 
     @property
     def modalities(self) -> tuple[str, ...]:
         """Those that the dataset's features ask for."""
-        return self._modalities or (self.default_modality,)
+        return (self.default_modality,) if self._modalities is None else self._modalities
 
     def asked_for(self, modalities: Iterable[str]) -> Self:
         self._modalities = tuple(modalities)
@@ -49,6 +52,17 @@ class Reader(Settings):
 
     def examples(self, path: Path) -> Iterator[Example]:
         """Every example listed at `path`, in any order, whether or not its media exists."""
+        raise NotImplementedError
+
+    def annotations(self, path: Path) -> dict[str, list[Path]]:
+        """Files by role, if the corpus asks "questions". `examples` then lists their images."""
+        return {}
+
+    def questions(self, path: Path, file: Path) -> Iterator[Question]:
+        raise NotImplementedError
+
+    def scenes(self, file: Path) -> Iterator[dict[str, Any]]:
+        """Of a file among the "scenes"."""
         raise NotImplementedError
 
 

@@ -5,12 +5,13 @@
 
 `path` is one table, or a folder of tables whose names hold their split (`train.tsv`,
 `dev_manifest.json`). Media paths are absolute, or relative to the table's folder or its `clips/`.
+A table of images with `question` and `answer` columns has a row for each question.
 """
 
 import functools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from mmflow.core.errors import MmflowError, suggest
 from mmflow.data.corpora import Reader, split_named_in
 from mmflow.data.example import SPLIT_NAMES, BadMedia, Example, Split
 from mmflow.data.features.series import parse_numbers
+from mmflow.data.questions import Question
 from mmflow.data.tables import column_key, read_table
 
 _ANY_MEDIA = ["media", "path", "file", "filename", "file_name"]
@@ -30,7 +32,11 @@ _COLUMNS = {
     "audio": ["audio", "audio_filepath", "audio_path", "wav", *_ANY_MEDIA, "video"],
     "image": ["image", "image_path", *_ANY_MEDIA],
     "video": ["video", "video_path", *_ANY_MEDIA],
+    "regions": ["regions"],
     "series": ["series", "values"],
+    "question": ["question"],
+    "answer": ["answer", "answers"],
+    "type": ["type", "question_type", "answer_type"],
     "text": ["text", "sentence", "transcript", "transcription", "caption"],
     "label": ["label", "class", "labels"],
     "tags": ["tags"],
@@ -46,7 +52,7 @@ _ANSWERS = {
     **dict.fromkeys(["true", "yes", "1"], True),
     **dict.fromkeys(["false", "no", "0"], False),
 }
-_FILES = ("audio", "image", "video")
+_FILES = ("audio", "image", "video", "regions")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
 
 
@@ -62,12 +68,34 @@ class Manifest(Reader):
             if role not in _COLUMNS and role != "media":
                 raise ValueError(f"unknown key {role!r}. {suggest(role, _COLUMNS)}")
         named = {role: name for role, name in columns.items() if role != "media"}
-        return (dict.fromkeys(_FILES, columns["media"]) if "media" in columns else {}) | named
+        return (dict.fromkeys(_FILES[:3], columns["media"]) if "media" in columns else {}) | named
 
     def examples(self, path: Path) -> Iterator[Example]:
-        if not path.is_dir():
-            yield from self._table(path, None)
+        if not self.annotations(path):
+            for file in self._tables(path):
+                yield from self._table(path, file, self._example)
             return
+        images: dict[str, Example] = {}
+        for file in self._tables(path):
+            images |= {image.id: image for image in self._table(path, file, self._image)}
+        yield from images.values()
+
+    def annotations(self, path: Path) -> dict[str, list[Path]]:
+        if not {"image", "regions"}.issuperset(self.modalities):
+            return {}
+        for file in (tables := self._tables(path)):
+            roles = next(self._rows(file), (0, {}))[1]
+            # Beside a label, a question may be just a note on the image.
+            if "question" in self.columns or ("question" in roles and "label" not in roles):
+                return {"questions": tables}
+        return {}
+
+    def questions(self, path: Path, file: Path) -> Iterator[Question]:
+        return self._table(path, file, self._question)
+
+    def _tables(self, path: Path) -> list[Path]:
+        if not path.is_dir():
+            return [path]
         tables = [f for f in sorted(path.glob("[!.]*")) if f.suffix.lower() in _TABLE_SUFFIXES]
         by_split = [file for file in tables if split_named_in(file.stem)]
         if not by_split and len(tables) != 1:
@@ -75,21 +103,24 @@ class Manifest(Reader):
                 f"{path} holds no table named after a split, such as train.csv. "
                 "Point `path` at the manifest file itself."
             )
-        for file in by_split or tables:
-            yield from self._table(file, split_named_in(file.stem))
+        return by_split or tables
 
-    def _table(self, file: Path, file_split: Split | None) -> Iterator[Example]:
+    def _rows(self, file: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Each row's line number, and its cells by role."""
         names = _COLUMNS | {role: [column_key(name)] for role, name in self.columns.items()}
         unwanted = {*_FILES, "series"} - {*self.modalities}
         names = {role: group for role, group in names.items() if role not in unwanted}
         roles_of = functools.cache(functools.partial(self._roles, file, names))
+        for number, row in read_table(file, [name for group in names.values() for name in group]):
+            yield number, {role: row[key] for role, key in roles_of(tuple(row)).items()}
+
+    def _table(self, path: Path, file: Path, convert: Callable[..., Any]) -> Iterator[Any]:
+        file_split = None if file == path else split_named_in(file.stem)
         root = _below(file.parent, self.media_root or "")
         roots = [root, root / "clips"] if (root / "clips").is_dir() else [root]
-        rows = read_table(file, [name for group in names.values() for name in group])
-        for count, (number, row) in enumerate(rows, start=1):
-            cells = {role: row[key] for role, key in roles_of(tuple(row)).items()}
+        for count, (number, cells) in enumerate(self._rows(file), start=1):
             try:
-                example = self._example(cells, roots, f"{file.stem}:{count:07}")
+                example = convert(cells, roots, f"{file.stem}:{count:07}")
             except BadMedia as fault:
                 raise MmflowError(f"{file}, line {number} {fault}.") from None
             example.split = example.split or file_split
@@ -108,6 +139,24 @@ class Manifest(Reader):
                     f"{{{role}: NAME}}`, or change `features`. {suggest(candidates[0], header)}"
                 )
         return roles
+
+    def _image(self, cells: dict[str, Any], roots: list[Path], row_name: str) -> Example:
+        return self._example({role: cells[role] for role in self.modalities}, roots, row_name)
+
+    def _question(self, cells: dict[str, Any], roots: list[Path], row_name: str) -> Question:
+        if not (text := _text(cells.get("question"))):
+            raise BadMedia("has no question. Fill it in, or delete the row")
+        answers = list(filter(None, _items(cells.get("answer"), self.label_separator or "\0")))
+        return Question(
+            id=_text(cells.get("id")) or row_name,
+            image_id=self._image(cells, roots, row_name).id,
+            text=text,
+            label=max(answers, key=answers.count, default=None),
+            split=_split(_text(cells.get("split"))),
+            group=_text(cells.get("group")) or None,
+            question_type=_text(cells.get("type")) or None,
+            answers=answers if len(answers) > 1 else None,
+        )
 
     def _example(self, cells: dict[str, Any], roots: list[Path], row_name: str) -> Example:
         example = Example(

@@ -19,7 +19,11 @@ FEATURES = {
     "image": {
         "pixels": "mmflow.data.features.image:Pixels",
         "backbone": "mmflow.data.features.backbone:Backbone",
+        "picture": "mmflow.data.features.regions:Picture",
+        "grid": "mmflow.data.features.regions:Grid",
+        "objects": "mmflow.data.features.regions:DetectedObjects",
     },
+    "regions": {"stored": "mmflow.data.features.regions:StoredRegions"},
     "series": {"values": "mmflow.data.features.series:Values"},
     "text": {
         "tf_idf": "mmflow.data.features.text:Terms",
@@ -93,4 +97,6 @@ def parse_features(blocks: Mapping[str, Mapping[str, Any]], where: str) -> dict[
         if kind not in kinds:
             raise MmflowError(f"{place}.kind: {kind!r} is unknown. {suggest(kind, kinds)}")
         features[modality] = load_class(kinds[kind], Feature).parse({**block, "kind": kind}, place)
+    if "regions" in features and "image" in features and "regions" in features["image"].columns():
+        raise MmflowError(f"{where}: `image` gives regions too. Make its kind `picture`.")
     return features

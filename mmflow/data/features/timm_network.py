@@ -72,11 +72,19 @@ class Backbone(nn.Module):
         return torch.zeros(1, *self.view["input_size"][1:], 3, dtype=torch.uint8)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        x = pixels.float().mul_(self.scale).add_(self.shift).to(self.dtype).permute(0, 3, 1, 2)
         if not self.stage:
-            return self.model(x)[:, None, None]
+            return self.model(self._normalized(pixels))[:, None, None]
+        return self.pyramid(pixels, 1)[0].permute(0, 2, 3, 1)
+
+    def pyramid(self, pixels: torch.Tensor, levels: int = 2) -> list[torch.Tensor]:
+        """The last stages' maps, each (images, channels, height, width)."""
         options = {"stop_early": True, "intermediates_only": True}
-        return self.model.forward_intermediates(x, self.stage, **options)[0].permute(0, 2, 3, 1)
+        assert self.stage
+        stages = list(range(self.stage[0] + 1))[-levels:]
+        return self.model.forward_intermediates(self._normalized(pixels), stages, **options)
+
+    def _normalized(self, pixels: torch.Tensor) -> torch.Tensor:
+        return pixels.float().mul_(self.scale).add_(self.shift).to(self.dtype).permute(0, 3, 1, 2)
 
 
 class TimmNetwork:

@@ -1,0 +1,53 @@
+"""What the published question corpora share: JSON lists, and images found by their names."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mmflow.core.errors import MmflowError
+from mmflow.core.files import find_files
+from mmflow.data.corpora import Reader
+from mmflow.data.example import SUFFIXES, Example
+from mmflow.data.json_lists import read_json_list
+
+_Item = TypeVar("_Item")
+
+
+class NamedImages(Reader):
+    """An image, or its regions' file, can lie anywhere below `path`."""
+
+    often_partial = True
+    default_modality, default_kind = "image", "picture"
+
+    def examples(self, path: Path) -> Iterator[Example]:
+        found: dict[str, dict[str, Path]] = {}
+        for file in find_files(path):
+            for modality in self.modalities:
+                if file.suffix.lower() in SUFFIXES[modality]:
+                    media = found.setdefault(image_id(file.name), {})
+                    if media.setdefault(modality, file) != file:
+                        raise MmflowError(
+                            f"{media[modality]} and {file} have one name, and questions find "
+                            "their image by it. Move one out of the corpus."
+                        )
+        for name, media in found.items():
+            if len(media) == len(self.modalities):
+                yield Example(name, media)
+
+
+def image_id(file_name: str) -> str:
+    """Without suffixes, so that images can be recoded, and NAME.jpg.npz goes with NAME.jpg."""
+    return file_name.partition(".")[0]
+
+
+def json_files(path: Path, ending: str) -> list[Path]:
+    return list(find_files(path, f"{ending}.json"))
+
+
+def read_items(file: Path, key: str, convert: Callable[[int, Any], _Item]) -> Iterator[_Item]:
+    for number, item in enumerate(read_json_list(file, key)):
+        try:
+            yield convert(number, item)
+        except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
+            cause = f"lacks {error}" if isinstance(error, KeyError) else f"is malformed ({error})"
+            raise MmflowError(f'{file}: item {number} of "{key}" {cause}. Mend it.') from None

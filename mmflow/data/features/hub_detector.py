@@ -1,0 +1,45 @@
+"""A pretrained object detector from the transformers library."""
+
+import os
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+import numpy as np
+import torch
+from PIL import Image
+
+from mmflow.core.devices import pick_device
+from mmflow.core.errors import MmflowError
+
+
+class HubDetector:
+    def __init__(self, source: str) -> None:
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        options = {"trust_remote_code": False}
+        try:
+            self._processor = transformers.AutoImageProcessor.from_pretrained(source, **options)
+            model = transformers.AutoModelForObjectDetection.from_pretrained(
+                source, use_safetensors=True, **options
+            )
+        except (OSError, ValueError) as error:
+            raise MmflowError(
+                f"Cannot load the detector {source!r}: {error}\nCheck `name`. Where the hub cannot "
+                "be reached, name a downloaded model under `folder`."
+            ) from None
+        self._model = model.eval().to(pick_device())
+
+    @torch.inference_mode()
+    def detect(self, image: Image.Image, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each object's state and box, the surest first."""
+        found = self._model(**self._processor(image, return_tensors="pt").to(self._model.device))
+        logits, classes = found.logits[0], self._model.config.num_labels
+        # DETR has a last class for "no object". Its successors score each class on its own.
+        scores = logits.softmax(1)[:, :classes] if logits.shape[1] > classes else logits
+        surest = scores.amax(1).argsort(descending=True)[:count]
+        centres, sizes = found.pred_boxes[0, surest].split(2, dim=1)
+        boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], 1).clamp(0, 1)
+        states = found.last_hidden_state[0, -len(logits) :][surest]
+        return states.half().cpu().numpy(), boxes.float().cpu().numpy()

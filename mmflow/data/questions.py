@@ -1,0 +1,50 @@
+"""Questions about images, and scene graphs: what a reader yields, and their typed columns.
+
+A question is a row of a dataset. Its image and its scene are rows of the side tables `images` and
+`scenes`, whose `id` is the question's `image_id`.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from mmflow.data.example import Split
+
+RELATIONS = ("left", "right", "front", "behind")
+CLEVR_TYPES = ("count", "exist", "compare_number", "query_attribute", "compare_attribute")
+
+_NODE = pa.struct(
+    {"function": pa.string(), "inputs": pa.list_(pa.int16()), "value_inputs": pa.list_(pa.string())}
+)
+_POINT = pa.list_(pa.float32(), 3)
+_OBJECT = pa.struct(
+    dict.fromkeys(["size", "color", "material", "shape"], pa.string())
+    | dict.fromkeys(["3d_coords", "pixel_coords"], _POINT)
+)
+QUESTION_COLUMNS = {
+    "image_id": pa.large_string(),
+    "question_type": pa.large_string(),
+    "answers": pa.large_list(pa.large_string()),
+    "program": pa.large_list(_NODE),
+}
+# A scene is a dict with these keys, in CLEVR's own form.
+SCENE_COLUMNS = {
+    "id": pa.large_string(),
+    "objects": pa.large_list(_OBJECT),
+    "directions": pa.struct(dict.fromkeys(RELATIONS, _POINT)),
+    "relationships": pa.struct(dict.fromkeys(RELATIONS, pa.list_(pa.list_(pa.int16())))),
+}
+
+
+@dataclass(slots=True)
+class Question:
+    id: str
+    image_id: str  # the `id` of the reader's example that holds the image
+    text: str
+    label: str | None = None  # the answer; None where it is withheld
+    split: Split | None = None
+    group: str | None = None  # by default, the image
+    question_type: str | None = None
+    answers: list[str] | None = None  # of several people
+    program: list[dict[str, Any]] | None = None  # nodes, each after those that it takes

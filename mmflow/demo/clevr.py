@@ -1,0 +1,82 @@
+"""Scenes of solids with questions about them, in CLEVR's own layout."""
+
+import json
+import random
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pydantic
+from pydantic import PositiveInt
+
+from mmflow.data.questions import RELATIONS
+from mmflow.demo import Generator
+from mmflow.demo.clevr_questions import ask
+from mmflow.demo.clevr_render import RADII, Camera
+from mmflow.tasks.vqa.programs import ATTRIBUTES
+
+_DIRECTIONS = dict(zip(RELATIONS, ([-1, 0, 0], [1, 0, 0], [0, -1, 0], [0, 1, 0]), strict=True))
+_MARGIN = 0.4  # between any two objects along each direction, as in CLEVR
+
+
+class ClevrCorpus(Generator):
+    scenes: int = pydantic.Field(1_000, ge=2)  # a fifth of them are the validation split
+    objects: tuple[PositiveInt, PositiveInt] = (3, 5)  # the fewest and the most in a scene
+    questions: PositiveInt = 10  # about each scene
+    hops: int = pydantic.Field(1, ge=0, le=3)  # the most relations that a question follows
+    width: int = pydantic.Field(96, ge=48, le=960)  # of an image, whose height is two thirds
+
+    @pydantic.model_validator(mode="after")
+    def _objects_fit(self) -> Self:
+        if not 2 <= self.objects[0] <= self.objects[1] <= 10:
+            raise ValueError("`objects` is the fewest and the most, from 2 to 10, as in [3, 5].")
+        return self
+
+    def write(self, folder: Path) -> None:
+        draw = random.Random(self.seed)
+        camera = Camera(self.width, reach=1.3 * max(self.objects[1], 4) ** 0.5)
+        held = max(self.scenes // 5, 1)
+        for split, count in ("train", self.scenes - held), ("val", held):
+            (images := folder / "images" / split).mkdir(parents=True)
+            scenes = [self._scene(draw, camera, split, number) for number in range(count)]
+            for scene in scenes:
+                image = camera.render(scene["objects"], draw)
+                image.save(images / scene["image_filename"], compress_level=1)
+            questions = ask(scenes, self.questions, self.hops, draw)
+            for name, items in ("scenes", scenes), ("questions", questions):
+                (folder / name).mkdir(exist_ok=True)
+                text = json.dumps({"info": {"split": split}, name: items})
+                (folder / name / f"CLEVR_{split}_{name}.json").write_text(text)
+
+    def _scene(
+        self, draw: random.Random, camera: Camera, split: str, number: int
+    ) -> dict[str, Any]:
+        count, objects = draw.randint(*self.objects), list[dict[str, Any]]()
+        while len(objects) < count:
+            thing: dict[str, Any] = {name: draw.choice(own) for name, own in ATTRIBUTES.items()}
+            place = [round(draw.uniform(-camera.reach, camera.reach), 3) for _ in range(2)]
+            thing["3d_coords"] = [*place, RADII[thing["size"]]]
+            if all(_apart(thing, other) for other in objects):
+                objects.append(thing | {"pixel_coords": camera.project(thing["3d_coords"])})
+            elif draw.random() < 0.01:  # there may be no room left
+                objects.clear()
+        along = np.array([thing["3d_coords"] for thing in objects]) @ np.transpose(
+            list(_DIRECTIONS.values())
+        )
+        return {
+            "image_index": number,
+            "image_filename": f"CLEVR_{split}_{number:06}.png",
+            "split": split,
+            "objects": objects,
+            "directions": _DIRECTIONS,
+            "relationships": {
+                relation: [np.flatnonzero(own - place > 0.2).tolist() for place in own]
+                for relation, own in zip(RELATIONS, along.T, strict=True)
+            },
+        }
+
+
+def _apart(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    (x, y, radius), (u, v, other_radius) = one["3d_coords"], other["3d_coords"]
+    touching = (x - u) ** 2 + (y - v) ** 2 < (radius + other_radius + 0.4) ** 2
+    return not touching and min(abs(x - u), abs(y - v)) > _MARGIN

@@ -1,0 +1,1 @@
+"""Visual question answering: attention models, module networks and symbolic reasoning."""

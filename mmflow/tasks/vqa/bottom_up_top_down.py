@@ -1,0 +1,38 @@
+"""Bottom-up and top-down attention (Anderson et al., 2018): the question picks among objects."""
+
+from typing import Any
+
+from torch import nn
+
+from mmflow.core.errors import MmflowError
+from mmflow.tasks.vqa.answerer import Attentive, Glance, Reply
+from mmflow.tasks.vqa.encoders import Regions, Words
+from mmflow.tasks.vqa.layers import masked_softmax, mlp, weighted_sum
+from mmflow.training.model import Facts
+
+
+class BottomUpTopDown(Attentive):
+    sigmoid = True
+
+    def __init__(self, config: Any, facts: Facts) -> None:
+        super().__init__(config, facts)
+        if self.regions.is_grid:
+            raise MmflowError(
+                "bottom_up_top_down attends to objects, and a grid has none. Name a `detector`, "
+                "or give the dataset `image: {kind: objects}` or `regions`."
+            )
+        width = config.width
+        self.key, self.query, self.of_image, self.of_question = (
+            nn.Sequential(nn.Linear(width, width), nn.ReLU()) for _ in range(4)
+        )
+        self.score = nn.Linear(width, 1, bias=False)
+        self.classifier = mlp(width, 2 * width, len(self.answers), config.dropout)
+        nn.init.constant_(self.classifier[-1].bias, -3)  # nearly every answer is wrong
+
+    def answer(self, words: Words, regions: Regions) -> Reply:
+        matches = self.key(regions.values) * self.query(words.summary)[:, None]
+        weights = masked_softmax(self.score(matches)[..., 0], regions.mask)
+        joint = self.of_image(weighted_sum(weights, regions.values)) * self.of_question(
+            words.summary
+        )
+        return self.classifier(joint), [Glance("attention", weights)]

@@ -1,0 +1,61 @@
+"""Drawing a model's steps: its weights over the image, and over the question's words."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+
+from mmflow.core.figures import shorten
+from mmflow.data.shards import Dataset
+from mmflow.tasks.vqa.layers import pictures
+from mmflow.tasks.vqa.model import Step
+
+_LINE = 34  # characters of a question below a panel
+_MOST_LINES = 6
+_MOST_BOXES = 12
+_WHOLE = (0, 1, 1, 0)
+
+
+def picture_of(data: Dataset, row: int) -> np.ndarray | None:
+    images, place = data.sides.get("images"), data.rows_in("images")[[row]]
+    if not images or place[0] < 0 or "picture" not in images.table.column_names:
+        return None
+    return pictures(images, place)[0]
+
+
+def draw_step(panel: Any, picture: np.ndarray | None, step: Step, words: list[str]) -> None:
+    from matplotlib.patches import Rectangle
+
+    if picture is not None:
+        panel.imshow(picture, extent=_WHOLE)
+    if step.weights is not None and step.boxes is not None and len(step.weights):
+        weights = step.weights / max(step.weights.max(), step.full_weight, 1e-9)
+        if step.is_grid:  # what it ignores goes dark
+            veil = np.zeros((len(np.unique(step.boxes[:, 1])), len(np.unique(step.boxes[:, 0])), 4))
+            veil[..., 3] = 0.8 * (1 - weights.clip(0, 1).reshape(veil.shape[:2]))
+            panel.imshow(veil, extent=_WHOLE, interpolation="bilinear")
+        for place in () if step.is_grid else np.argsort(-weights)[:_MOST_BOXES]:
+            corner, size = step.boxes[place, :2], step.boxes[place, 2:] - step.boxes[place, :2]
+            colour = (1, 0.85, 0, float(weights[place].clip(0, 1)))
+            panel.add_patch(Rectangle(corner, *size, fill=False, edgecolor=colour, linewidth=1.6))
+    aspect = 2 / 3 if picture is None else picture.shape[0] / picture.shape[1]
+    panel.set(xlim=(0, 1), ylim=(1, 0), xticks=[], yticks=[], aspect=aspect, anchor="N")
+    panel.set_title(textwrap.fill(shorten(step.title, 3 * _LINE), _LINE), loc="left", size=8)
+    if step.words is not None:
+        _draw_words(panel, words, step.words / max(step.words.max(), 1e-9))
+
+
+def _draw_words(panel: Any, words: list[str], weights: np.ndarray) -> None:
+    line = column = 0
+    for word, weight in zip(words, weights, strict=False):
+        if column and column + len(word) > _LINE:
+            line, column = line + 1, 0
+        if line == _MOST_LINES:
+            break
+        shade = {"facecolor": (1, 0.75, 0, float(weight)), "edgecolor": "none", "pad": 0.5}
+        place = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "top"}
+        offset = (3.75 * column, -4 - 9 * line)
+        panel.annotate(
+            word[:_LINE], (0, 0), offset, **place, bbox=shade, size=6, family="monospace"
+        )
+        column += len(word) + 1

@@ -1,0 +1,53 @@
+"""Inferring and executing programs (Johnson et al., 2017): each token owns a residual block."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from mmflow.tasks.vqa.assembled import Assembled
+from mmflow.tasks.vqa.layers import mlp
+from mmflow.tasks.vqa.modules import Bank, Nodes, Trace, run_layouts
+from mmflow.tasks.vqa.parser import Parsed
+from mmflow.tasks.vqa.programs import CLEVR
+from mmflow.training.model import Facts
+
+
+class Iep(Assembled):
+    class Config(Assembled.Config):
+        width: PositiveInt = 32
+        hidden: PositiveInt = 128  # of the classifier
+
+    def __init__(self, config: Any, facts: Facts) -> None:
+        super().__init__(config, facts)
+        width, tokens, self.shape = config.width, len(CLEVR.names), self.regions.grid()
+        self.first = Bank(tokens, 9 * width, width, gain=1.4)
+        self.second = Bank(tokens, 9 * width, width, gain=0.1)  # so each block starts as a wire
+        self.join = Bank(tokens, 2 * width, width)
+        self.expand = nn.Linear(width, config.hidden)
+        self.classifier = mlp(
+            2 * config.hidden, 2 * config.hidden, len(self.answers), config.dropout
+        )
+
+    def patches(self, x: Tensor) -> Tensor:
+        """Each cell's 3 by 3 neighbourhood, on which a convolution is a matrix product."""
+        (rows, columns), padded = self.shape, F.pad(x.unflatten(1, self.shape), (0, 0, 1, 1, 1, 1))
+        wide = torch.cat([padded[:, :, n : n + columns] for n in range(3)], 3)
+        return torch.cat([wide[:, n : n + rows] for n in range(3)], 3).flatten(1, 2)
+
+    def unary(self, nodes: Nodes, x: Tensor) -> Tensor:
+        hidden = self.first(nodes.tokens, self.patches(x)).relu()
+        return (x + self.second(nodes.tokens, self.patches(hidden))).relu()
+
+    def binary(self, nodes: Nodes, x: Tensor, y: Tensor) -> Tensor:
+        return self.unary(nodes, self.join(nodes.tokens, torch.cat([x, y], 2)).relu())
+
+    def run(self, cells: Tensor, parsed: Parsed, trace: Trace | None = None) -> Tensor:
+        kinds = [lambda nodes: self.unary(nodes, cells[nodes.rows]), self.unary, self.binary]
+        modules: list[Any] = [kinds[arity] for arity in CLEVR.arity]
+        maps = self.expand(run_layouts(parsed.tokens, CLEVR, modules, self.device, trace)).relu()
+        if trace:
+            trace |= {place: output.norm(dim=1) for place, output in trace.items()}
+        return self.classifier(torch.cat([maps.amax(1), maps.sum(1) / maps.shape[1] ** 0.5], 1))

@@ -1,0 +1,149 @@
+"""End-to-end module networks (Hu et al., 2017). A module's argument is its attention to words."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import pydantic
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from mmflow.data.shards import Dataset, Rows
+from mmflow.tasks.vqa.assembled import Assembled
+from mmflow.tasks.vqa.layers import masked_softmax, mlp, weighted_sum
+from mmflow.tasks.vqa.modules import Nodes, Trace, run_layouts
+from mmflow.tasks.vqa.parser import Parsed
+from mmflow.tasks.vqa.programs import CLEVR, END, Grammar
+from mmflow.tasks.vqa.wording import PADDING, UNKNOWN
+from mmflow.training.model import Facts
+
+_MEASURES = {"exist": 1, "count": 1, "equal_count": 2, "less": 2, "more": 2}  # how many maps
+LAYOUTS = Grammar(
+    {
+        **dict.fromkeys(["scene", "find"], ("map",)),
+        **dict.fromkeys(["filter", "find_same", "transform"], ("map", "map")),
+        **dict.fromkeys(["and", "or"], ("map", "map", "map")),
+        **{name: ("answer", *["map"] * maps) for name, maps in _MEASURES.items()},
+        "describe": ("answer", "map"),
+        "compare": ("answer", "map", "map"),
+    },
+    answers=["answer"],
+)
+_RENAMED = {
+    **{"relate": "transform", "same": "find_same", "union": "or", "intersect": "and"},
+    **{"query": "describe", "equal": "compare", "greater": "more"},
+}
+
+
+def expert_layout(program: list[str]) -> list[str]:
+    """A run of filters becomes one module, and arguments are dropped."""
+    layout: list[str] = []
+    for place, name in enumerate(program):
+        function = "equal_count" if name == "equal_integer" else name.split("[")[0].split("_")[0]
+        after_filter = place and program[place - 1].startswith("filter")
+        if function == "scene" and after_filter:
+            layout[-1] = "find"
+        elif not place or function not in ("unique", "count", "query", *["filter"] * after_filter):
+            layout.append(_RENAMED.get(function, function))
+    return layout
+
+
+class Product(nn.Module):
+    """W (W₁x₁ ⊙ W₂x₂ ⊙ ...)."""
+
+    def __init__(self, inputs: list[int], width: int, outputs: int) -> None:
+        super().__init__()
+        self.factors = nn.ModuleList(nn.Linear(size, width) for size in inputs)
+        self.output = nn.Linear(width, outputs)
+        for layer in *self.factors, self.output:
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        product = functools.reduce(torch.mul, map(nn.Module.__call__, self.factors, inputs))
+        return self.output(product).float()
+
+
+class N2nmn(Assembled):
+    class Config(Assembled.Config):
+        width: PositiveInt = 64
+        kernel: int = pydantic.Field(11, ge=1)  # of `transform`, in cells
+        cloning: NonNegativeInt = 8  # after these epochs, it searches for layouts by REINFORCE
+
+    grammar = LAYOUTS
+
+    def __init__(self, config: Any, facts: Facts) -> None:
+        super().__init__(config, facts)
+        width, text, answers = config.width, config.parser_width, len(self.answers)
+        self.shape = self.regions.grid()
+        self.embedding = nn.Embedding(len(self.vocabulary), text)
+        nn.init.zeros_(self.embedding.weight[UNKNOWN])
+        self.word_query = nn.Linear(text, text)
+        self.find = Product([width, text], width, 1)
+        self.find_same = Product([width, width, text], width, 1)
+        self.spread = nn.Conv2d(1, width, config.kernel, padding="same")
+        self.transform = Product([width, text], width, 1)
+        self.describe = Product([width, text], width, answers)
+        self.compare = Product([width, width, text], width, answers)
+        self.measures = nn.ModuleDict({n: mlp(3 * m, width, answers) for n, m in _MEASURES.items()})
+
+    def given(self, data: Dataset, rows: Rows) -> np.ndarray:
+        if self.epoch >= self.config.cloning:
+            return np.full((len(rows), 1), END)
+        return LAYOUTS.encode([expert_layout(CLEVR.decode(p)) for p in super().given(data, rows)])
+
+    def bind(self, words: Tensor, parsed: Parsed) -> Parsed:
+        """`hidden` becomes each module's argument: a weighted sum of the words' embeddings.
+
+        The attention that chooses modules soon settles on words such as "how many", which name no
+        object, so arguments have an attention of their own.
+        """
+        queries = self.word_query(parsed.hidden).view(len(words), -1, parsed.states.shape[2])
+        attention = masked_softmax(queries @ parsed.states.mT, (words != PADDING)[:, None], 2)
+        arguments = F.rms_norm((attention @ self.embedding(words)).float(), queries.shape[2:])
+        shape = (*parsed.tokens.shape, -1)
+        return parsed._replace(attention=attention.view(shape), hidden=arguments.view(shape))
+
+    def run(self, cells: Tensor, parsed: Parsed, trace: Trace | None = None) -> Tensor:
+        """A map is (nodes, cells) logits."""
+
+        def text(nodes: Nodes) -> Tensor:
+            return parsed.hidden[nodes.rows, nodes.places]
+
+        def pooled(nodes: Nodes, a: Tensor) -> Tensor:
+            return weighted_sum(a.softmax(1), cells[nodes.rows])
+
+        def find(nodes: Nodes) -> Tensor:
+            return self.find(cells[nodes.rows], text(nodes)[:, None])[..., 0]
+
+        def find_same(nodes: Nodes, a: Tensor) -> Tensor:
+            guides = pooled(nodes, a)[:, None], text(nodes)[:, None]
+            return self.find_same(cells[nodes.rows], *guides)[..., 0]
+
+        def transform(nodes: Nodes, a: Tensor) -> Tensor:
+            spread = self.spread(a.softmax(1).view(-1, 1, *self.shape) * self.config.kernel)
+            return self.transform(spread.flatten(2).mT, text(nodes)[:, None])[..., 0]
+
+        def measure(name: str, nodes: Nodes, *maps: Tensor) -> Tensor:
+            sizes = [size for a in maps for size in ((a - 3).sigmoid().sum(1), a.amax(1), a.mean(1))]
+            return self.measures[name](torch.stack(sizes, 1)).float()
+
+        modules: dict[str, Any] = {
+            "scene": lambda nodes: cells.new_full((len(nodes.rows), cells.shape[1]), 3).float(),
+            "find": find,
+            "filter": lambda nodes, a: a.minimum(find(nodes)),
+            "find_same": find_same,
+            "transform": transform,
+            "and": lambda nodes, a, b: a.minimum(b),
+            "or": lambda nodes, a, b: a.maximum(b),
+            **{name: functools.partial(measure, name) for name in _MEASURES},
+            "describe": lambda nodes, a: self.describe(pooled(nodes, a), text(nodes)),
+            "compare": lambda n, a, b: self.compare(pooled(n, a), pooled(n, b), text(n)),
+        }
+        logits = run_layouts(
+            parsed.tokens, LAYOUTS, [*map(modules.get, LAYOUTS.names)], self.device, trace
+        )
+        if trace:
+            trace |= {place: a.sigmoid() for place, a in trace.items()}
+        return logits

@@ -1,0 +1,181 @@
+"""NS-CL (Mao et al., 2019): concepts learned from answers, through a differentiable executor."""
+
+from typing import Any
+
+import numpy as np
+import pydantic
+import torch
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor
+
+from mmflow.core.settings import Share, UserPath
+from mmflow.data.shards import Dataset, Rows
+from mmflow.evaluation.scores import Counts
+from mmflow.evaluation.splits import Fold
+from mmflow.tasks.vqa.answers import rightness, tally
+from mmflow.tasks.vqa.concepts import Perception
+from mmflow.tasks.vqa.constraints import Mentioned, WellTyped, find_mentions
+from mmflow.tasks.vqa.detector import Detector, true_centres
+from mmflow.tasks.vqa.executor import ANSWERS
+from mmflow.tasks.vqa.layers import picture_size, touch
+from mmflow.tasks.vqa.model import Step, require
+from mmflow.tasks.vqa.objects import Objects, pair_up
+from mmflow.tasks.vqa.parser import Parsed
+from mmflow.tasks.vqa.programs import ATTRIBUTES, CLEVR, END, programs_of
+from mmflow.tasks.vqa.scenes import annotations_of
+from mmflow.tasks.vqa.soft_executor import SURE, Concepts, execute_softly
+from mmflow.tasks.vqa.symbolic import Symbolic, object_step
+from mmflow.tasks.vqa.wording import words_of
+from mmflow.training.model import Facts, Prediction, Run
+from mmflow.training.neural import Batch, TrainSettings
+
+_MENTIONS = ("mentions", "joined", "named")
+_AT_ONCE = 256
+
+
+class NsCl(Symbolic):
+    class Config(Symbolic.Config):
+        detector: str  # the label of one that learns from positions alone
+        backbone: str | None = None  # a frozen timm model; by default, a CNN is trained
+        weights: UserPath | None = None
+        channels: int = pydantic.Field(64, ge=2)
+        dropout: Share = 0
+        curriculum: NonNegativeInt = 2
+        cloning: NonNegativeInt = 0
+        samples: PositiveInt = 8
+        train: TrainSettings = TrainSettings(epochs=5, batch_size=32)
+
+        def uses(self) -> dict[str, str]:
+            return {"detector": self.detector}
+
+        def check_used(self, key: str, other: Any) -> None:
+            if other.attributes:
+                raise ValueError(
+                    "ns_cl may see no attribute labels. Name a detector with `attributes: false`."
+                )
+
+    @classmethod
+    def note(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+        return super().note(config, data, rows) | {"size": picture_size(data)}
+
+    def __init__(self, config: Any, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.detector = Detector.inside(facts["detector"])
+        self.perception = Perception(config, facts["size"][0])
+
+    def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
+        if self.perception.frozen and not self.config.init_from:
+            self.perception.frozen.load_pretrained()
+        return super().fit(data, fold, run)
+
+    def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
+        """A program without an image still teaches the parser."""
+        return require(self.can_answer(data, rows), "images") | (programs_of(data).sizes[rows] > 0)
+
+    def difficulty(self, data: Dataset, rows: Rows) -> np.ndarray:
+        """A question's letters, and five for each object. Those without an image come last."""
+        objects, pictured = np.full(len(rows), np.inf), np.flatnonzero(self.can_answer(data, rows))
+        for own in np.array_split(pictured, -(-len(pictured) // _AT_ONCE)):
+            objects[own] = self._objects(data, rows[own]).real.sum(axis=1)
+        return self.lengths(data, rows) + 5 * objects
+
+    def _objects(self, data: Dataset, rows: Rows) -> Objects:
+        return self.detector.detect(data.sides["images"], data.rows_in("images")[rows])
+
+    def inputs(self, data: Dataset, rows: Rows) -> Batch:
+        batch, pictured = super().inputs(data, rows), self.can_answer(data, rows)
+        if self.config.programs == 0:
+            mentions = find_mentions(list(map(words_of, data.values("text", rows))))
+            batch |= {name: torch.from_numpy(array) for name, array in mentions.items()}
+        if len(rows := rows[pictured]):
+            objects, images = self._objects(data, rows), data.rows_in("images")[rows]
+            real = objects.real | (np.arange(objects.real.shape[1]) == 0)  # never an empty scene
+            batch |= self.perception.inputs(data.sides["images"], images, objects.centres, real)
+        return batch | {"pictured": torch.from_numpy(pictured)}
+
+    def writing(self, batch: Batch, samples: int) -> WellTyped:
+        if self.config.programs != 0:
+            return super().writing(batch, samples)
+        return Mentioned(*(batch[name].cpu().numpy().repeat(samples, 0) for name in _MENTIONS))
+
+    def _execute(self, concepts: Concepts, tokens: np.ndarray) -> tuple[Tensor, list[Tensor]]:
+        with torch.autocast(self.device.type, enabled=False):
+            return execute_softly(tokens, concepts, hard=not torch.is_grad_enabled())
+
+    def try_out(self, batch: Batch, parsed: Parsed, samples: int) -> tuple[Tensor, Tensor]:
+        """The concepts make the answer likely under the mixture of a question's programs."""
+        rewards = torch.zeros(len(parsed.tokens), device=self.device)
+        if not (pictured := batch["pictured"].repeat_interleave(samples)).any():
+            return rewards, touch(self.perception)
+        concepts = Concepts(*(own.repeat_interleave(samples, 0) for own in self.perception(batch)))
+        log_chances = self._execute(concepts, parsed.tokens[pictured.cpu().numpy()])[0]
+        answers = batch["answer"].repeat_interleave(samples)[pictured, None]
+        is_answer = answers == torch.arange(log_chances.shape[1], device=self.device)
+        right = log_chances.masked_fill(~is_answer, -1e3).amax(1).clamp(min=-3 * SURE)
+        rewards[pictured] = right.detach().exp()
+        losses = np.log(samples) - right.view(-1, samples).logsumexp(1)
+        return rewards, losses.mean() + touch(self.perception)
+
+    def infer(self, batch: Batch) -> list[Prediction]:
+        tokens = self.parse(batch).tokens
+        chances, numbers = self._execute(self.perception(batch), tokens)[0].softmax(1).max(1)
+        found = zip(numbers.tolist(), chances.tolist(), self.programs_as_text(tokens), strict=True)
+        return [
+            {"answer": ANSWERS[number], "confidence": round(chance, 4), "program": text}
+            for number, chance, text in found
+        ]
+
+    def _named(self, data: Dataset, rows: Rows) -> tuple[Objects, Concepts]:
+        """The detected objects, with the learned concepts as their attributes."""
+        objects = self._objects(data, rows)
+        concepts = self.perception(self.on_device(self.inputs(data, rows)))
+        chances = concepts.values.exp().cpu().numpy()
+        return Objects(objects.real, objects.centres, chances, objects.features), concepts
+
+    @torch.no_grad()
+    def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Counts:
+        if "scenes" not in data.sides:
+            return {}
+        truth, scenes = annotations_of(data.sides["scenes"]), data.rows_in("scenes")[rows]
+        places = np.flatnonzero(self.can_answer(data, rows) & (scenes >= 0))
+        firsts = set(places[np.unique(scenes[places], return_index=True)[1]])
+        concepts, answers = np.zeros((len(ATTRIBUTES), len(rows), 2)), np.full(len(rows), None)
+        for start in range(0, len(places), _AT_ONCE):
+            own = places[start : start + _AT_ONCE]
+            objects, seen = self._named(data, rows[own])
+            centres, attributes = true_centres(data, rows[own]), objects.attributes()
+            for n, place in ((n, place) for n, place in enumerate(own) if place in firsts):
+                real = truth.real[scenes[place]]
+                found, true = pair_up(objects.centres[n, objects.real[n]], centres[n, real])
+                same = attributes[n, found] == truth.attributes[scenes[place], true]
+                concepts[:, place] = np.stack([same.sum(axis=0), [real.sum()] * 4], axis=1)
+            tokens = programs_of(data).prefix(rows[own])
+            if (given := tokens[:, 0] != END).any():
+                seen = Concepts(*(part[torch.from_numpy(given)] for part in seen))
+                numbers = self._execute(seen, tokens[given])[0].argmax(1).tolist()
+                answers[own[given]] = [ANSWERS[number] for number in numbers]
+        return {
+            "accuracy_true_programs": tally(
+                rightness(data, rows, list(answers)), answers.astype(bool)
+            ),
+            "concept_accuracy": concepts.sum(axis=0),
+            **{f"concept_{name}": own for name, own in zip(ATTRIBUTES, concepts, strict=True)},
+        }
+
+    @torch.no_grad()
+    def explain(self, data: Dataset, row: int) -> list[Step]:
+        parsed = self.parse(self.one_question(data, row))
+        objects, concepts = self._named(data, np.array([row]))
+        log_chances, sets = self._execute(concepts, parsed.tokens)
+        steps, listed = [], objects.listed(0)
+        for place, name in enumerate(CLEVR.decode(parsed.tokens[0])):
+            kind, result = (
+                CLEVR.types[CLEVR.gives[CLEVR.number[name]]],
+                sets[place][0, : len(listed)],
+            )
+            shown: Any = (result.sigmoid() if kind == "set" else result).cpu().numpy()
+            if not place or kind in ("set", "object"):
+                shown = shown if place else ANSWERS[int(log_chances.argmax())]
+                words = parsed.attention[0, place].cpu().numpy()
+                steps.append(object_step(name, shown, listed, objects.boxes()[0], words))
+        return steps[::-1]

@@ -1,0 +1,155 @@
+"""NS-VQA (Yi et al., 2018): a table of objects, a program, and its exact execution."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from mmflow.core.errors import MmflowError
+from mmflow.data.shards import Dataset, Rows
+from mmflow.evaluation.scores import Counts
+from mmflow.tasks.vqa.answers import rightness, tally
+from mmflow.tasks.vqa.detector import Detector
+from mmflow.tasks.vqa.executor import ANSWERS, INVALID, execute
+from mmflow.tasks.vqa.model import Step, require
+from mmflow.tasks.vqa.parser import Parsed
+from mmflow.tasks.vqa.programs import CLEVR, Programs, programs_of
+from mmflow.tasks.vqa.scenes import Scenes, annotations_of
+from mmflow.tasks.vqa.supervision import Annotation
+from mmflow.tasks.vqa.symbolic import Symbolic, object_step, tokens_of
+from mmflow.training.model import Facts, Prediction
+from mmflow.training.neural import Batch, TrainSettings
+
+_IMAGES_AT_ONCE = 1_000
+
+
+class NsVqa(Symbolic):
+    class Config(Symbolic.Config):
+        detector: str | None = None  # a label; without one, it answers from the corpus's scenes
+        samples: PositiveInt = 8
+        train: TrainSettings = TrainSettings(epochs=10, batch_size=32)
+
+        def uses(self) -> dict[str, str]:
+            return {"detector": self.detector} if self.detector else {}
+
+        def check_used(self, key: str, other: Any) -> None:
+            if not other.attributes:
+                raise ValueError("it needs a detector with `attributes: true`. Name another.")
+
+    @classmethod
+    def allowed(cls, config: Any, training: bool) -> frozenset[Annotation]:
+        if training:
+            return cls.learns_from | {"scenes"}
+        return frozenset([] if config.detector else ["scenes"])
+
+    def __init__(self, config: Any, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.detector = Detector.inside(facts["detector"]) if "detector" in facts else None
+
+    def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
+        return require(data.rows_in("scenes")[rows] >= 0, "scenes")
+
+    def answer_targets(self, data: Dataset, rows: Rows) -> Batch:
+        graphs, own = annotations_of(data.sides["scenes"]).graphs, data.rows_in("scenes")[rows]
+        scenes = {name: torch.from_numpy(array[own]) for name, array in vars(graphs).items()}
+        return super().answer_targets(data, rows) | scenes
+
+    def try_out(self, batch: Batch, parsed: Parsed, samples: int) -> tuple[Tensor, float]:
+        scenes = Scenes(
+            *(batch[name].cpu().numpy() for name in ("attributes", "having", "related"))
+        )
+        rows = np.arange(len(parsed.tokens)) // samples
+        answers = torch.from_numpy(
+            execute(Programs.from_prefix(parsed.tokens), scenes, rows).answers
+        )
+        return answers.to(self.device) == batch["answer"].repeat_interleave(samples), 0
+
+    def can_answer(self, data: Dataset, rows: Rows) -> np.ndarray:
+        return np.ones(len(rows), bool)  # a question without an image still gets its program
+
+    def infer(self, batch: Batch) -> list[Prediction]:
+        parsed = self.parse(batch)
+        pairs = zip(
+            self.programs_as_text(parsed.tokens), parsed.log_chance.exp().tolist(), strict=True
+        )
+        return [{"confidence": round(chance, 4), "program": text} for text, chance in pairs]
+
+    def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
+        if not (self.detector or "scenes" in data.sides):
+            raise MmflowError("This model answers from scenes. For images, give it a `detector`.")
+        parsed = super().predict(data, rows)
+        run = self._on_detected if self.detector else _on_true_scenes
+        answers = run(data, rows, tokens_of(parsed))
+        tried = data.rows_in("images" if self.detector else "scenes")[rows] >= 0
+        return [
+            {"answer": answer} | own | ({"invalid": True} if ran and answer is None else {})
+            for answer, own, ran in zip(answers, parsed, tried, strict=True)
+        ]
+
+    def _on_detected(self, data: Dataset, rows: Rows, tokens: np.ndarray) -> list[str | None]:
+        assert self.detector
+        answers, images = np.full(len(rows), None), data.rows_in("images")[rows]
+        pictured = np.flatnonzero(images >= 0)
+        for start in range(0, len(pictured), _IMAGES_AT_ONCE):
+            own = pictured[start : start + _IMAGES_AT_ONCE]
+            objects = self.detector.detect(data.sides["images"], images[own])
+            scenes = objects.scenes(self.detector.facts["ground"])
+            answers[own] = execute(
+                Programs.from_prefix(tokens[own]), scenes, np.arange(len(own))
+            ).texts()
+        return answers.tolist()
+
+    def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Counts:
+        """A wrong answer is put down to perception if the true scene alone mends it."""
+        if "scenes" not in data.sides:
+            return {}
+        has_scene = data.rows_in("scenes")[rows] >= 0
+        by_scene = rightness(data, rows, _on_true_scenes(data, rows, tokens_of(predictions)))
+        counts = {"accuracy_true_scenes": tally(by_scene, has_scene)}
+        if not self.detector or not programs_of(data).sizes.any():
+            return counts
+        by_program = rightness(
+            data, rows, self._on_detected(data, rows, programs_of(data).prefix(rows))
+        )
+        wrong = 1 - rightness(data, rows, [prediction["answer"] for prediction in predictions])
+        among = (
+            has_scene & (data.rows_in("images")[rows] >= 0) & (programs_of(data).sizes[rows] > 0)
+        )
+        return counts | {
+            "accuracy_true_programs": tally(by_program, among),
+            "errors_of_perception": tally(wrong * by_scene, among),
+            "errors_of_parsing": tally(wrong * (1 - by_scene) * by_program, among),
+            "errors_of_both": tally(wrong * (1 - by_scene) * (1 - by_program), among),
+        }
+
+    @torch.no_grad()
+    def explain(self, data: Dataset, row: int) -> list[Step]:
+        if not self.detector:
+            return []
+        parsed, ground = self.parse(self.one_question(data, row)), self.detector.facts["ground"]
+        objects = self.detector.detect(data.sides["images"], data.rows_in("images")[[row]])
+        program, listed = Programs.from_prefix(parsed.tokens), objects.listed(0, ground)
+        trace = execute(program, objects.scenes(ground), np.zeros(1, int), trace=True).trace
+        steps, places, boxes = [], np.arange(len(listed)), objects.boxes()[0, : len(listed)]
+        for token, value, words in zip(
+            program.tokens, trace, parsed.attention[0].flip(0), strict=True
+        ):
+            kind = CLEVR.types[CLEVR.gives[token]]
+            result: Any = None
+            if value != INVALID and kind in ("set", "object"):
+                result = ((value >> places) & 1 if kind == "set" else places == value).astype(float)
+            elif value != INVALID:
+                result = ANSWERS[value]
+            steps.append(
+                object_step(CLEVR.names[token], result, listed, boxes, words.cpu().numpy())
+            )
+            if result is None:
+                break
+        return steps
+
+
+def _on_true_scenes(data: Dataset, rows: Rows, tokens: np.ndarray) -> list[str | None]:
+    graphs = annotations_of(data.sides["scenes"]).graphs
+    return execute(Programs.from_prefix(tokens), graphs, data.rows_in("scenes")[rows]).texts()

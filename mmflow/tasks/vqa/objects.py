@@ -1,0 +1,82 @@
+"""Detected objects: where they stand, what they are, and how they compare with the truth."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from mmflow.tasks.vqa.programs import ATTRIBUTES, OWNERS, VALUES
+from mmflow.tasks.vqa.scenes import Scenes
+
+NEAR = 0.05  # of the image's width and height: how far a found centre may lie from the true one
+_BOX = np.array([-0.06, -0.09, 0.06, 0.09])  # for drawing; CLEVR has no boxes to learn from
+
+
+@dataclass(frozen=True)
+class Objects:
+    """Each array is (images, objects, ...), with the surest object first."""
+
+    real: np.ndarray
+    centres: np.ndarray  # across and down, as shares of the image
+    chances: np.ndarray  # of each of VALUES; empty if the detector learned no attributes
+    features: np.ndarray
+
+    def trimmed(self) -> Self:
+        most = max(self.real.sum(axis=1).max(), 1)
+        return type(self)(*(getattr(self, field.name)[:, :most] for field in fields(self)))
+
+    def boxes(self) -> np.ndarray:
+        return (np.tile(self.centres, 2) + _BOX).astype(np.float32)
+
+    def attributes(self) -> np.ndarray:
+        own = [np.where(n == OWNERS, self.chances, -1).argmax(-1) for n in range(len(ATTRIBUTES))]
+        return np.where(self.real[..., None], np.stack(own, axis=-1), -1)
+
+    def scenes(self, ground: Any) -> Scenes:
+        """CLEVR's objects stand at least 0.4 apart, so its margin would only add to our error."""
+        attributes = self.attributes()
+        return Scenes.placed(attributes, _terms(self.centres, attributes) @ ground, margin=0)
+
+    def listed(self, image: int, ground: Any = None) -> list[dict[str, Any]]:
+        """As JSON."""
+        own = type(self)(*(getattr(self, f.name)[image, self.real[image]] for f in fields(self)))
+        objects = [{"centre": centre} for centre in own.centres.astype(float).round(4).tolist()]
+        for number, values in enumerate(own.attributes() if self.chances.shape[2] else ()):
+            objects[number] |= dict(zip(ATTRIBUTES, (VALUES[v] for v in values), strict=True))
+            if ground is not None:
+                place = _terms(own.centres[number], values) @ ground
+                objects[number]["ground"] = place.round(2).tolist()
+        return objects
+
+
+def _terms(centres: np.ndarray, attributes: np.ndarray) -> np.ndarray:
+    """Perspective is nearly a quadratic. A large object's centre is higher above the floor."""
+    x, y = np.moveaxis(centres - 0.5, -1, 0)
+    large = attributes[..., 0] == VALUES.index("large")
+    terms = [np.ones_like(x), x, y, x * y, y * y, x * y * y, y**3, large, large * x, large * y]
+    return np.stack(terms, axis=-1).astype(float)
+
+
+def fit_ground(centres: np.ndarray, attributes: np.ndarray, ground: np.ndarray) -> np.ndarray:
+    """The least-squares map from a centre in the image to a place on the floor."""
+    return np.linalg.lstsq(_terms(centres, attributes), ground.astype(float))[0]
+
+
+def pair_up(found: np.ndarray, true: np.ndarray, fits: Any = True) -> tuple[np.ndarray, np.ndarray]:
+    """Places among the found and the true centres of as many near pairs as there can be."""
+    from scipy.optimize import linear_sum_assignment
+
+    distances = np.linalg.norm(found.reshape(-1, 1, 2) - true, axis=2)
+    near = (distances <= NEAR) & fits
+    own, other = linear_sum_assignment(np.where(near, distances, 1e3))
+    return own[near[own, other]], other[near[own, other]]
+
+
+def count_matches(
+    found: list[dict[str, Any]], centres: np.ndarray, attributes: np.ndarray | None
+) -> int:
+    fits: Any = True
+    if attributes is not None:
+        values = [[VALUES.index(thing[name]) for name in ATTRIBUTES] for thing in found]
+        fits = (np.reshape(values, (-1, 1, len(ATTRIBUTES))) == attributes).all(axis=2)
+    return len(pair_up(np.array([thing["centre"] for thing in found]), centres, fits)[0])

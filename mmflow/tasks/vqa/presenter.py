@@ -1,0 +1,37 @@
+"""What `mmflow predict` adds to an answer: unknown words, the steps, and a picture of them."""
+
+import math
+
+from mmflow.core.figures import new_figure, save_figure, shorten
+from mmflow.tasks.vqa.drawing import draw_step, picture_of
+from mmflow.tasks.vqa.model import Step, Supervised
+from mmflow.tasks.vqa.wording import words_of
+from mmflow.training.model import Case, Prediction, Presenter
+
+_COLUMNS = 4
+
+
+class VqaPresenter(Presenter):
+    def present(self, case: Case) -> Prediction:
+        if not isinstance(self.model, Supervised):
+            return {}
+        question, found = case.data.table["text"][case.row].as_py() or "", Prediction()
+        if question:
+            found["unknown_words"] = self.model.unknown_words(question)
+        steps = self.model.explain(case.data, case.row)
+        if details := [step.details for step in steps if step.details]:
+            found["steps"] = details
+        if self.out:
+            steps = [Step("image"), *steps]
+            columns, rows = min(len(steps), _COLUMNS), math.ceil(len(steps) / _COLUMNS)
+            figure, panels = new_figure(rows, columns, 2.2, max(2.3 * columns, 6))
+            for panel, step in zip(panels, steps, strict=False):
+                draw_step(panel, picture_of(case.data, case.row), step, words_of(question))
+            for panel in panels[len(steps) :]:
+                panel.axis("off")
+            if question:
+                answer = case.prediction["answer"] or "no answer"
+                figure.suptitle(f"{shorten(question, 300)}  {answer}", wrap=True, size=10)
+            save_figure(figure, file := self.file_for(case, ".png"))
+            found["picture"] = str(file)
+        return found

@@ -1,0 +1,104 @@
+"""NS-CL's differentiable executor. A set is a logit for each object, and an object is a softmax."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mmflow.tasks.vqa.programs import ATTRIBUTES, CLEVR, OWNERS
+
+SURE = 12.0  # a logit
+_IMPOSSIBLE = -1e3
+_COUNT_SHARPNESS = 4
+
+
+class Concepts(NamedTuple):
+    real: Tensor  # (scenes, objects)
+    values: Tensor  # (scenes, objects, values): log chances, within each attribute
+    relations: Tensor  # (scenes, 4, objects, objects): the logit that the second is so to the first
+
+
+def _numbered(prefix: str) -> np.ndarray:
+    """For each token, and for padding: its place among those with this prefix, or -1."""
+    own = np.array([name.startswith(prefix) for name in CLEVR.names] + [False])
+    return np.where(own, own.cumsum() - 1, -1)
+
+
+_FILTER, _QUERY, _EQUAL = map(_numbered, ("filter", "query", "equal"))
+_HOP = np.maximum(_numbered("relate"), np.where(_numbered("same") < 0, -1, _numbered("same") + 4))
+
+
+def _logit(log_chance: Tensor) -> Tensor:
+    log_chance = log_chance.clamp(-SURE, -1e-5)
+    return log_chance - (-log_chance.expm1()).log()
+
+
+def execute_softly(
+    tokens: np.ndarray, concepts: Concepts, hard: bool
+) -> tuple[Tensor, list[Tensor]]:
+    """Log chances of the first ANSWERS, and each token's set or object. Row n has scene n.
+
+    `hard` counts objects by a threshold, which has no gradient.
+    """
+    real, values, relations = concepts
+    device, rows = real.device, torch.arange(len(real), device=real.device)
+    floor = torch.where(real, SURE, _IMPOSSIBLE)
+    owners = torch.from_numpy(np.arange(len(ATTRIBUTES))[:, None] == OWNERS).to(device)
+    chances = values.exp()
+    same = _logit(((chances[:, None] * owners[:, None]) @ chances[:, None].mT + 1e-9).log())
+    itself = torch.eye(real.shape[1], dtype=torch.bool, device=device)
+    hops, filters = torch.cat([relations, same], 1).masked_fill(itself, -SURE), _logit(values)
+
+    def on_device(array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(device)
+
+    # In prefix order a token's first input is the next token, so all programs go back in step.
+    seconds, sets = CLEVR.inputs(tokens)[..., 1], [floor] * (tokens.shape[1] + 1)
+    for place in reversed(range(1, tokens.shape[1])):
+        own, first, result = tokens[:, place], sets[place + 1], floor
+
+        def where(chosen: np.ndarray, then: Tensor, otherwise: Tensor) -> Tensor:
+            return torch.where(on_device(chosen)[:, None], then, otherwise)
+
+        if (chosen := _FILTER[own] >= 0).any():
+            result = where(chosen, first.minimum(filters[rows, :, on_device(_FILTER[own])]), result)
+        if (chosen := own == CLEVR.number["unique"]).any():
+            result = where(chosen, first.softmax(1), result)
+        if (chosen := _HOP[own] >= 0).any():
+            reached = (first[..., None] * hops[rows, on_device(_HOP[own])]).sum(1)
+            result = where(chosen, reached.minimum(floor), result)
+        for name, join in ("union", torch.maximum), ("intersect", torch.minimum):
+            if (chosen := own == CLEVR.number[name]).any():
+                second = torch.stack(sets)[on_device(seconds[:, place]), rows]
+                result = where(chosen, join(first, second), result)
+        sets[place] = result
+
+    root, is_binary = tokens[:, 0], seconds[:, 0] >= 0
+    stacked = torch.stack(sets)
+    first, second = (
+        stacked[on_device(1 + is_binary), rows],
+        stacked[on_device(seconds[:, 0] + 1), rows],
+    )
+    one, other = ((s > 0).float().sum(1) if hard else s.sigmoid().sum(1) for s in (first, second))
+    attribute = on_device(np.maximum(_QUERY[root], _EQUAL[root]).clip(0, len(ATTRIBUTES) - 1))
+    logits = {
+        "exist": first.amax(1),
+        "equal_integer": 2 * _COUNT_SHARPNESS * (0.5 - (one - other).abs()),
+        "less_than": _COUNT_SHARPNESS * (other - one - 0.5),
+        "greater_than": _COUNT_SHARPNESS * (one - other - 0.5),
+    }
+    yes = (first[:, None] @ same[rows, attribute] @ second[..., None])[:, 0, 0]
+    for name, logit in logits.items():
+        yes = torch.where(on_device(root == CLEVR.number[name]), logit, yes)
+    numbers = torch.arange(real.shape[1] + 1, device=device)
+    parts = [
+        ((first.clamp(0, 1)[:, None] @ chances)[:, 0] + 1e-9).log(),
+        F.logsigmoid(torch.stack([-yes, yes], 1)),
+        -_COUNT_SHARPNESS * (one[:, None] - numbers) ** 2 / 2,
+    ]
+    gives = on_device(CLEVR.gives[root])[:, None]
+    types = [*(list(ATTRIBUTES)[n] for n in OWNERS), *["boolean"] * 2, *["integer"] * len(numbers)]
+    fits = gives == on_device(np.array([CLEVR.types.index(name) for name in types]))
+    return torch.cat(parts, 1).masked_fill(~fits, _IMPOSSIBLE), sets[:-1]

@@ -1,0 +1,45 @@
+"""A question's words, and their numbers in a vocabulary."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from mmflow.data.features.text import tokenize
+
+PADDING, UNKNOWN = 0, 1
+# CLEVR's other words for an attribute's value.
+SYNONYMS = {
+    "small": ("tiny",),
+    "large": ("big",),
+    "rubber": ("matte",),
+    "metal": ("metallic", "shiny"),
+    "cube": ("block",),
+    "sphere": ("ball",),
+}
+
+
+def words_of(question: str) -> list[str]:
+    return [word for word in tokenize(question.lower()) if word not in "?.\uff1f"]
+
+
+def list_words(questions: Iterable[str]) -> list[str]:
+    return sorted({word for question in set(questions) for word in words_of(question)})
+
+
+class Vocabulary:
+    def __init__(self, words: list[str]) -> None:
+        self._numbers = {word: number for number, word in enumerate(words, UNKNOWN + 1)}
+
+    def __len__(self) -> int:
+        return len(self._numbers) + 2
+
+    def encode(self, questions: list[str]) -> np.ndarray:
+        """(questions, longest). A question without words is one unknown word."""
+        rows = [
+            [self._numbers.get(w, UNKNOWN) for w in words_of(q)] or [UNKNOWN] for q in questions
+        ]
+        longest = max(map(len, rows))
+        return np.array([row + [PADDING] * (longest - len(row)) for row in rows])
+
+    def unknown(self, question: str) -> list[str]:
+        return [word for word in dict.fromkeys(words_of(question)) if word not in self._numbers]
