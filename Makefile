@@ -42,4 +42,5 @@ benchmark: .venv-peers/installed
 	"$(BIN)/python" benchmarks/classify.py
 	"$(BIN)/python" benchmarks/scale.py
 	"$(BIN)/python" benchmarks/training_step.py
+	"$(BIN)/python" benchmarks/questions.py
 	.venv-peers/bin/python benchmarks/warping.py

@@ -3,6 +3,10 @@ generate:
   action:
     kind: action
     actors: 12
+  scenes:
+    kind: clevr
+    scenes: 1500
+    objects: [2, 4]
   shapes:
     kind: shapes
     painters: 20
@@ -17,6 +21,11 @@ datasets:
     path: data/generated/action/manifest.csv
     features:
       video: {kind: frames, size: 32}
+  scenes:
+    corpus: clevr
+    path: data/generated/scenes
+    features:
+      image: {kind: picture, size: [96, 64]}
   shapes:
     corpus: manifest
     path: data/generated/shapes/manifest.csv
@@ -37,6 +46,19 @@ experiments:
     split: {test: 0.3, validation: 0}
     models:
       tcc: {channels: 16, width: 32, size: 32, context: [-2, 0, 2], train: {epochs: 20, lr: 0.003}}
+  scenes:
+    dataset: scenes
+    task: vqa
+    split: {method: given, validation: 0}
+    models:
+      detector: {width: 24, train: {epochs: 4, lr: 0.01}}
+      question_only: {width: 32, train: {epochs: 2}}
+      bottom_up_top_down:
+        detector: detector
+        width: 64
+        curriculum: 4
+        train: {epochs: 12, batch_size: 64, lr: 0.006}
+      ns_vqa: {detector: detector, parser_width: 32, train: {epochs: 2, batch_size: 64, lr: 0.01}}
   shapes:
     dataset: shapes
     task: classify

@@ -29,13 +29,23 @@ CORPORA = {
         {"kind": "speech", "speakers": 5, "utterances": 5, "words": 2},
         {"corpus": "sphinx", "path": "data/generated/speech", "features": {"audio": {"mels": 24}}},
     ),
+    "vqa": (
+        {"kind": "clevr", "scenes": 10, "questions": 3, "width": 48},
+        {
+            "corpus": "clevr",
+            "path": "data/generated/vqa",
+            "features": {"image": {"kind": "picture", "size": [48, 32]}},
+        },
+    ),
 }
-# Only where a model's default size would make the tests slow, or its start would magnify rounding.
+# Only where a model needs a part, is slow at its default size, or starts by magnifying rounding.
 SMALL = {
     "tcc": {"temperature": 10},
     "cross_modal_tcc": {"temperature": 10},
     "deep_speech2": {"width": 32, "layers": 1},
     "conv_ctc": {"width": 32, "blocks": 1},
+    "bottom_up_top_down": {"detector": "detector"},
+    "ns_cl": {"detector": "positions"},
 }
 NEURAL = [
     (task, name)
@@ -50,6 +60,8 @@ def contract_params(**train):
     for task, name in NEURAL:
         settings = {"train": {"epochs": 2, "batch_size": 5} | train}
         experiments[task]["models"][name] = SMALL.get(name, {}) | settings
+    models = experiments["vqa"]["models"]
+    models["positions"] = models["detector"] | {"model": "detector", "attributes": False}
     return {
         "generate": {task: generator for task, (generator, _) in CORPORA.items()},
         "datasets": {task: dataset for task, (_, dataset) in CORPORA.items()},

@@ -17,7 +17,7 @@ from mmflow.config.schedule import Schedule
 from mmflow.core.files import read_jsonl
 from mmflow.stages.generate import generate
 from mmflow.stages.prepare import prepare
-from mmflow.training.fit import run_job
+from mmflow.training.fit import new_model, run_job
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 on_devices = pytest.mark.parametrize(
@@ -35,7 +35,11 @@ def schedules(tmp_path_factory):
         for task in CORPORA:
             generate(project, task)
             prepare(project, task)
-        return {task: Schedule(parse_experiment(project, task)) for task, _ in NEURAL}
+        schedules = {task: Schedule(parse_experiment(project, task)) for task in CORPORA}
+    for schedule in schedules.values():
+        for fit in (fit for model in schedule.plan.models for fit in schedule.early(model)):
+            run_job([fit], 1)
+    return schedules
 
 
 def plan_of(schedule, name):
@@ -68,9 +72,8 @@ def losses(fit):
 def test_a_device_computes_what_the_cpu_does(schedules, task, name, device):
     """The loss and its gradient; in evaluation mode, since dropout differs between devices."""
     schedule, plan = schedules[task], plan_of(schedules[task], name)
-    data, rows, config = schedule.data, schedule.folds[plan][0].train, plan.candidates[0].config
-    torch.manual_seed(0)
-    model = plan.kind(config, plan.kind.survey(config, data, rows)).eval()
+    data, rows = schedule.data, schedule.folds[plan][0].train
+    model = new_model(schedule.finals(plan)[0], plan.kind, data).eval()
     rows = rows[model.learnable(data, rows)][:5]
     batch = model.sample(data, rows, np.random.default_rng(0))
     outcomes = []

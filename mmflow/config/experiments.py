@@ -31,7 +31,7 @@ class ExperimentSettings(Settings):
 @dataclass(frozen=True, eq=False)
 class Candidate:
     point: dict[str, Any]  # its value of each searched key
-    config: Model.Config
+    config: Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
             _check_file(project, path, f"{where}.{label}")
     for model in models:
         for candidate in model.candidates:
-            _check_uses(candidate.config, models, f"{where}.{model.label}")
+            _check_uses(model.kind, candidate.config, models, f"{where}.{model.label}")
     shards = project.shards / settings.dataset
     return ExperimentPlan(name, settings, TASKS[settings.task], task, models, shards, project.cache)
 
@@ -100,16 +100,16 @@ def _parse_model(
     return ModelPlan(label, name, reference, kind, candidates, seeds)
 
 
-def _check_uses(config: Model.Config, models: list[ModelPlan], where: str) -> None:
+def _check_uses(kind: type[Model], config: Settings, models: list[ModelPlan], where: str) -> None:
     parts = {model.label: model for model in models if model.kind.is_part}
-    for key, label in config.uses().items():
+    for key, label in kind.uses(config).items():
         try:
             if label not in parts:
                 fix = suggest(label, parts) if parts else f"Add `{label}: {{model: {key}}}`."
                 raise ValueError(f"the experiment has no {key} with the label {label!r}. {fix}")
             if len(parts[label].candidates) > 1:
                 raise ValueError(f"{label} has a `search`. Run that first, and keep its choice.")
-            config.check_used(key, parts[label].candidates[0].config)
+            kind.check_used(parts[label].candidates[0].config)
         except ValueError as error:
             raise MmflowError(f"{where}.{key}: {error}") from None
 

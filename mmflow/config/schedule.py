@@ -38,7 +38,9 @@ class Schedule:
     def key(self, model: ModelPlan) -> str:
         """Stands for all of a model's fits, before the search has said which they are."""
         candidates = [self._describe(model, candidate)[0] for candidate in model.candidates]
-        parts = [self.key(part) for c in model.candidates for part in self.parts_of(c).values()]
+        parts = [
+            self.key(part) for c in model.candidates for part in self.parts_of(model, c).values()
+        ]
         split = self.plan.settings.split.identity()
         return digest(model.label, candidates, model.seeds, split, *parts)
 
@@ -92,7 +94,7 @@ class Schedule:
         # A search trial takes the part of its outer fold, which has seen no test example either.
         parts = {
             name: self.fit(part, part.candidates[0], self.folds[part][fold.number], seed, "model")
-            for name, part in self.parts_of(candidate).items()
+            for name, part in self.parts_of(model, candidate).items()
         }
         names = (part.folder.name for part in parts.values())
         folder = self.plan.cache / "fits" / digest(key, fold.key, seed, keep, *names)
@@ -100,9 +102,9 @@ class Schedule:
         references = (self.plan.task_reference, model.reference)
         return Fit(folder, self.plan.shards, *references, settings, about, fold, seed, keep, uses)
 
-    def parts_of(self, candidate: Candidate) -> dict[str, ModelPlan]:
-        models = {model.label: model for model in self.plan.models}
-        return {name: models[label] for name, label in candidate.config.uses().items()}
+    def parts_of(self, model: ModelPlan, candidate: Candidate) -> dict[str, ModelPlan]:
+        models = {other.label: other for other in self.plan.models}
+        return {name: models[label] for name, label in model.kind.uses(candidate.config).items()}
 
     def _describe_candidate(self, model: ModelPlan, candidate: Candidate) -> tuple[str, Any]:
         manifest, config = self.data.manifest, candidate.config

@@ -40,7 +40,7 @@ def read_json_list(path: Path, key: str) -> Iterator[dict[str, Any]]:
             cause = getattr(error, "msg", "Too deeply nested")
             raise MmflowError(
                 f"{path} is damaged or cut off at character {at:,} ({cause}). It should hold "
-                f'{{"{key}": [...]}}, with no item over {LONGEST_ITEM:,} characters. Fetch it again.'
+                f'{{"{key}": [...]}}, each item under {LONGEST_ITEM:,} characters. Fetch it again.'
             ) from None
 
 

@@ -24,7 +24,7 @@ _SCENES = schema_of(SCENE_COLUMNS)
 
 
 class QuestionWriter:
-    """`images` maps each usable image to its content's hash. None if the dataset takes no images."""
+    """`images` maps each usable image to its hash. It is None if the dataset takes no images."""
 
     def __init__(self, reader: Reader, path: Path, images: dict[str, str] | None) -> None:
         self._reader, self._path, self._images = reader, path, images

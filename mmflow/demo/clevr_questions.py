@@ -42,10 +42,11 @@ def ask(scenes: list[Any], each: int, hops: int, draw: random.Random) -> list[di
                 places += [place] * _DRAFTS
         programs = Programs.from_prefix(CLEVR.encode([names for _, names in drafts]))
         answers = execute(programs, _graphs(own), np.array(places)).texts()
-        keys = [(_form(names), answer) for (_, names), answer in zip(drafts, answers, strict=True)]
+        keys = [(_forms(names), answer) for (_, names), answer in zip(drafts, answers, strict=True)]
         for first in range(0, len(drafts), _DRAFTS):
             best = min(range(first, first + _DRAFTS), key=lambda n: _excess(given, *keys[n]))
-            given.setdefault(keys[best][0], Counter())[keys[best][1]] += 1
+            for form in keys[best][0]:
+                given.setdefault(form, Counter())[keys[best][1]] += 1
             scene = own[places[best]]
             questions.append(
                 {key: scene[key] for key in ("split", "image_index", "image_filename")}
@@ -55,15 +56,18 @@ def ask(scenes: list[Any], each: int, hops: int, draw: random.Random) -> list[di
     return questions
 
 
-def _form(program: list[str]) -> str:
-    """What a question's wording gives away: how narrow its sets are, but not how it picks objects."""
-    return _NOT_TELLING.sub("", " ".join(program))
+def _forms(program: list[str]) -> tuple[str, str]:
+    """What its wording gives away, such as how narrow its sets are; and just what it asks for."""
+    return _NOT_TELLING.sub("", " ".join(program)), program[0]
 
 
-def _excess(given: dict[str, Counter[Any]], form: str, answer: str | None) -> float:
+def _excess(given: dict[str, Counter[Any]], forms: tuple[str, str], answer: str | None) -> float:
     """How much more often than others this answer has been given to such questions."""
-    counts = given.get(form, Counter())
-    return counts[answer] - counts.total() / max(len(counts), 2)
+    exact, rough = (given.get(form) or Counter() for form in forms)
+    return sum(
+        weight * (counts[answer] - counts.total() / max(len(counts), 2))
+        for weight, counts in [(1, exact), (0.02, rough)]
+    )
 
 
 def _graphs(scenes: list[Any]) -> Scenes:
@@ -189,7 +193,9 @@ class _Asker:
 
     def described(self, values: dict[str, str], plural: bool) -> Phrase:
         named = [name for name in ATTRIBUTES if name in values]
-        words = [self.draw.choice([v := values[name], *SYNONYMS.get(v, ())]) for name in named]
+        words = [
+            self.draw.choice([v, *SYNONYMS.get(v, ())]) for v in map(values.__getitem__, named)
+        ]
         words += [] if "shape" in values else [self.draw.choice(["thing", "object"])]
         filters = [f"filter_{name}[{values[name]}]" for name in reversed(named)]
         return " ".join(words) + "s" * plural, filters

@@ -39,7 +39,7 @@ def train(project: Project, name: str) -> None:
 
 def run_schedule(schedule: Schedule, starting: Callable[[dict[str, list[Fit]]], None]) -> list[str]:
     """Runs what is not cached, and returns what failed. `starting` hears each label's next fits."""
-    plan, failures, failed = schedule.plan, [], set()
+    plan, failures, failed = schedule.plan, [], set[Path]()
 
     def is_ready(fit: Fit) -> bool:
         return failed.isdisjoint([fit.folder, *(part.parent for part in fit.uses.values())])
@@ -94,7 +94,7 @@ def _debug_model(schedule: Schedule, model: ModelPlan, fold: Fold, folder: Path)
     settings = dict(fit.settings)
     if "train" in settings:
         settings["train"] = settings["train"] | {"epochs": _DEBUG_EPOCHS}
-    for key, part in schedule.parts_of(model.candidates[0]).items():
+    for key, part in schedule.parts_of(model, model.candidates[0]).items():
         _debug_model(schedule, part, fold, folder / key)
     uses = {key: folder / key / "model" for key in fit.uses}
     run_job([replace(fit, folder=folder, settings=settings, uses=uses)], core_count())

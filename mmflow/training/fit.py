@@ -96,8 +96,8 @@ def run_job(fits: Sequence[Fit], threads: int, rank: int = 0, workers: int = 1) 
             _fit_alone(fit, kind, data, run)
 
 
-def _fit_alone(fit: Fit, kind: type[Model], data: Dataset, run: Run) -> None:
-    config, fold = kind.Config.model_validate(fit.settings), fit.fold
+def new_model(fit: Fit, kind: type[Model], data: Dataset) -> Model:
+    config = kind.Config.model_validate(fit.settings)
     torch.manual_seed(fit.seed)
     if start := getattr(config, "init_from", None):
         check_features(start, read_card(start)["features"], data)
@@ -108,9 +108,14 @@ def _fit_alone(fit: Fit, kind: type[Model], data: Dataset, run: Run) -> None:
             key: {"settings": read_card(folder)["settings"], "facts": read_card(folder)["facts"]}
             for key, folder in fit.uses.items()
         }
-        model = kind(config, kind.survey(config, data, fold.train) | used)
+        model = kind(config, kind.survey(config, data, fit.fold.train) | used)
         for key, folder in fit.uses.items():
             load_weights(model.get_submodule(key), folder)
+    return model
+
+
+def _fit_alone(fit: Fit, kind: type[Model], data: Dataset, run: Run) -> None:
+    model, fold = new_model(fit, kind, data), fit.fold
     summary = model.to(run.device).fit(data, replace(fold, test=fold.test[:0]), run)
     predictions = predict_shared(partial(model.predict, data), fold.test, run)
     if fit.keep == "model" and not model.is_part and len(rows := np.flatnonzero(data.withheld())):

@@ -106,16 +106,7 @@ class Model(nn.Module):
     """Built from its settings and its facts; with its state dict, these are all that is saved."""
 
     class Config(Settings):
-        def uses(self) -> dict[str, str]:
-            """Keys that name another label of the experiment, whose fit of the same fold it needs.
-
-            That fit's settings and facts come as `facts[key]`, and its weights go to the
-            submodule `key`.
-            """
-            return {}
-
-        def check_used(self, key: str, other: Any) -> None:
-            """Raise `ValueError` if a model with the settings `other` will not do for `key`."""
+        pass
 
     instant: ClassVar[bool] = False  # fits faster than it could be sent to a worker
     is_part: ClassVar[bool] = False  # serves other models, and has scores of its own
@@ -126,6 +117,18 @@ class Model(nn.Module):
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__()
         self.config, self.facts = config, facts
+
+    @classmethod
+    def uses(cls, config: Any) -> dict[str, str]:
+        """Keys that name another label of the experiment, whose fit of the same fold it needs.
+
+        That fit's settings and facts come as `facts[key]`, and its weights go to `self.KEY`.
+        """
+        return {}
+
+    @classmethod
+    def check_used(cls, other: Any) -> None:
+        """Raise `ValueError` if a model with the settings `other` will not do."""
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:

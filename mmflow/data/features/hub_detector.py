@@ -1,6 +1,7 @@
 """A pretrained object detector from the transformers library."""
 
 import os
+from typing import Any
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -18,7 +19,7 @@ class HubDetector:
         import transformers
 
         transformers.logging.set_verbosity_error()
-        options = {"trust_remote_code": False}
+        options: dict[str, Any] = {"trust_remote_code": False}
         try:
             self._processor = transformers.AutoImageProcessor.from_pretrained(source, **options)
             model = transformers.AutoModelForObjectDetection.from_pretrained(

@@ -1,5 +1,6 @@
 """The base of models that choose among the training set's commonest answers."""
 
+import math
 from collections import Counter
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -8,14 +9,14 @@ import pydantic
 import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeInt, PositiveInt
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmflow.core.settings import Share
 from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.vqa.answers import credits
 from mmflow.tasks.vqa.detector import Detector
 from mmflow.tasks.vqa.encoders import RegionEncoder, Regions, WordEncoder, Words, note_images
-from mmflow.tasks.vqa.layers import shifted
+from mmflow.tasks.vqa.layers import mlp, shifted
 from mmflow.tasks.vqa.model import Reading, Step
 from mmflow.training.batches import plan_bundled
 from mmflow.training.model import Facts, Prediction
@@ -51,6 +52,11 @@ class Answerer(Reading):
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         self.answers = {answer: number for number, answer in enumerate(facts["answers"])}
+
+    def new_classifier(self, inputs: int) -> nn.Module:
+        layers: Any = mlp(inputs, 2 * self.config.width, len(self.answers), self.config.dropout)
+        nn.init.constant_(layers[-1].bias, -math.log(len(self.answers)))  # most answers are wrong
+        return layers
 
     def forward(self, batch: Batch) -> Reply:
         raise NotImplementedError
@@ -123,9 +129,6 @@ class Attentive(Seeing):
 
     class Config(Seeing.Config):
         detector: str | None = None  # a label, whose objects are the regions
-
-        def uses(self) -> dict[str, str]:
-            return {"detector": self.detector} if self.detector else {}
 
     recurrent: ClassVar[bool] = True
 

@@ -12,8 +12,8 @@ _PERIOD = re.compile(r"\.(?!\d)")
 _THOUSANDS = re.compile(r"\d,\d")
 _NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _CONTRACTIONS = """
-ain't aren't can't couldn't didn't doesn't don't hadn't hasn't haven't isn't mightn't mustn't needn't
-oughtn't shan't shouldn't wasn't weren't won't wouldn't
+ain't aren't can't couldn't didn't doesn't don't hadn't hasn't haven't isn't mightn't mustn't
+needn't oughtn't shan't shouldn't wasn't weren't won't wouldn't
 could've might've must've not've should've they've we've what've where've who've would've you've
 he'd how'd it'd someone'd something'd there'd they'd where'd who'd you'd
 how'll it'll somebody'll someone'll something'll they'll what'll who'll why'll you'll

@@ -8,7 +8,7 @@ from torch import nn
 
 from mmflow.tasks.vqa.answerer import Attentive, Glance, Reply
 from mmflow.tasks.vqa.encoders import Regions, Words
-from mmflow.tasks.vqa.layers import masked_softmax, mlp, weighted_sum
+from mmflow.tasks.vqa.layers import masked_softmax, weighted_sum
 from mmflow.training.model import Facts
 
 
@@ -30,8 +30,7 @@ class Ban(Attentive):
         self.pool_u = nn.ModuleList(_projection(width) for _ in glimpses)
         self.pool_v = nn.ModuleList(_projection(width) for _ in glimpses)
         self.back = nn.ModuleList(nn.Linear(width, width) for _ in glimpses)
-        self.classifier = mlp(width, 2 * width, len(self.answers), config.dropout)
-        nn.init.constant_(self.classifier[-1].bias, -3)  # nearly every answer is wrong
+        self.classifier = self.new_classifier(width)
 
     def answer(self, words: Words, regions: Regions) -> Reply:
         q, v, pairs = words.states, regions.values, words.mask[:, :, None] & regions.mask[:, None]

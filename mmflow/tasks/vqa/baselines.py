@@ -9,7 +9,7 @@ import torch
 from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.vqa.answerer import Answerer, Attentive, Reply
 from mmflow.tasks.vqa.encoders import Regions, WordEncoder, Words
-from mmflow.tasks.vqa.layers import mlp, weighted_sum
+from mmflow.tasks.vqa.layers import weighted_sum
 from mmflow.training.model import Facts, Model, Prediction
 from mmflow.training.neural import Batch
 
@@ -34,7 +34,7 @@ class QuestionOnly(Answerer):
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         self.words = WordEncoder(len(self.vocabulary), config.width)
-        self.classifier = mlp(config.width, 2 * config.width, len(self.answers), config.dropout)
+        self.classifier = self.new_classifier(config.width)
 
     def can_answer(self, data: Dataset, rows: Rows) -> np.ndarray:
         return np.ones(len(rows), bool)
@@ -48,7 +48,7 @@ class CnnLstm(Attentive):
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
-        self.classifier = mlp(2 * config.width, 2 * config.width, len(self.answers), config.dropout)
+        self.classifier = self.new_classifier(2 * config.width)
 
     def answer(self, words: Words, regions: Regions) -> Reply:
         image = weighted_sum(regions.mask / regions.mask.sum(1, keepdim=True), regions.values)

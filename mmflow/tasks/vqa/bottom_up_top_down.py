@@ -7,7 +7,7 @@ from torch import nn
 from mmflow.core.errors import MmflowError
 from mmflow.tasks.vqa.answerer import Attentive, Glance, Reply
 from mmflow.tasks.vqa.encoders import Regions, Words
-from mmflow.tasks.vqa.layers import masked_softmax, mlp, weighted_sum
+from mmflow.tasks.vqa.layers import masked_softmax, weighted_sum
 from mmflow.training.model import Facts
 
 
@@ -26,8 +26,7 @@ class BottomUpTopDown(Attentive):
             nn.Sequential(nn.Linear(width, width), nn.ReLU()) for _ in range(4)
         )
         self.score = nn.Linear(width, 1, bias=False)
-        self.classifier = mlp(width, 2 * width, len(self.answers), config.dropout)
-        nn.init.constant_(self.classifier[-1].bias, -3)  # nearly every answer is wrong
+        self.classifier = self.new_classifier(width)
 
     def answer(self, words: Words, regions: Regions) -> Reply:
         matches = self.key(regions.values) * self.query(words.summary)[:, None]

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from mmflow.tasks.vqa.answerer import Attentive, Glance, Reply
 from mmflow.tasks.vqa.encoders import Regions, Words, remember
-from mmflow.tasks.vqa.layers import AdditiveAttention, masked_softmax, mlp, weighted_sum
+from mmflow.tasks.vqa.layers import AdditiveAttention, masked_softmax, weighted_sum
 from mmflow.training.model import Facts
 
 Attended = tuple[Tensor, Tensor, Tensor]  # q̂ + v̂, and the weights of the regions and of the words
@@ -66,9 +66,10 @@ class CoAttention(Attentive):
         self.attend = nn.ModuleList(kind(width) for _ in self.levels)
         inputs = [width, 2 * width, 2 * width][: len(self.levels)]
         self.fold_in = nn.ModuleList(nn.Linear(size, width) for size in inputs)
-        for layer in self.fold_in:  # so that the first level still counts at the last
-            nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
-        self.classifier = mlp(width, 2 * width, len(self.answers), config.dropout)
+        for weight in (p for p in self.fold_in.parameters() if p.ndim == 2):
+            # So that the first level still counts at the last.
+            nn.init.kaiming_normal_(weight, nonlinearity="linear")
+        self.classifier = self.new_classifier(width)
 
     def phrases(self, embedded: Tensor) -> Tensor:
         """The most of the 1-, 2- and 3-grams that start at each word. Padding is zero."""
@@ -84,7 +85,9 @@ class CoAttention(Attentive):
         for name, q, attend, fold_in in zip(
             self.levels, levels, self.attend, self.fold_in, strict=True
         ):
-            attended, *weights = attend(F.rms_norm(q.float(), q.shape[2:], eps=1e-6), words.mask, regions)
+            attended, *weights = attend(
+                F.rms_norm(q.float(), q.shape[2:], eps=1e-6), words.mask, regions
+            )
             hidden = [fold_in(torch.cat([attended, *hidden], 1)).tanh()]
             glances.append(Glance(f"{name} level", *weights))
         return self.classifier(hidden[0]), glances

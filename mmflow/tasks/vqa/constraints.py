@@ -74,7 +74,7 @@ class Mentioned(WellTyped):
     """Also uses each concept word of its question once and in order, and only attributes it names.
 
     What is left to learn is the structure around them. A run of words that describe one object is
-    a phrase. Where it can be helped, each branch ends in a phrase, and no two phrases are run together.
+    a phrase. Where it can be helped, each branch ends in one, and no two are run together.
     """
 
     def __init__(self, mentions: np.ndarray, joined: np.ndarray, named: np.ndarray) -> None:

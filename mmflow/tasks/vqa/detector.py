@@ -69,7 +69,7 @@ class Detector(Supervised):
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         width, self.stride = config.width, 8 if config.backbone else 4
-        self.body = self._backbone(pretrained=False) if config.backbone else Stem(width, 4, 2)
+        self.body: Any = self._backbone(pretrained=False) if config.backbone else Stem(width, 4, 2)
         if config.backbone:
             with torch.no_grad():
                 maps = self.body.pyramid(self.body.blank())

@@ -37,7 +37,9 @@ def draw_step(panel: Any, picture: np.ndarray | None, step: Step, words: list[st
         for place in () if step.is_grid else np.argsort(-weights)[:_MOST_BOXES]:
             corner, size = step.boxes[place, :2], step.boxes[place, 2:] - step.boxes[place, :2]
             colour = (1, 0.85, 0, float(weights[place].clip(0, 1)))
-            panel.add_patch(Rectangle(corner, *size, fill=False, edgecolor=colour, linewidth=1.6))
+            panel.add_patch(
+                Rectangle(tuple(corner), *size, fill=False, edgecolor=colour, linewidth=1.6)
+            )
     aspect = 2 / 3 if picture is None else picture.shape[0] / picture.shape[1]
     panel.set(xlim=(0, 1), ylim=(1, 0), xticks=[], yticks=[], aspect=aspect, anchor="N")
     panel.set_title(textwrap.fill(shorten(step.title, 3 * _LINE), _LINE), loc="left", size=8)

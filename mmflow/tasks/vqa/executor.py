@@ -103,7 +103,7 @@ def _execute(
             elif function == _UNIQUE:
                 if (a == 0) | (a & (a - 1) != 0):
                     break
-                value = trailing_zeros(a)
+                value = trailing_zeros(a)  # type: ignore[call-arg]
             elif function == _RELATE:
                 value = related[scene, np.uintp(a), argument]
             elif function == _QUERY:

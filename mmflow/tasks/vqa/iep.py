@@ -47,7 +47,11 @@ class Iep(Assembled):
     def run(self, cells: Tensor, parsed: Parsed, trace: Trace | None = None) -> Tensor:
         kinds = [lambda nodes: self.unary(nodes, cells[nodes.rows]), self.unary, self.binary]
         modules: list[Any] = [kinds[arity] for arity in CLEVR.arity]
-        maps = self.expand(run_layouts(parsed.tokens, CLEVR, modules, self.device, trace)).relu()
+        outputs = run_layouts(parsed.tokens, CLEVR, modules, self.device, trace)
         if trace:
             trace |= {place: output.norm(dim=1) for place, output in trace.items()}
+        return self.classify(outputs)
+
+    def classify(self, outputs: Tensor) -> Tensor:
+        maps = self.expand(outputs).relu()
         return self.classifier(torch.cat([maps.amax(1), maps.sum(1) / maps.shape[1] ** 0.5], 1))

@@ -42,6 +42,10 @@ class Supervised(Neural):
         return cls.learns_from if training else frozenset()
 
     @classmethod
+    def uses(cls, config: Any) -> dict[str, str]:
+        return {"detector": label} if (label := getattr(config, "detector", None)) else {}
+
+    @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         return cls.note(config, view(data, cls.allowed(config, training=True)), rows)
 

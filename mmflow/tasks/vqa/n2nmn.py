@@ -1,12 +1,12 @@
 """End-to-end module networks (Hu et al., 2017). A module's argument is its attention to words."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 import pydantic
 import torch
-import torch.nn.functional as F
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
@@ -16,10 +16,11 @@ from mmflow.tasks.vqa.layers import masked_softmax, mlp, weighted_sum
 from mmflow.tasks.vqa.modules import Nodes, Trace, run_layouts
 from mmflow.tasks.vqa.parser import Parsed
 from mmflow.tasks.vqa.programs import CLEVR, END, Grammar
-from mmflow.tasks.vqa.wording import PADDING, UNKNOWN
+from mmflow.tasks.vqa.wording import PADDING
 from mmflow.training.model import Facts
 
 _MEASURES = {"exist": 1, "count": 1, "equal_count": 2, "less": 2, "more": 2}  # how many maps
+_WORD_GAIN = 8  # makes up for attention that is at first spread over all words
 LAYOUTS = Grammar(
     {
         **dict.fromkeys(["scene", "find"], ("map",)),
@@ -51,14 +52,19 @@ def expert_layout(program: list[str]) -> list[str]:
 
 
 class Product(nn.Module):
-    """W (W₁x₁ ⊙ W₂x₂ ⊙ ...)."""
+    """W (W₁x₁ ⊙ W₂x₂ ⊙ ...), whose last input is the text."""
 
     def __init__(self, inputs: list[int], width: int, outputs: int) -> None:
         super().__init__()
         self.factors = nn.ModuleList(nn.Linear(size, width) for size in inputs)
         self.output = nn.Linear(width, outputs)
-        for layer in *self.factors, self.output:
-            nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+        # A map starts out high where the image has anything at all, whatever the words.
+        *visual, text = (factor for factor in self.factors if isinstance(factor, nn.Linear))
+        for factor in visual:
+            nn.init.eye_(factor.weight)
+        nn.init.ones_(text.bias)
+        if outputs == 1:
+            nn.init.constant_(self.output.weight, 4 / width)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         product = functools.reduce(torch.mul, map(nn.Module.__call__, self.factors, inputs))
@@ -69,6 +75,7 @@ class N2nmn(Assembled):
     class Config(Assembled.Config):
         width: PositiveInt = 64
         kernel: int = pydantic.Field(11, ge=1)  # of `transform`, in cells
+        curriculum: NonNegativeInt = 3
         cloning: NonNegativeInt = 8  # after these epochs, it searches for layouts by REINFORCE
 
     grammar = LAYOUTS
@@ -78,15 +85,19 @@ class N2nmn(Assembled):
         width, text, answers = config.width, config.parser_width, len(self.answers)
         self.shape = self.regions.grid()
         self.embedding = nn.Embedding(len(self.vocabulary), text)
-        nn.init.zeros_(self.embedding.weight[UNKNOWN])
-        self.word_query = nn.Linear(text, text)
+        # Random words would be noise to the modules, which attention learns to avoid for good.
+        nn.init.zeros_(self.embedding.weight)
+        self.word_query = nn.Linear(text, text, bias=False)
+        nn.init.zeros_(self.word_query.weight)
         self.find = Product([width, text], width, 1)
         self.find_same = Product([width, width, text], width, 1)
         self.spread = nn.Conv2d(1, width, config.kernel, padding="same")
         self.transform = Product([width, text], width, 1)
         self.describe = Product([width, text], width, answers)
         self.compare = Product([width, width, text], width, answers)
-        self.measures = nn.ModuleDict({n: mlp(3 * m, width, answers) for n, m in _MEASURES.items()})
+        self.measures = nn.ModuleDict(
+            {n: mlp(math.prod(self.shape) * m, width, answers) for n, m in _MEASURES.items()}
+        )
 
     def given(self, data: Dataset, rows: Rows) -> np.ndarray:
         if self.epoch >= self.config.cloning:
@@ -100,8 +111,11 @@ class N2nmn(Assembled):
         object, so arguments have an attention of their own.
         """
         queries = self.word_query(parsed.hidden).view(len(words), -1, parsed.states.shape[2])
-        attention = masked_softmax(queries @ parsed.states.mT, (words != PADDING)[:, None], 2)
-        arguments = F.rms_norm((attention @ self.embedding(words)).float(), queries.shape[2:])
+        scores = queries @ parsed.states.mT / queries.shape[2] ** 0.5
+        # Until words have a meaning, attention could only learn to ignore them.
+        scores = scores * (not self.training or self.epoch >= self.config.curriculum)
+        attention = masked_softmax(scores, (words != PADDING)[:, None], 2)
+        arguments = _WORD_GAIN * (attention @ self.embedding(words)).float()
         shape = (*parsed.tokens.shape, -1)
         return parsed._replace(attention=attention.view(shape), hidden=arguments.view(shape))
 
@@ -126,8 +140,7 @@ class N2nmn(Assembled):
             return self.transform(spread.flatten(2).mT, text(nodes)[:, None])[..., 0]
 
         def measure(name: str, nodes: Nodes, *maps: Tensor) -> Tensor:
-            sizes = [size for a in maps for size in ((a - 3).sigmoid().sum(1), a.amax(1), a.mean(1))]
-            return self.measures[name](torch.stack(sizes, 1)).float()
+            return self.measures[name](torch.cat([a.sort(1)[0] for a in maps], 1)).float()
 
         modules: dict[str, Any] = {
             "scene": lambda nodes: cells.new_full((len(nodes.rows), cells.shape[1]), 3).float(),
@@ -142,7 +155,7 @@ class N2nmn(Assembled):
             "compare": lambda n, a, b: self.compare(pooled(n, a), pooled(n, b), text(n)),
         }
         logits = run_layouts(
-            parsed.tokens, LAYOUTS, [*map(modules.get, LAYOUTS.names)], self.device, trace
+            parsed.tokens, LAYOUTS, [modules[name] for name in LAYOUTS.names], self.device, trace
         )
         if trace:
             trace |= {place: a.sigmoid() for place, a in trace.items()}

@@ -45,14 +45,12 @@ class NsCl(Symbolic):
         samples: PositiveInt = 8
         train: TrainSettings = TrainSettings(epochs=5, batch_size=32)
 
-        def uses(self) -> dict[str, str]:
-            return {"detector": self.detector}
-
-        def check_used(self, key: str, other: Any) -> None:
-            if other.attributes:
-                raise ValueError(
-                    "ns_cl may see no attribute labels. Name a detector with `attributes: false`."
-                )
+    @classmethod
+    def check_used(cls, other: Any) -> None:
+        if other.attributes:
+            raise ValueError(
+                "ns_cl may see no attribute labels. Name a detector with `attributes: false`."
+            )
 
     @classmethod
     def note(cls, config: Any, data: Dataset, rows: Rows) -> Facts:

@@ -31,12 +31,10 @@ class NsVqa(Symbolic):
         samples: PositiveInt = 8
         train: TrainSettings = TrainSettings(epochs=10, batch_size=32)
 
-        def uses(self) -> dict[str, str]:
-            return {"detector": self.detector} if self.detector else {}
-
-        def check_used(self, key: str, other: Any) -> None:
-            if not other.attributes:
-                raise ValueError("it needs a detector with `attributes: true`. Name another.")
+    @classmethod
+    def check_used(cls, other: Any) -> None:
+        if not other.attributes:
+            raise ValueError("it needs a detector with `attributes: true`. Name another.")
 
     @classmethod
     def allowed(cls, config: Any, training: bool) -> frozenset[Annotation]:

@@ -7,7 +7,7 @@ from torch import nn
 
 from mmflow.tasks.vqa.answerer import Attentive, Glance, Reply
 from mmflow.tasks.vqa.encoders import Regions, Words
-from mmflow.tasks.vqa.layers import AdditiveAttention, mlp
+from mmflow.tasks.vqa.layers import AdditiveAttention
 from mmflow.training.model import Facts
 
 
@@ -18,7 +18,7 @@ class StackedAttention(Attentive):
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         self.hops = nn.ModuleList(AdditiveAttention(config.width) for _ in range(config.hops))
-        self.classifier = mlp(config.width, 2 * config.width, len(self.answers), config.dropout)
+        self.classifier = self.new_classifier(config.width)
 
     def answer(self, words: Words, regions: Regions) -> Reply:
         query, glances = words.summary, []
