@@ -91,7 +91,9 @@ class Detector(Supervised):
     def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
         if self.config.backbone and not self.config.init_from:
             self.body.load_state_dict(self._backbone(pretrained=True).state_dict())
-        return super().fit(data, fold, run)
+        summary = super().fit(data, fold, run)
+        self._found.clear()  # of the last epoch, which need not be the one that was kept
+        return summary
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Features and outputs, each (images, channels, rows, columns)."""

@@ -20,7 +20,9 @@ from mmflow.tasks.vqa.wording import PADDING
 from mmflow.training.model import Facts
 
 _MEASURES = {"exist": 1, "count": 1, "equal_count": 2, "less": 2, "more": 2}  # how many maps
-_WORD_GAIN = 8  # makes up for attention that is at first spread over all words
+# AdamW moves an embedding by about `lr` a step, and a map gets a few thousandths of that: attention
+# starts spread over all words, and the output over all channels.
+_WORD_GAIN = 256
 LAYOUTS = Grammar(
     {
         **dict.fromkeys(["scene", "find"], ("map",)),
