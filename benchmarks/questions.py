@@ -22,8 +22,8 @@ from mmflow.data.shards import Dataset
 from mmflow.demo.clevr import ClevrCorpus
 from mmflow.stages.prepare import prepare
 from mmflow.tasks.vqa.executor import execute
-from mmflow.tasks.vqa.iep import Iep
 from mmflow.tasks.vqa.programs import CLEVR, Programs
+from mmflow.tasks.vqa.reasoning.iep import Iep
 from mmflow.tasks.vqa.scenes import Annotations
 from mmflow.tasks.vqa.task import Vqa
 from mmflow.training.model import Model
@@ -86,7 +86,7 @@ def prepare_large(folder):
 
 
 class OneByOne(Iep):
-    """The engine as it is usually written: a recursion over plain convolutions for each question."""
+    """The engine as it is usually written: a recursion over convolutions for each question."""
 
     def __init__(self, config, facts):
         super().__init__(config, facts)
@@ -134,13 +134,9 @@ def modules(folder):
     for name in "nmn", "n2nmn", "iep":
         kind = load_class(Vqa.models[name], Model)
         ours, alone = seconds(kind), seconds(kind, 64)
-        print(
-            f"{name}: {ours * 1e3:.0f} ms, question by question {alone * 1e3:.0f} ms, {alone / ours:.1f}x"
-        )
+        print(f"{name}: {ours:.3f} s, question by question {alone:.3f} s, {alone / ours:.1f}x")
     recursion = seconds(OneByOne)
-    print(
-        f"iep with only its engine question by question: {recursion * 1e3:.0f} ms, {recursion / ours:.1f}x"
-    )
+    print(f"iep, only its engine question by question: {recursion:.3f} s, {recursion / ours:.1f}x")
 
 
 if __name__ == "__main__":

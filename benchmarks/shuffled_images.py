@@ -20,6 +20,7 @@ summary = read_json(results / "summary.json")
 data = Dataset.open(project / "data/shards" / summary["dataset"])
 tested = {row["id"] for row in read_jsonl(results / "splits.jsonl") if row["part"] == "test"}
 rows = np.flatnonzero([name in tested for name in data.values("id")])
+rows = rows[data.rows_in("images")[rows] >= 0]
 images = np.array(data.values("image_id"))
 images[rows] = np.random.default_rng(0).permutation(images[rows])
 place = data.table.column_names.index("image_id")
@@ -30,6 +31,5 @@ for label, entry in summary["models"].items():
         answers = [
             own["answer"] for own in mmflow.load(results / label).model.predict(shuffled, rows)
         ]
-        print(
-            f"{label}: {entry['scores']['accuracy']:.1%}, shuffled {rightness(data, rows, answers).mean():.1%}"
-        )
+        accuracy = rightness(data, rows, answers).mean()
+        print(f"{label}: {entry['scores']['accuracy']:.1%}, shuffled {accuracy:.1%}")

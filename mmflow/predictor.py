@@ -185,7 +185,7 @@ class Predictor:
         return (" or " if self.model.embeds else " and ").join(self.features)
 
     def _extract(self, named: Record, sources: dict[str, Any]) -> Record:
-        record: Record = {"named": named, "example": Example("answer")}
+        record: Record = {"named": named, "example": Example("")}
         for modality, source in sources.items():
             try:
                 example = _example(modality, source)

@@ -5,6 +5,10 @@ datasets:
     path: /data/CLEVR_v1.0
     features:
       image: {kind: picture, size: [480, 320]}  # 46 GB for the whole corpus
+  clevr_scenes:
+    corpus: clevr
+    path: /data/CLEVR_v1.0
+    features: {}
   # clevr_grid:
   #   corpus: clevr
   #   path: /data/CLEVR_v1.0
@@ -37,9 +41,9 @@ experiments:
         dropout: 0.2
         train: {epochs: 15, batch_size: 64, lr: 0.005}
 
-  # The parser alone: on the official validation questions, read `accuracy_true_scenes`.
-  clevr_parsing:
-    dataset: clevr
+  # The parser alone: the official validation questions, given their true scenes.
+  clevr_scenes:
+    dataset: clevr_scenes
     task: vqa
     split: {method: given, validation: 0}
     models:

@@ -114,6 +114,15 @@ def test_the_demo_learns_and_is_tracked(demo):
     assert len({point.timestamp for point in curve}) > 1, "the curve was not sent live"
 
 
+def test_the_demos_attention_model_owes_its_lead_to_the_images(demo):
+    scores = read_json(demo / "metrics/scenes.json")
+    bias = scores["question_only"]["accuracy"]
+    assert scores["ns_vqa"]["accuracy"] > 0.9
+    assert scores["bottom_up_top_down"]["accuracy"] > bias + 0.15
+    output = run(demo, sys.executable, CHECKOUT / "benchmarks/shuffled_images.py", ".", "scenes")
+    assert float(re.search(r"bottom_up.* shuffled (.*)%", output)[1]) / 100 < bias + 0.03
+
+
 def test_dvcs_own_commands_work(demo, installed, tmp_path):
     assert read_json(demo / "metrics/shapes.json")["linear"]["accuracy"] > 0.7
     run(demo, "dvc", "plots", "show", "--out", tmp_path)

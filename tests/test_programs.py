@@ -15,14 +15,14 @@ from mmflow.data.questions import QUESTION_COLUMNS
 from mmflow.data.shards import Dataset
 from mmflow.demo.clevr import ClevrCorpus
 from mmflow.stages.prepare import prepare
-from mmflow.tasks.vqa.constraints import Mentioned, WellTyped, find_mentions
 from mmflow.tasks.vqa.executor import ANSWERS, execute
-from mmflow.tasks.vqa.n2nmn import LAYOUTS, expert_layout
-from mmflow.tasks.vqa.parser import Parser, reinforce
 from mmflow.tasks.vqa.programs import CLEVR, END, VALUES, Grammar, Programs, as_nodes, programs_of
+from mmflow.tasks.vqa.reasoning.constraints import Mentioned, WellTyped, find_mentions
+from mmflow.tasks.vqa.reasoning.n2nmn import LAYOUTS, expert_layout
+from mmflow.tasks.vqa.reasoning.parser import Parser, reinforce
+from mmflow.tasks.vqa.reasoning.soft_executor import SURE, Concepts, execute_softly
+from mmflow.tasks.vqa.reasoning.syntax import layout_of
 from mmflow.tasks.vqa.scenes import annotations_of
-from mmflow.tasks.vqa.soft_executor import SURE, Concepts, execute_softly
-from mmflow.tasks.vqa.syntax import layout_of
 from mmflow.tasks.vqa.wording import words_of
 
 

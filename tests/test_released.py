@@ -25,7 +25,7 @@ def test_a_model_predicts_its_shards_as_it_did(folder):
     data = Dataset.open(folder.parents[2] / "data" / "shards" / folder.parent.name)
     stored = read_jsonl(folder / "predictions.jsonl")
     rows = np.array([data.values("id").index(line["id"]) for line in stored])
-    key = "text" if folder.parent.name == "speech" else "label"
+    key = {"speech": "text", "scenes": "answer"}.get(folder.parent.name, "label")
     predictions = mmflow.load(folder).model.predict(data, rows)
     assert [line[key] for line in predictions] == [line[key] for line in stored]
 

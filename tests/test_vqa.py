@@ -29,8 +29,8 @@ from mmflow.report.results import describe_models, write_results
 from mmflow.stages.prepare import prepare
 from mmflow.stages.train import debug
 from mmflow.tasks.vqa.answers import credit, normalize
+from mmflow.tasks.vqa.attention.mfb import FactorizedPooling, Mfh
 from mmflow.tasks.vqa.encoders import Regions, Words
-from mmflow.tasks.vqa.mfb import FactorizedPooling, Mfh
 from mmflow.tasks.vqa.objects import count_matches
 from mmflow.tasks.vqa.programs import ATTRIBUTES, CLEVR
 from mmflow.training.fit import new_model, run_job

@@ -45,7 +45,7 @@ def init(folder: Path, pipeline: str | None, data: str | None) -> None:
         ignored.write("\n" * bool(ignored.tell()) + "\n".join(_IGNORED) + "\n")
     if not (folder / ".git").exists():
         _first_commit(folder)
-    edit = " set `path` in params.yaml," if pipeline and not data else ""
+    edit = " set `path` in params.yaml," if "\ngenerate:" not in params and not data else ""
     console.print(f"Made {folder}. Change to it,{edit} and run `dvc repro`.")
 
 

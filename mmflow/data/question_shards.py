@@ -1,6 +1,5 @@
 """Streaming a corpus's questions and scenes into shards, a few thousand at a time."""
 
-import gc
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -30,18 +29,17 @@ class QuestionWriter:
         self._reader, self._path, self._images = reader, path, images
         self._scenes: dict[str, str] = {}
         self._id_hashes: list[np.ndarray] = []
-        self.dropped: Counter[str] = Counter()  # questions, by the image that they lack
+        self.lacking: Counter[str] = Counter()  # questions, by the image that they lack
+        self.dropped: set[str] = set()  # those images, where there is no scene either
         self.without_image = 0  # questions that are kept for their scene
 
     def write(self, folder: Path) -> list[dict[str, Any]]:
         """Returns the manifest's entry for each shard."""
         files = self._reader.annotations(self._path)
-        gc.freeze()  # or every few batches the collector would walk the whole listing
         scenes = (batch for file in files.get("scenes", ()) for batch in self._scene_batches(file))
         shards = _write(scenes, folder, "scenes/")
         questions = (b for file in files["questions"] for b in self._question_batches(file))
         shards += _write(questions, folder, "")
-        gc.unfreeze()
         self._refuse_repeated_ids(files["questions"])
         return shards
 
@@ -65,10 +63,11 @@ class QuestionWriter:
     def _usable(self, question: Question) -> bool:
         if self._images is None or question.image_id in self._images:
             return True
+        self.lacking[question.image_id] += 1
         if question.image_id in self._scenes:
             self.without_image += 1
             return True
-        self.dropped[question.image_id] += 1
+        self.dropped.add(question.image_id)
         return False
 
     def _content(self, image: str) -> str:

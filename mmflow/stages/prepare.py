@@ -77,7 +77,7 @@ def _count(faults: list[dict[str, Any]]) -> dict[str, int]:
 def _add_questions(
     plan: DatasetPlan,
     listing: Listing,
-    folder: Path,
+    scratch: Path,
     entries: list[dict[str, Any]],
     faults: list[dict[str, Any]],
 ) -> dict[str, int]:
@@ -85,12 +85,12 @@ def _add_questions(
     failed = {fault["id"] for fault in faults}
     images = {i.example.id: i.content for i in listing.items if i.example.id not in failed}
     writer = QuestionWriter(plan.reader, plan.settings.path, images if plan.features else None)
-    entries += writer.write(folder)
+    entries += writer.write(scratch)
     skipped = {"skipped": True} if plan.skips_missing else {}
-    absent = sorted(writer.dropped.keys() - failed)
+    absent = sorted(writer.dropped - failed)
     faults += [rejection(Example(name), None, MISSING) | skipped for name in absent]
     for fault in faults:
-        fault["questions"] = writer.dropped[fault["id"]]
+        fault["questions"] = writer.lacking[fault["id"]]
     if not (rows := sum(entry["rows"] for entry in entries if "/" not in entry["file"])):
         cause = f"lacks the images that it asks about, such as {absent[0]}" if absent else ""
         raise MmflowError(
@@ -98,7 +98,7 @@ def _add_questions(
             + " For the questions alone, set `features: {}`." * bool(absent)
         )
     if absent and not skipped:
-        _check_faults(plan, folder.with_name(plan.name), faults, len(images) + len(faults))
+        _check_faults(plan, scratch.with_name(plan.name), faults, len(images) + len(faults))
     counts = {"examples": rows, "images": len(images), "without_image": writer.without_image}
     return counts | _count(faults)
 
@@ -118,9 +118,8 @@ def _check_faults(
 ) -> None:
     rejected = [fault for fault in faults if "skipped" not in fault]
     present = listed - (len(faults) - len(rejected))
-    if (len(faults) < listed or not listed) and len(
-        rejected
-    ) <= plan.settings.max_rejected * present:
+    some_left = len(faults) < listed or not listed  # questions may list no images
+    if some_left and len(rejected) <= plan.settings.max_rejected * present:
         return
     # Shards of an earlier build must not pass for this one's.
     with replacing(folder) as scratch:

@@ -85,7 +85,8 @@ class Presenter:
     def file_for(self, case: Case, suffix: str) -> Path:
         """A name in `out` that no file has yet."""
         assert self.out
-        names = (case.example.id + f"-{n}" * (n > 1) + suffix for n in itertools.count(1))
+        stem = case.example.id or "input"
+        names = (stem + f"-{n}" * (n > 1) + suffix for n in itertools.count(1))
         return next(file for name in names if not (file := self.out / name).exists())
 
 

@@ -83,10 +83,11 @@ class Manifest(Reader):
     def annotations(self, path: Path) -> dict[str, list[Path]]:
         if not {"image", "regions"}.issuperset(self.modalities):
             return {}
+        named = self.columns.keys() & {"question", "answer"}
         for file in (tables := self._tables(path)):
             roles = next(self._rows(file), (0, {}))[1]
             # Beside a label, a question may be just a note on the image.
-            if "question" in self.columns or ("question" in roles and "label" not in roles):
+            if named or ("question" in roles and "label" not in roles):
                 return {"questions": tables}
         return {}
 

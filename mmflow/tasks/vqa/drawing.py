@@ -44,7 +44,7 @@ def draw_step(panel: Any, picture: np.ndarray | None, step: Step, words: list[st
     panel.set(xlim=(0, 1), ylim=(1, 0), xticks=[], yticks=[], aspect=aspect, anchor="N")
     panel.set_title(textwrap.fill(shorten(step.title, 3 * _LINE), _LINE), loc="left", size=8)
     if step.words is not None:
-        _draw_words(panel, words, step.words / max(step.words.max(), 1e-9))
+        _draw_words(panel, words, step.words / max(step.words.max(initial=0), 1e-9))
 
 
 def _draw_words(panel: Any, words: list[str], weights: np.ndarray) -> None:

@@ -103,21 +103,17 @@ class RegionEncoder(nn.Module):
     def inputs(self, data: Dataset, rows: Rows, detector: Detector | None = None) -> Batch:
         images, rows = data.sides["images"], data.rows_in("images")[rows]
         if self.stem:
-            rows, places = np.unique(rows, return_inverse=True)
-            return {
-                "pixels": torch.from_numpy(pictures(images, rows)),
-                "of": torch.from_numpy(places),
-            }
+            rows, places = np.unique(rows, return_inverse=True)  # each picture once
+            pixels = torch.from_numpy(pictures(images, rows))
+            return {"pixels": pixels, "picture_of": torch.from_numpy(places)}
         if detector:
             objects = detector.detect(images, rows)
             # An image in which nothing is found keeps its likeliest place.
             mask, boxes = objects.real | (np.arange(objects.real.shape[1]) == 0), objects.boxes()
             values = np.concatenate([objects.features, 4 * objects.chances], axis=2)
         else:
-            boxes, counts = (
-                images.arrays("boxes").padded(rows),
-                images.arrays("boxes").lengths[rows],
-            )
+            boxes = images.arrays("boxes").padded(rows)
+            counts = images.arrays("boxes").lengths[rows]
             mask = np.arange(boxes.shape[1]) < counts[:, None]
             if (images.arrays("regions").lengths[rows] != counts * self.values).any():
                 raise MmflowError(
@@ -132,10 +128,10 @@ class RegionEncoder(nn.Module):
             maps = self.stem(batch["pixels"])
             values = maps.permute(0, 2, 3, 1).flatten(1, 2)
             boxes = torch.from_numpy(grid_boxes(*maps.shape[2:])).to(values.device)[None]
-            mask = values.new_ones(len(batch["of"]), values.shape[1], dtype=torch.bool)
+            mask = values.new_ones(len(batch["picture_of"]), values.shape[1], dtype=torch.bool)
         else:  # stored features come at any scale
             values = F.rms_norm(batch["regions"].float(), [self.project.in_features], eps=1e-6)
             mask, boxes = batch["region_mask"], batch["boxes"]
         values = F.relu(self.project(values) + self.place(4 * boxes - 2))
-        values = values.index_select(0, batch["of"]) if self.stem else values
+        values = values.index_select(0, batch["picture_of"]) if self.stem else values
         return Regions(values, mask, boxes.expand(len(values), -1, -1))

@@ -13,11 +13,10 @@ from mmflow.tasks.vqa.scenes import MOST_OBJECTS, Scenes
 ANSWERS = [*VALUES, "no", "yes", *map(str, range(MOST_OBJECTS + 1))]
 INVALID = -1
 
-_FUNCTIONS = ("filter", "scene", "unique", "relate", "union", "intersect", "count", "exist")
-_FUNCTIONS += ("query", "equal", "less", "greater")  # type: ignore[assignment]
-_FILTER, _SCENE, _UNIQUE, _RELATE, _UNION, _INTERSECT, _COUNT, _EXIST, _QUERY, _EQUAL, _LESS = (
-    range(11)
-)
+_FUNCTIONS = ["filter", "scene", "unique", "relate", "union", "intersect"]
+_FILTER, _SCENE, _UNIQUE, _RELATE, _UNION, _INTERSECT = range(6)
+_FUNCTIONS += ["count", "exist", "query", "equal", "less", "greater"]
+_COUNT, _EXIST, _QUERY, _EQUAL, _LESS = range(6, 11)
 _NO, _ZERO = ANSWERS.index("no"), ANSWERS.index("0")
 
 
@@ -49,13 +48,10 @@ def execute(
     programs: Programs, scenes: Scenes, scene_rows: np.ndarray, trace: bool = False
 ) -> Outcome:
     """A program is invalid if it is ill-typed, if `unique` fails, or if its scene's row is -1."""
-    if len(scene_rows) != len(programs.starts) - 1 or scene_rows.max(initial=-1) >= len(
-        scenes.having
-    ):
-        raise ValueError("Each program needs the row of a scene.")
-    outcome = Outcome(
-        np.full(len(scene_rows), INVALID), np.full(len(programs.tokens) * trace, INVALID)
-    )
+    count = len(programs.starts) - 1
+    if len(scene_rows) != count or scene_rows.max(initial=-1) >= len(scenes.having):
+        raise ValueError("Each program needs the row of a scene.")  # numba checks no bounds
+    outcome = Outcome(np.full(count, INVALID), np.full(len(programs.tokens) * trace, INVALID))
     _execute(
         (programs.tokens, programs.inputs, programs.starts),
         (scenes.attributes, scenes.having, scenes.related),

@@ -55,10 +55,8 @@ def _objects(model: Supervised, data: Dataset, rows: Rows) -> Figure:
 
 def _by_type(entries: Mapping[str, Any]) -> Figure:
     ranked = sorted(entries, key=lambda label: -entries[label]["scores"]["accuracy"])
-    shared = (
-        m for m in entries[ranked[0]]["scores"] if all(m in e["scores"] for e in entries.values())
-    )
-    metrics = [metric for metric in shared if metric.startswith("accuracy")]
+    metrics = [metric for metric in entries[ranked[0]]["scores"] if metric.startswith("accuracy")]
+    metrics = [m for m in metrics if all(m in entry["scores"] for entry in entries.values())]
     scores = 100 * np.array([[entries[label]["scores"][m] for m in metrics] for label in ranked])
     figure, (panel,) = new_figure(height=0.9 + 0.26 * len(ranked))
     panel.imshow(scores, cmap="Blues", vmin=0, vmax=100, aspect="auto")
@@ -97,10 +95,9 @@ def _gallery(model: Supervised, data: Dataset, rows: Rows, predictions: list[Pre
         verdict = f"right: {found['answer']}" if right else f"wrong: {found['answer']}, not {truth}"
         steps = [steps[place] for place in evenly_spaced(len(steps), _STEPS)] if steps else []
         own = panels[number * columns : (number + 1) * columns]
-        for panel, step in zip(
-            own, [Step(verdict, words=np.zeros(len(words))), *steps], strict=False
-        ):
+        steps.insert(0, Step(verdict, words=np.zeros(len(words))))
+        for panel, step in zip(own, steps, strict=False):
             draw_step(panel, picture_of(data, row), step, words)
-        for panel in own[1 + len(steps) :]:
+        for panel in own[len(steps) :]:
             panel.axis("off")
     return figure

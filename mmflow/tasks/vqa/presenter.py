@@ -2,13 +2,17 @@
 
 import math
 
+import numpy as np
+
 from mmflow.core.figures import new_figure, save_figure, shorten
+from mmflow.data.images import load_image
 from mmflow.tasks.vqa.drawing import draw_step, picture_of
 from mmflow.tasks.vqa.model import Step, Supervised
 from mmflow.tasks.vqa.wording import words_of
 from mmflow.training.model import Case, Prediction, Presenter
 
 _COLUMNS = 4
+_SIDE = 480
 
 
 class VqaPresenter(Presenter):
@@ -25,8 +29,9 @@ class VqaPresenter(Presenter):
             steps = [Step("image"), *steps]
             columns, rows = min(len(steps), _COLUMNS), math.ceil(len(steps) / _COLUMNS)
             figure, panels = new_figure(rows, columns, 2.2, max(2.3 * columns, 6))
+            picture = _picture(case)
             for panel, step in zip(panels, steps, strict=False):
-                draw_step(panel, picture_of(case.data, case.row), step, words_of(question))
+                draw_step(panel, picture, step, words_of(question))
             for panel in panels[len(steps) :]:
                 panel.axis("off")
             if question:
@@ -35,3 +40,12 @@ class VqaPresenter(Presenter):
             save_figure(figure, file := self.file_for(case, ".png"))
             found["picture"] = str(file)
         return found
+
+
+def _picture(case: Case) -> np.ndarray | None:
+    """The input itself, since what is stored can be a thumbnail."""
+    if "image" not in case.example.media:
+        return picture_of(case.data, case.row)
+    image = load_image(case.example.media["image"], _SIDE)
+    image.thumbnail((_SIDE, _SIDE))
+    return np.asarray(image)

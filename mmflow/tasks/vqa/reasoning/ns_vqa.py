@@ -14,11 +14,11 @@ from mmflow.tasks.vqa.answers import rightness, tally
 from mmflow.tasks.vqa.detector import Detector
 from mmflow.tasks.vqa.executor import ANSWERS, INVALID, execute
 from mmflow.tasks.vqa.model import Step, require
-from mmflow.tasks.vqa.parser import Parsed
 from mmflow.tasks.vqa.programs import CLEVR, Programs, programs_of
+from mmflow.tasks.vqa.reasoning.parser import Parsed
+from mmflow.tasks.vqa.reasoning.symbolic import Symbolic, object_step, tokens_of
 from mmflow.tasks.vqa.scenes import Scenes, annotations_of
 from mmflow.tasks.vqa.supervision import Annotation
-from mmflow.tasks.vqa.symbolic import Symbolic, object_step, tokens_of
 from mmflow.training.model import Facts, Prediction
 from mmflow.training.neural import Batch, TrainSettings
 

@@ -9,8 +9,8 @@ import torch
 from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.vqa.executor import ANSWERS
 from mmflow.tasks.vqa.model import Step
-from mmflow.tasks.vqa.parsing import Parsing
 from mmflow.tasks.vqa.programs import CLEVR
+from mmflow.tasks.vqa.reasoning.parsing import Parsing
 from mmflow.training.model import Prediction
 from mmflow.training.neural import Batch
 

@@ -11,11 +11,11 @@ from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from mmflow.data.shards import Dataset, Rows
-from mmflow.tasks.vqa.assembled import Assembled
 from mmflow.tasks.vqa.layers import masked_softmax, mlp, weighted_sum
-from mmflow.tasks.vqa.modules import Nodes, Trace, run_layouts
-from mmflow.tasks.vqa.parser import Parsed
 from mmflow.tasks.vqa.programs import CLEVR, END, Grammar
+from mmflow.tasks.vqa.reasoning.assembled import Assembled
+from mmflow.tasks.vqa.reasoning.modules import Nodes, Trace, run_layouts
+from mmflow.tasks.vqa.reasoning.parser import Parsed
 from mmflow.tasks.vqa.wording import PADDING
 from mmflow.training.model import Facts
 

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mmflow.tasks.vqa.constraints import WellTyped
 from mmflow.tasks.vqa.encoders import last_states, remember
 from mmflow.tasks.vqa.layers import masked_softmax
 from mmflow.tasks.vqa.programs import END, Grammar
+from mmflow.tasks.vqa.reasoning.constraints import WellTyped
 from mmflow.tasks.vqa.wording import PADDING, UNKNOWN
 
 

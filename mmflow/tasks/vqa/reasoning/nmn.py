@@ -15,9 +15,9 @@ from mmflow.tasks.vqa.answerer import Reply, Seeing
 from mmflow.tasks.vqa.answers import tally
 from mmflow.tasks.vqa.layers import touch
 from mmflow.tasks.vqa.model import Step, require
-from mmflow.tasks.vqa.modules import Bank, Nodes, Trace, map_steps, run_layouts
 from mmflow.tasks.vqa.programs import Grammar
-from mmflow.tasks.vqa.syntax import layout_of
+from mmflow.tasks.vqa.reasoning.modules import Bank, Nodes, Trace, map_steps, run_layouts
+from mmflow.tasks.vqa.reasoning.syntax import layout_of
 from mmflow.training.model import Facts, Prediction
 from mmflow.training.neural import Batch
 
@@ -109,6 +109,10 @@ class Nmn(Seeing):
         return [
             own | {"program": text} for own, text in zip(super().infer(batch), texts, strict=True)
         ]
+
+    def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
+        pairs = zip(super().predict(data, rows), self.layouts(data, rows), strict=True)
+        return [own if layout else own | {"parsed": False} for own, layout in pairs]
 
     def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Counts:
         parsed = [_layout(text) is not None for text in data.values("text", rows)]

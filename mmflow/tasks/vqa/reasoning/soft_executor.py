@@ -54,14 +54,13 @@ def execute_softly(
     def on_device(array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(device)
 
+    def where(chosen: np.ndarray, then: Tensor, otherwise: Tensor) -> Tensor:
+        return torch.where(on_device(chosen)[:, None], then, otherwise)
+
     # In prefix order a token's first input is the next token, so all programs go back in step.
     seconds, sets = CLEVR.inputs(tokens)[..., 1], [floor] * (tokens.shape[1] + 1)
     for place in reversed(range(1, tokens.shape[1])):
         own, first, result = tokens[:, place], sets[place + 1], floor
-
-        def where(chosen: np.ndarray, then: Tensor, otherwise: Tensor) -> Tensor:
-            return torch.where(on_device(chosen)[:, None], then, otherwise)
-
         if (chosen := _FILTER[own] >= 0).any():
             result = where(chosen, first.minimum(filters[rows, :, on_device(_FILTER[own])]), result)
         if (chosen := own == CLEVR.number["unique"]).any():
@@ -77,10 +76,9 @@ def execute_softly(
 
     root, is_binary = tokens[:, 0], seconds[:, 0] >= 0
     stacked = torch.stack(sets)
-    first, second = (
-        stacked[on_device(1 + is_binary), rows],
-        stacked[on_device(seconds[:, 0] + 1), rows],
-    )
+    # A comparison takes two counts or queries, whose own inputs follow them.
+    first = stacked[on_device(1 + is_binary), rows]
+    second = stacked[on_device(seconds[:, 0] + 1), rows]
     one, other = ((s > 0).float().sum(1) if hard else s.sigmoid().sum(1) for s in (first, second))
     attribute = on_device(np.maximum(_QUERY[root], _EQUAL[root]).clip(0, len(ATTRIBUTES) - 1))
     logits = {
@@ -101,4 +99,6 @@ def execute_softly(
     gives = on_device(CLEVR.gives[root])[:, None]
     types = [*(list(ATTRIBUTES)[n] for n in OWNERS), *["boolean"] * 2, *["integer"] * len(numbers)]
     fits = gives == on_device(np.array([CLEVR.types.index(name) for name in types]))
+    if hard:  # so that a batch's largest scene has no say in another's confidence
+        fits[:, -len(numbers) :] &= numbers <= real.sum(1, keepdim=True)
     return torch.cat(parts, 1).masked_fill(~fits, _IMPOSSIBLE), sets[:-1]

@@ -12,7 +12,7 @@ from mmflow.data.questions import RELATIONS
 from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.vqa.layers import Stem, mlp, pictures
 from mmflow.tasks.vqa.programs import ATTRIBUTES, VALUES
-from mmflow.tasks.vqa.soft_executor import Concepts
+from mmflow.tasks.vqa.reasoning.soft_executor import Concepts
 from mmflow.training.neural import Batch
 
 _SPACE = 64

@@ -13,18 +13,18 @@ from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.scores import Counts
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.vqa.answers import rightness, tally
-from mmflow.tasks.vqa.concepts import Perception
-from mmflow.tasks.vqa.constraints import Mentioned, WellTyped, find_mentions
 from mmflow.tasks.vqa.detector import Detector, true_centres
 from mmflow.tasks.vqa.executor import ANSWERS
 from mmflow.tasks.vqa.layers import picture_size, touch
 from mmflow.tasks.vqa.model import Step, require
 from mmflow.tasks.vqa.objects import Objects, pair_up
-from mmflow.tasks.vqa.parser import Parsed
 from mmflow.tasks.vqa.programs import ATTRIBUTES, CLEVR, END, programs_of
+from mmflow.tasks.vqa.reasoning.concepts import Perception
+from mmflow.tasks.vqa.reasoning.constraints import Mentioned, WellTyped, find_mentions
+from mmflow.tasks.vqa.reasoning.parser import Parsed
+from mmflow.tasks.vqa.reasoning.soft_executor import SURE, Concepts, execute_softly
+from mmflow.tasks.vqa.reasoning.symbolic import Symbolic, object_step
 from mmflow.tasks.vqa.scenes import annotations_of
-from mmflow.tasks.vqa.soft_executor import SURE, Concepts, execute_softly
-from mmflow.tasks.vqa.symbolic import Symbolic, object_step
 from mmflow.tasks.vqa.wording import words_of
 from mmflow.training.model import Facts, Prediction, Run
 from mmflow.training.neural import Batch, TrainSettings
@@ -132,6 +132,7 @@ class NsCl(Symbolic):
 
     @torch.no_grad()
     def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Counts:
+        """Each image's objects count once, with its first question."""
         if "scenes" not in data.sides:
             return {}
         truth, scenes = annotations_of(data.sides["scenes"]), data.rows_in("scenes")[rows]
@@ -152,10 +153,9 @@ class NsCl(Symbolic):
                 seen = Concepts(*(part[torch.from_numpy(given)] for part in seen))
                 numbers = self._execute(seen, tokens[given])[0].argmax(1).tolist()
                 answers[own[given]] = [ANSWERS[number] for number in numbers]
+        right = rightness(data, rows, list(answers))
         return {
-            "accuracy_true_programs": tally(
-                rightness(data, rows, list(answers)), answers.astype(bool)
-            ),
+            "accuracy_true_programs": tally(right, answers.astype(bool)),
             "concept_accuracy": concepts.sum(axis=0),
             **{f"concept_{name}": own for name, own in zip(ATTRIBUTES, concepts, strict=True)},
         }
@@ -167,10 +167,8 @@ class NsCl(Symbolic):
         log_chances, sets = self._execute(concepts, parsed.tokens)
         steps, listed = [], objects.listed(0)
         for place, name in enumerate(CLEVR.decode(parsed.tokens[0])):
-            kind, result = (
-                CLEVR.types[CLEVR.gives[CLEVR.number[name]]],
-                sets[place][0, : len(listed)],
-            )
+            kind = CLEVR.types[CLEVR.gives[CLEVR.number[name]]]
+            result = sets[place][0, : len(listed)]
             shown: Any = (result.sigmoid() if kind == "set" else result).cpu().numpy()
             if not place or kind in ("set", "object"):
                 shown = shown if place else ANSWERS[int(log_chances.argmax())]

@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from mmflow.tasks.vqa.assembled import Assembled
 from mmflow.tasks.vqa.layers import mlp
-from mmflow.tasks.vqa.modules import Bank, Nodes, Trace, run_layouts
-from mmflow.tasks.vqa.parser import Parsed
 from mmflow.tasks.vqa.programs import CLEVR
+from mmflow.tasks.vqa.reasoning.assembled import Assembled
+from mmflow.tasks.vqa.reasoning.modules import Bank, Nodes, Trace, run_layouts
+from mmflow.tasks.vqa.reasoning.parser import Parsed
 from mmflow.training.model import Facts
 
 

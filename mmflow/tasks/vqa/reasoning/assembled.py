@@ -7,9 +7,9 @@ from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.vqa.answerer import Seeing
 from mmflow.tasks.vqa.layers import touch
 from mmflow.tasks.vqa.model import Step
-from mmflow.tasks.vqa.modules import Trace, map_steps
-from mmflow.tasks.vqa.parser import Parsed
-from mmflow.tasks.vqa.parsing import Parsing
+from mmflow.tasks.vqa.reasoning.modules import Trace, map_steps
+from mmflow.tasks.vqa.reasoning.parser import Parsed
+from mmflow.tasks.vqa.reasoning.parsing import Parsing
 from mmflow.training.model import Prediction
 from mmflow.training.neural import Batch
 

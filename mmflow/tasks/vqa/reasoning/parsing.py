@@ -12,10 +12,10 @@ from torch import Tensor
 from mmflow.core.settings import Share
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
-from mmflow.tasks.vqa.constraints import WellTyped
 from mmflow.tasks.vqa.model import Reading, require
-from mmflow.tasks.vqa.parser import Parsed, Parser, reinforce
 from mmflow.tasks.vqa.programs import CLEVR, END, Grammar, programs_of
+from mmflow.tasks.vqa.reasoning.constraints import WellTyped
+from mmflow.tasks.vqa.reasoning.parser import Parsed, Parser, reinforce
 from mmflow.tasks.vqa.supervision import with_programs_of
 from mmflow.training.model import Facts, Run
 from mmflow.training.neural import Batch

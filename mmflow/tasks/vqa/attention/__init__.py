@@ -1,0 +1,1 @@
+"""Models that attend to the regions of an image."""

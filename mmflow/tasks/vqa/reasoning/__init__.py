@@ -1,0 +1,1 @@
+"""Models that turn a question into a program, and run it."""
