@@ -5,7 +5,7 @@ generate:
     actors: 12
   scenes:
     kind: clevr
-    scenes: 1500
+    scenes: 3000
     objects: [2, 4]
   shapes:
     kind: shapes
@@ -51,14 +51,14 @@ experiments:
     task: vqa
     split: {method: given, validation: 0}
     models:
-      detector: {width: 24, train: {epochs: 4, lr: 0.01}}
+      detector: {width: 24, train: {epochs: 3, lr: 0.01}}
       question_only: {width: 32, train: {epochs: 2}}
       bottom_up_top_down:
         detector: detector
         width: 64
         curriculum: 4
-        train: {epochs: 12, batch_size: 64, lr: 0.006}
-      ns_vqa: {detector: detector, parser_width: 32, train: {epochs: 2, batch_size: 64, lr: 0.01}}
+        train: {epochs: 10, batch_size: 64, lr: 0.003}
+      ns_vqa: {detector: detector, parser_width: 32, train: {epochs: 1, batch_size: 64, lr: 0.01}}
   shapes:
     dataset: shapes
     task: classify

@@ -4,7 +4,7 @@ import textwrap
 from typing import Any
 
 from rich import box
-from rich.table import Table
+from rich.table import Column, Table
 
 from mmflow.core.console import console
 
@@ -54,7 +54,8 @@ def beaten_by(summary: dict[str, Any], label: str) -> list[str]:
 
 def print_scores(summary: dict[str, Any]) -> None:
     metrics, ranked = leaderboard(summary)
-    table, metrics = Table(summary["experiment"], box=box.SIMPLE_HEAD), metrics[:LEADING]
+    labels = Column(summary["experiment"], no_wrap=True)
+    table, metrics = Table(labels, box=box.SIMPLE_HEAD), metrics[:LEADING]
     # Three intervals would not fit in 80 columns.
     cells = [
         (m, part)
@@ -64,7 +65,7 @@ def print_scores(summary: dict[str, Any]) -> None:
     ]
     for metric, is_interval in cells:
         title = "95% interval" if is_interval else f"test {metric}".replace("_", " ")
-        title = textwrap.fill(title, 16)
+        title = textwrap.fill(title, 12, break_long_words=False)
         table.add_column(
             title, justify="left" if is_interval else "right", style="dim" * is_interval
         )

@@ -53,7 +53,7 @@ class Clevr(NamedImages):
             if isinstance(answer, bool):
                 answer = "yes" if answer else "no"
             return Question(
-                id=f"{subset}-{item.get('question_index', number):07}",
+                id=f"{subset}-{int(item.get('question_index', number)):07}",
                 image_id=image_id(item["image_filename"]),
                 text=item["question"].strip(),
                 label=None if answer is None else str(answer),

@@ -92,7 +92,9 @@ def _gallery(model: Supervised, data: Dataset, rows: Rows, predictions: list[Pre
     for number, (row, steps, found) in enumerate(zip(rows, traces, predictions, strict=True)):
         question, truth = (data.values(name, np.array([row]))[0] for name in ("text", "label"))
         words, right = words_of(question), rightness(data, rows[[number]], [found["answer"]]) > 0.5
-        verdict = f"right: {found['answer']}" if right else f"wrong: {found['answer']}, not {truth}"
+        answer = found["answer"] or "no answer"
+        verdict = f"right: {answer}" if right else f"wrong: {answer} (truth: {truth})"
+        steps = [step for step in steps if step.title != "scene"]  # which tells nothing
         steps = [steps[place] for place in evenly_spaced(len(steps), _STEPS)] if steps else []
         own = panels[number * columns : (number + 1) * columns]
         steps.insert(0, Step(verdict, words=np.zeros(len(words))))

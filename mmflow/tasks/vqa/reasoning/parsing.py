@@ -43,13 +43,15 @@ class Parsing(Reading):
 
     def shown_programs(self, data: Dataset, rows: Rows) -> Rows:
         """Drawn by their ids, so that a larger number includes a smaller."""
-        rows = rows[(programs_of(data).sizes[rows] > 0) & self.learnable(data, rows)]
+        rows = rows[(programs_of(data).prefix(rows)[:, 0] != END) & self.learnable(data, rows)]
         draws = [xxhash.xxh3_64_intdigest(name.encode()) for name in data.values("id", rows)]
         return rows[np.argsort(np.array(draws, np.uint64))][: self.config.programs]
 
     def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
         shown = self.shown_programs(data, fold.train)
-        require(np.array([len(shown) or self.config.programs == 0]), "programs")
+        require(
+            np.array([len(shown) or self.config.programs == 0]), "programs of CLEVR's functions"
+        )
         summary = super().fit(with_programs_of(data, shown), fold, run)
         return summary | {"programs_seen": len(shown)}
 
