@@ -28,6 +28,8 @@ def test_a_model_predicts_its_shards_as_it_did(folder):
     key = {"speech": "text", "scenes": "answer"}.get(folder.parent.name, "label")
     predictions = mmflow.load(folder).model.predict(data, rows)
     assert [line[key] for line in predictions] == [line[key] for line in stored]
+    for line, before in zip(predictions, stored, strict=True):
+        assert line.get("confidence") == pytest.approx(before.get("confidence"), abs=1e-3)
 
 
 def test_a_checkpoint_resumes(tmp_path):

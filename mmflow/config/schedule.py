@@ -38,11 +38,9 @@ class Schedule:
     def key(self, model: ModelPlan) -> str:
         """Stands for all of a model's fits, before the search has said which they are."""
         candidates = [self._describe(model, candidate)[0] for candidate in model.candidates]
-        parts = [
-            self.key(part) for c in model.candidates for part in self.parts_of(model, c).values()
-        ]
+        parts = {part for c in model.candidates for part in self.parts_of(model, c).values()}
         split = self.plan.settings.split.identity()
-        return digest(model.label, candidates, model.seeds, split, *parts)
+        return digest(model.label, candidates, model.seeds, split, *sorted(map(self.key, parts)))
 
     def early(self, model: ModelPlan) -> list[Fit]:
         """The fits of a part, which other models may wait for."""

@@ -95,7 +95,8 @@ class Trainer:
         saved_at = time.monotonic()
         while position.step < self.steps and not self._out_of_patience():
             epoch, consumed = divmod(position.step, self.epoch_steps)
-            self.model.train().epoch = epoch
+            self.model.epoch = epoch
+            self.model.train()
             rows = self.model.lesson(self.data, self.rows)
             batches = self.model.plan(self.data, rows, self.run.seed)[consumed:]
             for parts in self.feeder.feed(map(rows.__getitem__, batches), position.step):
