@@ -26,6 +26,7 @@ experiments:
       detector:
         backbone: resnet18.a1_in1k
         width: 96
+        average: true
         train: {epochs: 24, batch_size: 2, lr: 0.001}
       positions:
         model: detector

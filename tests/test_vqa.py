@@ -334,7 +334,7 @@ def learned(tmp_path_factory):
     ClevrCorpus(scenes=700, objects=(2, 3), questions=5).write(raw := folder / "raw")
     unasked = {"question": "Is there a <b>cube</b>?", "image_filename": "CLEVR_val_000000.png"}
     (raw / "questions/CLEVR_test_questions.json").write_text(json.dumps({"questions": [unasked]}))
-    finder = {"width": 24, "train": {"epochs": 8, "lr": 0.01}}
+    finder = {"width": 24, "average": True, "train": {"epochs": 8, "lr": 0.01}}
     parser = {"train": {"epochs": 3, "batch_size": 32, "lr": 0.01}}
     models = {
         "detector": finder,

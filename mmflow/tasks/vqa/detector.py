@@ -41,6 +41,7 @@ class Detector(Supervised):
         attributes: bool = True  # if not, it learns from positions alone
         most_objects: PositiveInt = pydantic.Field(16, le=MOST_OBJECTS)
         threshold: float = pydantic.Field(0.3, gt=0, lt=1)
+        average: bool = False  # attributes, over the mirror image and the cells around a peak
         train: TrainSettings = TrainSettings(epochs=10, batch_size=8)
 
     is_part = True
@@ -163,7 +164,13 @@ class Detector(Supervised):
     @torch.no_grad()
     def _peaks(self, pixels: np.ndarray) -> Objects:
         with torch.autocast(self.device.type, enabled=False):
-            features, outputs = super().train(False)(torch.from_numpy(pixels).to(self.device))
+            images = torch.from_numpy(pixels).to(self.device)
+            features, outputs = super().train(False)(images)
+            if self.config.average:
+                both = (outputs + self(images.flip(2))[1].flip(3)) / 2
+                weights = both[:, :1].sigmoid() + 1e-9
+                sums, totals = (F.avg_pool2d(own, 3, 1, 1) for own in (both * weights, weights))
+                outputs[:, 3:] = (sums / totals)[:, 3:]
         chance = outputs[:, :1].sigmoid()
         peaks = (chance * (chance == F.max_pool2d(chance, 3, 1, 1))).flatten(1)
         scores, cells = peaks.topk(min(self.config.most_objects, peaks.shape[1]))
