@@ -25,10 +25,11 @@ def test_a_model_predicts_its_shards_as_it_did(folder):
     data = Dataset.open(folder.parents[2] / "data" / "shards" / folder.parent.name)
     stored = read_jsonl(folder / "predictions.jsonl")
     rows = np.array([data.values("id").index(line["id"]) for line in stored])
-    key = {"speech": "text", "scenes": "answer"}.get(folder.parent.name, "label")
     predictions = mmflow.load(folder).model.predict(data, rows)
-    assert [line[key] for line in predictions] == [line[key] for line in stored]
     for line, before in zip(predictions, stored, strict=True):
+        for key in "text", "label", "answer", "program":
+            assert line.get(key) == before.get(key)
+        assert len(line.get("objects", ())) == len(before.get("objects", ()))
         assert line.get("confidence") == pytest.approx(before.get("confidence"), abs=1e-3)
 
 
