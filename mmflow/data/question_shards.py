@@ -1,5 +1,6 @@
 """Streaming a corpus's questions and scenes into shards, a few thousand at a time."""
 
+import gc
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -37,9 +38,12 @@ class QuestionWriter:
         """Returns the manifest's entry for each shard."""
         files = self._reader.annotations(self._path)
         scenes = (batch for file in files.get("scenes", ()) for batch in self._scene_batches(file))
-        shards = _write(scenes, folder, "scenes/")
         questions = (b for file in files["questions"] for b in self._question_batches(file))
-        shards += _write(questions, folder, "")
+        gc.disable()  # JSON has no cycles, and looking for them would take a third of the time
+        try:
+            shards = _write(scenes, folder, "scenes/") + _write(questions, folder, "")
+        finally:
+            gc.enable()
         self._refuse_repeated_ids(files["questions"])
         return shards
 

@@ -70,10 +70,11 @@ class Detector(Supervised):
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         width, self.stride = config.width, 8 if config.backbone else 4
-        self.body: Any = self._backbone(pretrained=False) if config.backbone else Stem(width, 4, 2)
-        if config.backbone:
+        backbone = config.backbone and self._backbone(pretrained=False)
+        self.body: Any = backbone or Stem(width, 4, 2)
+        if backbone:
             with torch.no_grad():
-                maps = self.body.pyramid(self.body.blank())
+                maps = backbone.pyramid(backbone.blank())
             self.laterals = nn.ModuleList(nn.Conv2d(m.shape[1], width, 1) for m in maps)
         self.height = nn.Parameter(torch.zeros(width))  # what is higher up is farther, and smaller
         self.neck = convolution(width, width)

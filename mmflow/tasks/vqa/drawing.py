@@ -55,8 +55,8 @@ def _draw_words(panel: Any, words: list[str], weights: np.ndarray) -> None:
         if line == _MOST_LINES:
             break
         shade = {"facecolor": (1, 0.75, 0, float(weight)), "edgecolor": "none", "pad": 0.5}
-        place = {"xycoords": "axes fraction", "textcoords": "offset points", "va": "top"}
-        offset = (3.75 * column, -4 - 9 * line)
+        place = {"xycoords": "axes fraction", "textcoords": "offset points"}
+        offset = (3.75 * column, -9 - 9 * line)
         panel.annotate(
             word[:_LINE], (0, 0), offset, **place, bbox=shade, size=6, family="monospace"
         )

@@ -76,11 +76,14 @@ def _by_programs(entries: list[Any]) -> Figure:
     figure, (panel,) = new_figure()
     entries = sorted(entries, key=lambda entry: entry["fits"][0]["programs_seen"])
     seen = [entry["fits"][0]["programs_seen"] for entry in entries]
-    for metric, name in ("accuracy", "as scored"), ("accuracy_true_scenes", "given true scenes"):
-        scores = [100 * entry["scores"].get(metric, np.nan) for entry in entries]
-        panel.plot(seen, scores, marker="o", label=name)
+    true_scenes = [entry["scores"].get("accuracy_true_scenes", np.nan) for entry in entries]
+    pixels = [e["scores"]["accuracy"] if e["params"]["detector"] else np.nan for e in entries]
+    for name, scores in ("given true scenes", true_scenes), ("from pixels", pixels):
+        if not np.isnan(scores).all():
+            panel.plot(seen, 100 * np.array(scores), marker="o", label=name)
     panel.set(xscale="symlog", xlabel="programs that ns_vqa has seen", ylabel="test accuracy (%)")
     panel.set_xticks(seen, [f"{count:,}" for count in seen])
+    panel.minorticks_off()
     panel.legend(frameon=False)
     return figure
 

@@ -1,5 +1,6 @@
 """Inferring and executing programs (Johnson et al., 2017): each token owns a residual block."""
 
+import math
 from typing import Any
 
 import torch
@@ -16,6 +17,8 @@ from mmflow.training.model import Facts
 
 
 class Iep(Assembled):
+    neighbours: Tensor
+
     class Config(Assembled.Config):
         width: PositiveInt = 32
         hidden: PositiveInt = 128  # of the classifier
@@ -23,6 +26,10 @@ class Iep(Assembled):
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         width, tokens, self.shape = config.width, len(CLEVR.names), self.regions.grid()
+        cells = torch.arange(count := math.prod(self.shape)).view(self.shape)
+        # Beyond the edge lies one further cell, of zeros.
+        windows = F.pad(cells, (1, 1, 1, 1), value=count).unfold(0, 3, 1).unfold(1, 3, 1)
+        self.register_buffer("neighbours", windows.flatten(), persistent=False)
         self.first = Bank(tokens, 9 * width, width, gain=1.4)
         self.second = Bank(tokens, 9 * width, width, gain=0.1)  # so each block starts as a wire
         self.join = Bank(tokens, 2 * width, width)
@@ -33,9 +40,7 @@ class Iep(Assembled):
 
     def patches(self, x: Tensor) -> Tensor:
         """Each cell's 3 by 3 neighbourhood, on which a convolution is a matrix product."""
-        (rows, columns), padded = self.shape, F.pad(x.unflatten(1, self.shape), (0, 0, 1, 1, 1, 1))
-        wide = torch.cat([padded[:, :, n : n + columns] for n in range(3)], 3)
-        return torch.cat([wide[:, n : n + rows] for n in range(3)], 3).flatten(1, 2)
+        return F.pad(x, (0, 0, 0, 1)).index_select(1, self.neighbours).view(*x.shape[:2], -1)
 
     def unary(self, nodes: Nodes, x: Tensor) -> Tensor:
         hidden = self.first(nodes.tokens, self.patches(x)).relu()
