@@ -15,8 +15,7 @@ from mmflow.core.files import read_lines
 from mmflow.data.events import look_beside_video
 from mmflow.data.example import SUFFIXES, BadMedia, Example
 from mmflow.data.features import Record, finish_in_batches, parse_features
-from mmflow.data.questions import QUESTION_COLUMNS
-from mmflow.data.shards import LISTED_COLUMNS, Dataset, by_bytes, schema_of, shard_schema, to_batch
+from mmflow.data.shards import QUESTION_SCHEMA, Dataset, by_bytes, shard_schema, to_batch
 from mmflow.tasks import TASKS
 from mmflow.training.model import Case, Prediction, Presenter, Task
 from mmflow.training.model_dir import load_model, read_card
@@ -141,7 +140,7 @@ class Predictor:
         if not self.task.asks:
             return data
         asked = [{"image_id": r["id"], "text": r["named"].get("question")} for r in records]
-        batch = to_batch(asked, schema_of(LISTED_COLUMNS | QUESTION_COLUMNS))
+        batch = to_batch(asked, QUESTION_SCHEMA)
         return Dataset([batch], data.manifest, {"images": data})
 
     def _presenter_for(self, reference: File | None, out: File | None) -> Any:

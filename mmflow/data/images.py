@@ -48,3 +48,11 @@ def centre_square(image: Image.Image, size: int, share: float = 1, filter: int =
     side = min(image.size) * share
     left, top = (image.width - side) / 2, (image.height - side) / 2
     return np.asarray(image.resize((size, size), filter, (left, top, left + side, top + side)))
+
+
+def shift_frames(frames: np.ndarray, down: int, across: int) -> np.ndarray:
+    """Moves (frames, height, width, ...). The edge is repeated into the gap."""
+    for axis, by in (1, down), (2, across):
+        size = frames.shape[axis]
+        frames = frames.take((np.arange(size) - by).clip(0, size - 1), axis) if by else frames
+    return frames

@@ -1,4 +1,4 @@
-"""Streaming a corpus's questions and scenes into shards, a few thousand at a time."""
+"""Streaming a corpus's questions and scenes into shards, a few hundred at a time."""
 
 import gc
 import itertools
@@ -15,11 +15,10 @@ import xxhash
 from mmflow.core.errors import MmflowError
 from mmflow.core.hashing import digest
 from mmflow.data.corpora import Reader
-from mmflow.data.questions import QUESTION_COLUMNS, SCENE_COLUMNS, Question
-from mmflow.data.shards import LISTED_COLUMNS, SHARD_BYTES, describe_shard, schema_of, write_shard
+from mmflow.data.questions import SCENE_COLUMNS, Question
+from mmflow.data.shards import QUESTION_SCHEMA, SHARD_BYTES, describe_shard, schema_of, write_shard
 
 _CONVERTED_AT_ONCE = 500  # few enough that their Python objects stay in the processor's cache
-_QUESTIONS = schema_of(LISTED_COLUMNS | QUESTION_COLUMNS)
 _SCENES = schema_of(SCENE_COLUMNS)
 
 
@@ -31,8 +30,16 @@ class QuestionWriter:
         self._scenes: dict[str, str] = {}
         self._id_hashes: list[np.ndarray] = []
         self.lacking: Counter[str] = Counter()  # questions, by the image that they lack
-        self.dropped: set[str] = set()  # those images, where there is no scene either
-        self.without_image = 0  # questions that are kept for their scene
+
+    @property
+    def dropped(self) -> set[str]:
+        """The lacking images that have no scene either, so that their questions are left out."""
+        return self.lacking.keys() - self._scenes.keys()
+
+    @property
+    def without_image(self) -> int:
+        """How many questions are kept for their scene."""
+        return sum(count for image, count in self.lacking.items() if image in self._scenes)
 
     def write(self, folder: Path) -> list[dict[str, Any]]:
         """Returns the manifest's entry for each shard."""
@@ -60,7 +67,7 @@ class QuestionWriter:
             columns = {f.name: [getattr(q, f.name) for q in run] for f in fields(Question)}
             columns["group"] = [question.group or question.image_id for question in run]
             columns["content"] = list(map(self._content, columns["image_id"]))
-            batch = _batch(columns, _QUESTIONS, file)
+            batch = _batch(columns, QUESTION_SCHEMA, file)
             self._id_hashes.append(np.array([_hash(q.id) for q in run], np.uint64))
             yield batch
 
@@ -68,11 +75,7 @@ class QuestionWriter:
         if self._images is None or question.image_id in self._images:
             return True
         self.lacking[question.image_id] += 1
-        if question.image_id in self._scenes:
-            self.without_image += 1
-            return True
-        self.dropped.add(question.image_id)
-        return False
+        return question.image_id in self._scenes
 
     def _content(self, image: str) -> str:
         """Questions about the same picture have the same content, so that no split parts them."""

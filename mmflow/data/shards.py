@@ -48,6 +48,9 @@ def schema_of(columns: Mapping[str, pa.DataType]) -> pa.Schema:
     return pa.schema(columns, metadata={"mmflow.format": str(FORMAT)})
 
 
+QUESTION_SCHEMA = schema_of(LISTED_COLUMNS | QUESTION_COLUMNS)
+
+
 def to_batch(records: Sequence[Mapping[str, Any]], schema: pa.Schema) -> pa.RecordBatch:
     columns = [_to_arrow([row.get(field.name) for row in records], field.type) for field in schema]
     return pa.RecordBatch.from_arrays(columns, schema=schema)

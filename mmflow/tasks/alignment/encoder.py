@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.settings import Settings, Share, UserPath
+from mmflow.data.images import shift_frames
 from mmflow.data.shards import evenly_spaced
 from mmflow.tasks.alignment.clips import Track
 from mmflow.training.neural import Batch
@@ -106,7 +107,7 @@ class Encoder(nn.Module):
         for track, own in zip(tracks, steps, strict=True):
             needed, context = self._contexts(track, own)
             reach = round(self.config.shift * track.shape[0])
-            frames.append(_shifted(track[needed], *random.integers(-reach, reach + 1, 2)))
+            frames.append(shift_frames(track[needed], *random.integers(-reach, reach + 1, 2)))
             contexts.append(context + start)
             start += len(needed)
         return {
@@ -167,11 +168,3 @@ def _standardized(maps: Tensor, sample: Tensor, members: Tensor, clips: Tensor |
         variances = weights @ (flat - members.T.float() @ means).square().mean(dim=1)
     scales = (variances + 1e-6).rsqrt()[:, None]
     return ((maps.flatten(1) - means[clips]) * scales[clips]).to(maps.dtype).view_as(maps)
-
-
-def _shifted(frames: np.ndarray, down: int, across: int) -> np.ndarray:
-    """The edge is repeated into the gap."""
-    for axis, by in (1, down), (2, across):
-        size = frames.shape[axis]
-        frames = frames.take((np.arange(size) - by).clip(0, size - 1), axis) if by else frames
-    return frames

@@ -108,8 +108,7 @@ class RegionEncoder(nn.Module):
             return {"pixels": pixels, "picture_of": torch.from_numpy(places)}
         if detector:
             objects = detector.detect(images, rows)
-            # An image in which nothing is found keeps its likeliest place.
-            mask, boxes = objects.real | (np.arange(objects.real.shape[1]) == 0), objects.boxes()
+            mask, boxes = objects.at_least_one(), objects.boxes()
             values = np.concatenate([objects.features, 4 * objects.chances], axis=2)
         else:
             boxes = images.arrays("boxes").padded(rows)

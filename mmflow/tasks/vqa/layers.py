@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mmflow.core.errors import MmflowError
+from mmflow.data.images import shift_frames
 from mmflow.data.shards import Dataset, Rows
 from mmflow.training.neural import Batch
 
@@ -98,8 +99,7 @@ def touch(module: nn.Module) -> Tensor:
 
 
 def shifted(batch: Batch, reach: int, random: np.random.Generator) -> Batch:
-    """Moves each of the batch's pictures, in place. Its edge is repeated into the gap."""
+    """Moves each of the batch's pictures, in place."""
     for picture in batch["pixels"].numpy() if "pixels" in batch and reach else ():
-        for axis, by in enumerate(random.integers(-reach, reach + 1, 2)):
-            picture[:] = picture.take(np.arange(picture.shape[axis]) - by, axis, mode="clip")
+        picture[:] = shift_frames(picture[None], *random.integers(-reach, reach + 1, 2))[0]
     return batch

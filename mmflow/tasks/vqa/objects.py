@@ -25,6 +25,10 @@ class Objects:
         most = max(self.real.sum(axis=1).max(), 1)
         return type(self)(*(getattr(self, field.name)[:, :most] for field in fields(self)))
 
+    def at_least_one(self) -> np.ndarray:
+        """`real`, except that an image in which nothing is found keeps its likeliest place."""
+        return self.real | (np.arange(self.real.shape[1]) == 0)
+
     def boxes(self) -> np.ndarray:
         return (np.tile(self.centres, 2) + _BOX).astype(np.float32)
 

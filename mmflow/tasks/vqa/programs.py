@@ -51,10 +51,10 @@ class Grammar:
         """(programs, longest, 2): where in its row each token's inputs are, or -1."""
         return _link(tokens, self.arity)
 
-    def text(self, names: Sequence[str]) -> str:
-        """Such as `count(filter_color[red](scene))`."""
+    def text(self, tokens: np.ndarray) -> str:
+        """One row, such as `count(filter_color[red](scene))`."""
         stack: list[str] = []
-        for name in reversed(names):
+        for name in reversed(self.decode(tokens)):
             inputs = [stack.pop() for _ in range(self.arity[self.number[name]])]
             stack.append(f"{name}({', '.join(inputs)})" if inputs else name)
         return stack[0]
@@ -79,6 +79,7 @@ CLEVR = Grammar(
     answers=["integer", "boolean", *ATTRIBUTES],
 )
 UNKNOWN = len(CLEVR.names)  # a function or argument that CLEVR lacks, or too many inputs
+IS_FILTER = np.array([name.startswith("filter") for name in CLEVR.names])
 HOPS = [n for n, name in enumerate(CLEVR.names) if name.startswith(("relate", "same"))]
 
 

@@ -41,7 +41,7 @@ class Assembled(Parsing, Seeing):
     def infer(self, batch: Batch) -> list[Prediction]:
         parsed = self.parse(batch)
         answers = self.choose(self.run(self.regions(batch).values, parsed))
-        pairs = zip(answers, self.programs_as_text(parsed.tokens), strict=True)
+        pairs = zip(answers, map(self.grammar.text, parsed.tokens), strict=True)
         return [answer | {"program": text} for answer, text in pairs]
 
     @torch.no_grad()

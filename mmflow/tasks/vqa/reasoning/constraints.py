@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from mmflow.tasks.vqa.programs import ATTRIBUTES, CLEVR, END, Grammar
+from mmflow.tasks.vqa.programs import ATTRIBUTES, CLEVR, END, IS_FILTER, Grammar
 from mmflow.tasks.vqa.wording import SYNONYMS
 
 
@@ -64,7 +64,6 @@ _CONCEPTS = {
     for plural in ("", "s")
 }
 _IS_CONCEPT = np.array(["[" in name for name in CLEVR.names])
-_IS_FILTER = np.array([name.startswith("filter") for name in CLEVR.names])
 _ATTRIBUTE = [name.partition("_")[2] for name in CLEVR.names]
 _SCENE = CLEVR.number["scene"]
 _SPARE = 10  # tokens beside a question's concepts
@@ -79,7 +78,7 @@ class Mentioned(WellTyped):
 
     def __init__(self, mentions: np.ndarray, joined: np.ndarray, named: np.ndarray) -> None:
         self._mentions, self._joined, self._named = mentions, joined, named
-        starts = _IS_FILTER[mentions] & (mentions != END) & ~joined
+        starts = IS_FILTER[mentions] & (mentions != END) & ~joined
         self._phrases_left = starts[:, ::-1].cumsum(axis=1)[:, ::-1]
         self._next, self._after_filter = np.zeros(len(named), int), np.zeros(len(named), bool)
         super().__init__(CLEVR, len(mentions), _SPARE + 2 * mentions.shape[1])
@@ -95,14 +94,14 @@ class Mentioned(WellTyped):
         possible = super().allowed() & (others | (np.arange(len(CLEVR.names)) == coming[:, None]))
         branches = self.depth[:, None] - 1 + CLEVR.arity
         neat = branches <= self._phrases_left[self.rows, self._next, None]
-        neat[:, _IS_FILTER] = (joined | ~self._after_filter)[:, None]
+        neat[:, IS_FILTER] = (joined | ~self._after_filter)[:, None]
         neat[:, _SCENE] = self._after_filter
         neat &= possible
         return np.where(neat.any(axis=1, keepdims=True), neat, possible)
 
     def push(self, tokens: np.ndarray) -> None:
         self._next += _IS_CONCEPT[tokens] & (self.depth > 0)
-        self._after_filter = _IS_FILTER[tokens]
+        self._after_filter = IS_FILTER[tokens]
         super().push(tokens)
 
 
@@ -113,7 +112,7 @@ def find_mentions(questions: list[list[str]]) -> dict[str, np.ndarray]:
     for row, words in enumerate(questions):
         text = " ".join(words).replace("how big", "what size").replace("made of", "material")
         tokens = np.array([END, *(_CONCEPTS.get(word, END) for word in text.split())])
-        filters = (tokens != END) & _IS_FILTER[tokens]
+        filters = (tokens != END) & IS_FILTER[tokens]
         found = np.flatnonzero(tokens != END)
         mentions[row, : len(found)] = tokens[found]
         joined[row, : len(found)] = filters[found] & filters[found - 1]

@@ -105,7 +105,7 @@ class Nmn(Seeing):
         return super().loss(batch) + touch(self)
 
     def infer(self, batch: Batch) -> list[Prediction]:
-        texts = (self.grammar.text(self.grammar.decode(row)) for row in batch["layout"].tolist())
+        texts = map(self.grammar.text, batch["layout"].cpu().numpy())
         return [
             own | {"program": text} for own, text in zip(super().infer(batch), texts, strict=True)
         ]

@@ -87,7 +87,7 @@ class NsCl(Symbolic):
             batch |= {name: torch.from_numpy(array) for name, array in mentions.items()}
         if len(rows := rows[pictured]):
             objects, images = self._objects(data, rows), data.rows_in("images")[rows]
-            real = objects.real | (np.arange(objects.real.shape[1]) == 0)  # never an empty scene
+            real = objects.at_least_one()
             batch |= self.perception.inputs(data.sides["images"], images, objects.centres, real)
         return batch | {"pictured": torch.from_numpy(pictured)}
 
@@ -117,7 +117,7 @@ class NsCl(Symbolic):
     def infer(self, batch: Batch) -> list[Prediction]:
         tokens = self.parse(batch).tokens
         chances, numbers = self._execute(self.perception(batch), tokens)[0].softmax(1).max(1)
-        found = zip(numbers.tolist(), chances.tolist(), self.programs_as_text(tokens), strict=True)
+        found = zip(numbers.tolist(), chances.tolist(), map(self.grammar.text, tokens), strict=True)
         return [
             {"answer": ANSWERS[number], "confidence": round(chance, 4), "program": text}
             for number, chance, text in found

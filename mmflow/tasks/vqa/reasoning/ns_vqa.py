@@ -70,7 +70,7 @@ class NsVqa(Symbolic):
     def infer(self, batch: Batch) -> list[Prediction]:
         parsed = self.parse(batch)
         pairs = zip(
-            self.programs_as_text(parsed.tokens), parsed.log_chance.exp().tolist(), strict=True
+            map(self.grammar.text, parsed.tokens), parsed.log_chance.exp().tolist(), strict=True
         )
         return [{"confidence": round(chance, 4), "program": text} for text, chance in pairs]
 

@@ -13,14 +13,12 @@ from mmflow.core.settings import Share
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.vqa.model import Reading, require
-from mmflow.tasks.vqa.programs import CLEVR, END, Grammar, programs_of
+from mmflow.tasks.vqa.programs import CLEVR, END, IS_FILTER, Grammar, programs_of
 from mmflow.tasks.vqa.reasoning.constraints import WellTyped
 from mmflow.tasks.vqa.reasoning.parser import Parsed, Parser, reinforce
 from mmflow.tasks.vqa.supervision import with_programs_of
 from mmflow.training.model import Facts, Run
 from mmflow.training.neural import Batch
-
-_FILTERS = [token for token, name in enumerate(CLEVR.names) if name.startswith("filter")]
 
 
 class Parsing(Reading):
@@ -65,7 +63,7 @@ class Parsing(Reading):
         """Filters commute, so each run of them is put in the order in which English has them."""
         tokens = programs_of(data).prefix(rows)
         tokens[(tokens != END).sum(axis=1) > self.config.longest] = END
-        is_filter = np.isin(tokens, _FILTERS)
+        is_filter = IS_FILTER[tokens] & (tokens != END)
         order = np.lexsort([np.where(is_filter, tokens, END), (~is_filter).cumsum(axis=1)])
         return np.take_along_axis(tokens, order, axis=1)
 
@@ -96,6 +94,3 @@ class Parsing(Reading):
         cloned = -parsed.log_chance.view(-1, samples).mean(1)
         searched = reinforce(parsed, rewards.float().view(-1, samples), self.config.entropy)
         return loss + torch.where(is_given, cloned, searched).mean()
-
-    def programs_as_text(self, tokens: np.ndarray) -> list[str]:
-        return [self.grammar.text(self.grammar.decode(row)) for row in tokens]
