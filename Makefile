@@ -43,4 +43,5 @@ benchmark: .venv-peers/installed
 	"$(BIN)/python" benchmarks/scale.py
 	"$(BIN)/python" benchmarks/training_step.py
 	"$(BIN)/python" benchmarks/questions.py
+	"$(BIN)/python" benchmarks/separation.py
 	.venv-peers/bin/python benchmarks/warping.py

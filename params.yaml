@@ -3,6 +3,10 @@ generate:
   action:
     kind: action
     actors: 12
+  instruments:
+    kind: instruments
+    videos: 25
+    seconds: 3
   scenes:
     kind: clevr
     scenes: 3000
@@ -21,6 +25,12 @@ datasets:
     path: data/generated/action/manifest.csv
     features:
       video: {kind: frames, size: 32}
+  instruments:
+    corpus: music
+    path: data/generated/instruments
+    features:
+      audio: {kind: waveform}
+      video: {kind: frames, size: 64, fps: 2}
   scenes:
     corpus: clevr
     path: data/generated/scenes
@@ -46,6 +56,12 @@ experiments:
     split: {test: 0.3, validation: 0}
     models:
       tcc: {channels: 16, width: 32, size: 32, context: [-2, 0, 2], train: {epochs: 20, lr: 0.003}}
+  instruments:
+    dataset: instruments
+    task: separation
+    split: {validation: 0}
+    models:
+      sound_of_pixels: {steps: 32, levels: 5, train: {epochs: 18, batch_size: 8}}
   scenes:
     dataset: scenes
     task: vqa

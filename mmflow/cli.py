@@ -71,12 +71,16 @@ def predict(
     ] = None,
     reference: Annotated[Path | None, typer.Option(help="A video to align with.")] = None,
     out: Annotated[Path | None, typer.Option(help="A folder for the media it makes.")] = None,
+    pixel: Annotated[str | None, typer.Option(metavar="X,Y", help="A place to listen to.")] = None,
+    sources: Annotated[int | None, typer.Option(help="How many sounds to separate: 2.")] = None,
+    synthesis: Annotated[str | None, typer.Option(help="example, or parametric.")] = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Print one JSON line for each raw input."""
     predictor, failures = mmflow.load(model_dir, trust_code=trust_code), []
     inputs = predictor.pair_up(files or [], text or [])
-    for prediction in predictor.stream(inputs, reference, out, question or []):
+    options = {"pixel": pixel and pixel.split(","), "sources": sources, "synthesis": synthesis}
+    for prediction in predictor.stream(inputs, reference, out, question or [], **options):
         print(json.dumps(prediction, ensure_ascii=False), flush=True)
         if "error" in prediction:
             failures.append(prediction["error"])

@@ -52,11 +52,13 @@ class Predictor:
         reference: File | None = None,
         out: File | None = None,
         question: str | None = None,
+        **options: Any,
     ) -> Any:
         """One prediction for one input, or a list for several. Raises if a file cannot be used."""
         single = isinstance(inputs, str | os.PathLike | Mapping)
         every: Any = [inputs] if single else inputs
-        predictions = list(self.stream(every, reference, out, [question] if question else []))
+        questions = [question] if question else []
+        predictions = list(self.stream(every, reference, out, questions, **options))
         if failed := next((p for p in predictions if "error" in p), None):
             raise MmflowError(failed["error"])
         return predictions[0] if single else predictions
@@ -68,6 +70,9 @@ class Predictor:
         if not (files or self.features):  # it was trained on questions alone
             return [{}]
         sources: dict[str, list[Any]] = {"text": list(texts)} if texts else {}
+        whole = [len(self._modalities_of(file)) == len(self.features) for file in files]
+        if files and not texts and self._presenter and self._presenter.streams and all(whole):
+            return [*files]  # such as videos with their own sound
         for file in files:
             if not (names := self._modalities_of(file)):
                 raise MmflowError(
@@ -108,12 +113,16 @@ class Predictor:
         reference: File | None = None,
         out: File | None = None,
         questions: Sequence[str] = (),
+        **options: Any,
     ) -> Iterator[Prediction]:
         """A prediction for each input and question. One that cannot be used gives `error`."""
-        presenter = self._presenter_for(reference, out)
+        presenter = self._presenter_for(reference, out, options)
         described = (
             self._describe(given, asked) for given in inputs for asked in questions or [""]
         )
+        if presenter and presenter.streams:
+            yield from (named | _read(presenter, sources) for named, sources in described)
+            return
         for modalities, run in itertools.groupby(described, lambda pair: list(pair[1])):
             features = {name: self.features[name] for name in modalities}
             extracted = ((record := self._extract(*pair), "error" not in record) for pair in run)
@@ -143,8 +152,12 @@ class Predictor:
         batch = to_batch(asked, QUESTION_SCHEMA)
         return Dataset([batch], data.manifest, {"images": data})
 
-    def _presenter_for(self, reference: File | None, out: File | None) -> Any:
-        if not (kind := self._presenter):
+    def _presenter_for(self, reference: File | None, out: File | None, options: Record) -> Any:
+        kind = self._presenter
+        options = {name: value for name, value in options.items() if value is not None}
+        for name in options.keys() - (kind or Presenter).Options.model_fields.keys():
+            raise MmflowError(f"{self.folder} takes no --{name}. Leave it out.")
+        if not kind:
             if reference or out:
                 raise MmflowError(f"{self.folder} takes no --reference or --out. Leave them out.")
             return None
@@ -156,7 +169,8 @@ class Predictor:
             if "error" in record:
                 raise MmflowError(record["error"])
             case = Case(record["example"], self._dataset([record], kind.refers_to), 0)
-        return kind(self.model, case, out and Path(out).expanduser())
+        folder = out and Path(out).expanduser()
+        return kind(self.model, self._all, case, folder, kind.Options.parse(options, "predict:"))
 
     def _modalities_of(self, file: Path) -> list[str]:
         names = list(self.features)
@@ -196,6 +210,17 @@ class Predictor:
                     "error": f"{source if _is_name(source) else modality} {reason}.",
                 }
         return record
+
+
+def _read(presenter: Presenter, sources: dict[str, Any]) -> Prediction:
+    example, named = Example(""), list(dict.fromkeys(map(str, sources.values())))
+    try:
+        for modality, source in sources.items():
+            own = _example(modality, source)
+            example = Example(own.id, example.media | own.media)
+        return presenter.read(example)
+    except BadMedia as reason:
+        return {"error": f"{' or '.join(named)} {reason}."}
 
 
 def _is_name(source: Any) -> bool:

@@ -5,12 +5,13 @@ from mmflow.tasks import TASKS
 from mmflow.training.model import Model, Task
 from mmflow.training.neural import Neural
 
+_FRAMES = {"kind": "frames", "size": 16}
 _ACTION = (
     {"kind": "action", "actors": 5, "clips": 3},
     {
         "corpus": "manifest",
         "path": "data/generated/alignment/manifest.csv",
-        "features": {"video": {"kind": "frames", "size": 16}, "audio": {"mels": 16}},
+        "features": {"video": _FRAMES, "audio": {"mels": 16}},
     },
 )
 # For each task: its generator, and its dataset.
@@ -24,6 +25,22 @@ CORPORA = {
             "path": "data/generated/classify/manifest.csv",
             "features": {"image": {"size": 8}, "text": {}},
         },
+    ),
+    "face_from_voice": (
+        {"kind": "faces", "speakers": 10, "clips": 2, "seconds": 0.5},
+        {
+            "corpus": "voxceleb",
+            "path": "data/generated/face_from_voice",
+            "features": {"audio": {"kind": "waveform", "sample_rate": 4_000}, "video": _FRAMES},
+        },
+    ),
+    "separation": (
+        {"kind": "instruments", "videos": 3, "seconds": 1, "duets": 1},
+        {"corpus": "music", "path": "data/generated/separation"},
+    ),
+    "sound_from_video": (
+        {"kind": "impacts", "videos": 8, "seconds": 2},
+        {"corpus": "greatest_hits", "path": "data/generated/sound_from_video"},
     ),
     "speech": (
         {"kind": "speech", "speakers": 5, "utterances": 5, "words": 2},
@@ -45,6 +62,8 @@ SMALL = {
     "deep_speech2": {"width": 32, "layers": 1},
     "conv_ctc": {"width": 32, "blocks": 1},
     "bottom_up_top_down": {"detector": "detector"},
+    "sound_of_pixels": {"width": 4, "levels": 3, "spectra": {"rows": 32}},
+    "speech2face": {"width": 4},
     "ns_cl": {"detector": "positions"},
 }
 NEURAL = [

@@ -85,12 +85,13 @@ def parse_dataset(project: Project, name: str) -> DatasetPlan:
     reader = load_class(reference, Reader).parse(block, where, DatasetSettings.model_fields)
     settings = DatasetSettings.parse(common, where)
     settings = settings.model_copy(update={"path": project.find(settings.path)})
-    default = {
-        reader.default_modality: {"kind": reader.default_kind} if reader.default_kind else {}
-    }
+    defaults, blocks = reader.default_features, dict(settings.features)
+    for modality in blocks.keys() & defaults:
+        if blocks[modality].get("kind") == defaults[modality].get("kind"):
+            blocks[modality] = defaults[modality] | blocks[modality]
     # Questions can do without their images, which `features: {}` asks for.
     bare = "features" in common and isinstance(reader, NamedImages)
-    features = parse_features(settings.features or ({} if bare else default), f"{where}.features")
+    features = parse_features(blocks or ({} if bare else defaults), f"{where}.features")
     return DatasetPlan(
         name, settings, reference, reader.asked_for(features), features, project.cache
     )

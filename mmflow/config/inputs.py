@@ -26,7 +26,8 @@ def data_files(project: Project) -> list[Path]:
     def own(path: Path) -> bool:
         return path.is_relative_to(project.root) and not project.generator_of(path)
 
-    paths: list[Path] = []
+    generators = (parse_generator(project, name)[1] for name in project.names("generate"))
+    paths = [path for generator in generators for path in generator.files()]
     for name in project.names("datasets"):
         plan = parse_dataset(project, name)
         paths += [path for part in (plan.reader, *plan.features.values()) for path in part.files()]

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import soxr
 from mmflow.data.example import BadMedia
 
 Span = tuple[float, float | None] | None
+_Blocks = Iterator[tuple[np.ndarray, int]]  # each with the file's rate
 
 _BLOCK_FRAMES = 1 << 20  # channels are mixed down a block at a time, to bound memory
 # libsndfile reads a cut-off WAV or AIFF without complaint, and only notes it in its log.
@@ -22,36 +24,52 @@ def load_audio(
     path: Path, sample_rate: int, max_seconds: float, span: Span = None
 ) -> tuple[np.ndarray, int]:
     """Float32 samples, shape (samples,), with channels averaged; and the file's own rate."""
-    try:
-        file = soundfile.SoundFile(bytes(path))
-    except soundfile.LibsndfileError:
-        blocks, rate = _decode_with_ffmpeg(path, max_seconds, span)
-    else:
-        with file:
-            blocks, rate = _decode_with_libsndfile(file, max_seconds, span), file.samplerate
-    if not sum(map(len, blocks)):
-        raise BadMedia("holds no audio samples" + (" at that offset" if span else ""))
+    blocks, rates = zip(*_decode(path, max_seconds, span), strict=True)
     samples = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-    if not math.isfinite(samples.sum()):
-        raise BadMedia("holds samples that are NaN or infinite")
-    if rate != sample_rate:
-        samples = soxr.resample(samples, rate, sample_rate)
-    return samples if len(samples) else np.zeros(1, np.float32), rate
+    if rates[0] != sample_rate:
+        samples = soxr.resample(samples, rates[0], sample_rate)
+    return samples if len(samples) else np.zeros(1, np.float32), rates[0]
 
 
-def _decode_with_libsndfile(
-    file: soundfile.SoundFile, max_seconds: float, span: Span
-) -> list[np.ndarray]:
-    size = _DECLARED_SIZE.search(file.extra_info)
-    if size and int(size[2]) + 1 < int(size[1]) < _STREAMED_SIZE:
-        raise BadMedia(f"is cut off: it has {size[2]} of {size[1]} bytes of sound. Copy it again")
-    start, stop = _frame_range(span, file.samplerate)
-    left = int(min(stop, file.frames)) - start
-    _refuse_beyond(max_seconds, left / file.samplerate)
-    # libsndfile's own conversion to float is slower than NumPy's.
-    whole_numbers = file.subtype == "PCM_16"
-    blocks = []
+def stream_audio(path: Path, sample_rate: int) -> Iterator[np.ndarray]:
+    """The same samples a block at a time, from a file of any length."""
+    resampler = None
+    for block, rate in _decode(path, math.inf, None):
+        if rate != sample_rate:
+            resampler = resampler or soxr.ResampleStream(rate, sample_rate, 1)
+            block = resampler.resample_chunk(block)
+        yield block
+    if resampler:
+        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def _decode(path: Path, max_seconds: float, span: Span) -> _Blocks:
     try:
+        blocks = _decode_with_libsndfile(soundfile.SoundFile(bytes(path)), max_seconds, span)
+    except soundfile.LibsndfileError:
+        blocks = _decode_with_ffmpeg(path, max_seconds, span)
+    count = 0
+    for block, rate in blocks:
+        if not math.isfinite(block.sum()):
+            raise BadMedia("holds samples that are NaN or infinite")
+        count += len(block)
+        yield block, rate
+    if not count:
+        raise BadMedia("holds no audio samples" + (" at that offset" if span else ""))
+
+
+def _decode_with_libsndfile(file: soundfile.SoundFile, max_seconds: float, span: Span) -> _Blocks:
+    try:
+        size = _DECLARED_SIZE.search(file.extra_info)
+        if size and int(size[2]) + 1 < int(size[1]) < _STREAMED_SIZE:
+            raise BadMedia(
+                f"is cut off: it has {size[2]} of {size[1]} bytes of sound. Copy it again"
+            )
+        start, stop = _frame_range(span, file.samplerate)
+        left = int(min(stop, file.frames)) - start
+        _refuse_beyond(max_seconds, left / file.samplerate)
+        # libsndfile's own conversion to float is slower than NumPy's.
+        whole_numbers = file.subtype == "PCM_16"
         if start and left > 0:
             file.seek(start)
         while left > 0:
@@ -60,13 +78,14 @@ def _decode_with_libsndfile(
                 break  # an MP3 can be shorter than it declares
             left -= len(block)
             block = block * np.float32(2**-15) if whole_numbers else block
-            blocks.append(block if block.ndim == 1 else _mix_down(block))
+            yield block if block.ndim == 1 else _mix_down(block), file.samplerate
     except soundfile.LibsndfileError as error:
         raise BadMedia(f"is damaged or cut off ({error.error_string})") from None
-    return blocks
+    finally:
+        file.close()
 
 
-def _decode_with_ffmpeg(path: Path, max_seconds: float, span: Span) -> tuple[list[np.ndarray], int]:
+def _decode_with_ffmpeg(path: Path, max_seconds: float, span: Span) -> _Blocks:
     import av
 
     from mmflow.data.containers import open_container
@@ -81,19 +100,17 @@ def _decode_with_ffmpeg(path: Path, max_seconds: float, span: Span) -> tuple[lis
             if not span and container.duration:
                 _refuse_beyond(max_seconds, container.duration / av.time_base)
             start, stop = _frame_range(span, rate)
-            to_float = av.AudioResampler(format="flt", rate=rate)
-            blocks, position = [], 0
+            to_float, position = av.AudioResampler(format="flt", rate=rate), 0
             for decoded in container.decode(stream):
                 for frame in to_float.resample(decoded):
                     block = _mix_down(frame.to_ndarray().reshape(frame.samples, -1))
                     if position + len(block) > start:
                         end = int(min(stop - position, len(block)))
-                        blocks.append(block[max(start - position, 0) : max(end, 0)])
+                        yield block[max(start - position, 0) : max(end, 0)], rate
                     position += len(block)
                 _refuse_beyond(max_seconds, (min(position, stop) - start) / rate)
                 if position >= stop:
                     break
-            return blocks, rate
     except av.FFmpegError as error:
         raise BadMedia(f"cannot be decoded as audio ({error.strerror})") from None
 

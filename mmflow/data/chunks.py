@@ -141,7 +141,7 @@ def _records(
                     record |= _stored(open_shard(place[0]), place[1], columns[modality])
                 else:
                     record |= feature.extract(item.example)
-            _check_in_step(record, item.example)
+            _check_in_step(record, item.example, getattr(chunk.features.get("video"), "fps", None))
         except BadMedia as reason:
             rejected.append((position, str(reason)))
             continue
@@ -150,10 +150,10 @@ def _records(
         yield record, not place
 
 
-def _check_in_step(record: Record, example: Example) -> None:
+def _check_in_step(record: Record, example: Example, fps: float | None) -> None:
     if "frame_times" in record and "seconds" in record and not example.frames:
         times = record["frame_times"]
-        period = (times[-1] - times[0]) / max(len(times) - 1, 1)
+        period = 1 / fps if fps else (times[-1] - times[0]) / max(len(times) - 1, 1)
         sound = (record["sound_start"], record["sound_start"] + record["seconds"])
         gap = max(abs(sound[0] - times[0]), abs(sound[1] - times[-1] - period))
         if gap > _LARGEST_GAP + period:

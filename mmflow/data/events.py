@@ -17,7 +17,7 @@ def look_beside_video(example: Example) -> None:
     """Adds its events, and lists its frames if it is a folder."""
     video = example.media["video"]
     example.events = example.events or read_events(video)
-    if video.suffix.lower() not in SUFFIXES["video"] and video.is_dir():
+    if video.is_dir():  # which may be named like the video that it was cut from
         example.media["video"] = _frames_in(video) or video
 
 

@@ -1,9 +1,11 @@
 """Writing H.264 video, with or without sound, a frame at a time."""
 
 import itertools
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -15,10 +17,10 @@ def write_video(
     path: Path,
     frames: Iterable[np.ndarray],
     fps: float,
-    sound: np.ndarray | None = None,
+    sound: np.ndarray | Iterable[np.ndarray] | None = None,
     sample_rate: int = 16_000,
 ) -> None:
-    """Frames are (height, width, 3) uint8 with even sides, and the sound is mono float32."""
+    """Frames are (height, width, 3) uint8 with even sides, and the sound is mono, or its blocks."""
     first = next(frames := iter(frames))
     with replacing(path) as scratch, av.open(f"file:{scratch}", "w", "mp4") as container:
         rate = Fraction(fps).limit_denominator(1_001)
@@ -26,11 +28,23 @@ def write_video(
         options = {"crf": "20", "preset": "veryfast", "threads": "1", "mbtree": "0"}
         picture = container.add_stream("h264", rate, options)
         picture.height, picture.width = first.shape[:2]
-        if sound is not None:
-            track = container.add_stream("aac", sample_rate, layout="mono")
-            whole = av.AudioFrame.from_ndarray(sound.astype(np.float32)[None], "fltp", "mono")
-            whole.sample_rate, whole.pts = sample_rate, 0
-            container.mux([*track.encode(whole), *track.encode()])
-        for frame in itertools.chain([first], frames):
+        heard = _write_sound(container, sound, sample_rate) if sound is not None else iter(())
+        seconds = 0.0
+        for number, frame in enumerate(itertools.chain([first], frames)):
+            while seconds <= number / fps:  # in step, so that the muxer holds little
+                seconds = next(heard, math.inf)
             container.mux(picture.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+        list(heard)
         container.mux(picture.encode())
+
+
+def _write_sound(container: Any, sound: Iterable[Any], sample_rate: int) -> Iterator[float]:
+    """A block at each step, which gives the seconds written so far."""
+    track, written = container.add_stream("aac", sample_rate, layout="mono"), 0
+    for block in filter(len, [sound] if isinstance(sound, np.ndarray) else sound):
+        frame = av.AudioFrame.from_ndarray(block.astype(np.float32)[None], "fltp", "mono")
+        frame.sample_rate, frame.pts = sample_rate, written
+        container.mux(track.encode(frame))
+        written += len(block)
+        yield written / sample_rate
+    container.mux(track.encode())

@@ -9,6 +9,9 @@ from mmflow.core.settings import Settings
 GENERATORS = {
     "action": "mmflow.demo.action:ActionCorpus",
     "clevr": "mmflow.demo.clevr:ClevrCorpus",
+    "faces": "mmflow.demo.faces:FacesCorpus",
+    "impacts": "mmflow.demo.impacts:ImpactsCorpus",
+    "instruments": "mmflow.demo.instruments:InstrumentsCorpus",
     "shapes": "mmflow.demo.shapes:ShapesCorpus",
     "speech": "mmflow.demo.speech:SpeechCorpus",
 }

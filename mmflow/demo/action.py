@@ -9,11 +9,12 @@ import csv
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import ImageDraw
 from pydantic import PositiveInt
 
 from mmflow.core.settings import Share
 from mmflow.demo import Generator
+from mmflow.demo.backdrops import blotches
 
 _SIZE, _DRAWN_AT, _FPS, _RATE = 64, 192, 25, 16_000
 _EVENTS = ("crouch", "wind-up", "release", "follow-through")
@@ -62,8 +63,7 @@ class ActionCorpus(Generator):
 def _film(
     poses: np.ndarray, kicks: np.ndarray, look: np.random.Generator, view: np.random.Generator
 ) -> list[np.ndarray]:
-    patches = Image.fromarray(look.integers(0, 110, (4, 4, 3), dtype=np.uint8))
-    backdrop = patches.resize((_DRAWN_AT, _DRAWN_AT), Image.Resampling.BICUBIC)
+    backdrop = blotches(_DRAWN_AT, look)
     colours = [tuple(colour) for colour in look.integers(140, 256, (3, 3)).tolist()]
     thickness = int(look.integers(8, 13))
     # Turning the figure away from the camera narrows it.

@@ -21,9 +21,9 @@ from mmflow.report.terminal import (
 
 def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> str:
     @functools.cache
-    def figures(experiment: str, label: str | None = None) -> list[tuple[str, str]]:
-        files = sorted((results / experiment).glob(f"{label}/figures/*.png" if label else "*.png"))
-        return [(file.stem, base64.b64encode(file.read_bytes()).decode()) for file in files]
+    def figures(experiment: str, label: str | None = None, kind: str = "png") -> Any:
+        files = (results / experiment).glob(f"{label}/figures/*.{kind}" if label else f"*.{kind}")
+        return [(f.stem, base64.b64encode(f.read_bytes()).decode()) for f in sorted(files)]
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("mmflow", "report"),

@@ -27,9 +27,10 @@ from mmflow.core.settings import dotted
 from mmflow.evaluation.scores import FEW_UNITS, compare, interval, pooled, ratio
 from mmflow.evaluation.units import units_of
 from mmflow.report.charts import draw_curves, draw_search
+from mmflow.report.recordings import save_recording
 from mmflow.report.runs import FORMAT, git_state, read_curve
 from mmflow.training.fit import Fit
-from mmflow.training.model import Illustrator
+from mmflow.training.model import Illustrator, Recording
 from mmflow.training.model_dir import load_model, trust_code_in
 
 # What a fit's summary can count, and what that means to the reader.
@@ -182,11 +183,15 @@ def _write_model(
     if "search" in entry:
         figures["search"] = draw_search(entry["search"], metric, task.lower_is_better)
     for name, figure in figures.items():
-        save_figure(figure, folder / "figures" / f"{name}.png")
+        if isinstance(figure, Recording):
+            save_recording(figure, folder / "figures" / name)
+        else:
+            save_figure(figure, folder / "figures" / f"{name}.png")
 
 
 def _notes(schedule: Schedule, summary: dict[str, Any]) -> Iterator[str]:
     manifest = schedule.data.manifest
+    yield from schedule.plan.task.caveats
     if manifest["rejected"]:
         yield f"{manifest['rejected']} examples were rejected, and are in no score."
     if manifest["skipped"]:

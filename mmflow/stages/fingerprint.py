@@ -36,8 +36,9 @@ def fingerprint(project: Project) -> None:
         return found
 
     for name in project.names("generate"):
-        reference, _ = parse_generator(project, name)
-        prints[f"generate-{name}"] = digest_code("mmflow.stages.generate", reference)
+        reference, generator = parse_generator(project, name)
+        made_by = digest_code("mmflow.stages.generate", reference)
+        prints[f"generate-{name}"] = digest(made_by, contents(generator.files()))
     for name in project.names("datasets"):
         dataset = parse_dataset(project, name)
         path = dataset.settings.path

@@ -4,6 +4,9 @@ TASKS = {
     "alignment": "mmflow.tasks.alignment.task:Alignment",
     "sound_alignment": "mmflow.tasks.alignment.synchrony:SoundAlignment",
     "classify": "mmflow.tasks.classify.task:Classify",
+    "face_from_voice": "mmflow.tasks.audiovisual.faces.task:FaceFromVoice",
+    "separation": "mmflow.tasks.audiovisual.separation.task:Separation",
+    "sound_from_video": "mmflow.tasks.audiovisual.impacts.task:SoundFromVideo",
     "speech": "mmflow.tasks.speech.task:Speech",
     "vqa": "mmflow.tasks.vqa.task:Vqa",
 }

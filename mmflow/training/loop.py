@@ -44,7 +44,25 @@ def lr_factor(settings: TrainSettings, step: int, steps: int) -> float:
         return min(1, (step + 1) / warmup)
     done = (step - warmup) / (steps - warmup)
     factors = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1}
-    return factors[settings.schedule]
+    return factors.get(
+        settings.schedule, settings.decay ** (step // (settings.decay_every * steps))
+    )
+
+
+def _optimizer(model: Neural, settings: TrainSettings) -> torch.optim.Optimizer:
+    """Each group has its `peak` rate. Only matrices decay."""
+    kinds: dict[tuple[float, bool], list[nn.Parameter]] = {}
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            peak = ("backbone" in name.split(".") and settings.backbone_lr) or settings.lr
+            kinds.setdefault((peak, parameter.ndim > 1), []).append(parameter)
+    groups = [
+        {"params": own, "peak": peak, "weight_decay": settings.weight_decay * decays}
+        for (peak, decays), own in kinds.items()
+    ]
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(groups, momentum=settings.betas[0])
+    return torch.optim.AdamW(groups, betas=settings.betas, eps=settings.epsilon, fused=True)
 
 
 class _Loss(nn.Module):
@@ -68,16 +86,12 @@ class Trainer:
                 f"None of the {len(fold.train)} training examples is long enough for its target. "
                 "Lower the model's `stride`, or use larger `units`."
             )
+        self.left_out = len(fold.train) - len(self.rows)
+        self.rows = np.repeat(self.rows, model.turns(data, self.rows))
         self.epoch_steps = steps_per_epoch(len(self.rows), self.settings.batch_size)
         self.steps = self.epoch_steps * self.settings.epochs
         self.parameters = [p for p in model.parameters() if p.requires_grad]
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.parameters if p.ndim > 1]},
-            {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0},
-        ]
-        self.optimizer = torch.optim.AdamW(
-            groups, betas=(0.9, 0.98), weight_decay=self.settings.weight_decay, fused=True
-        )
+        self.optimizer = _optimizer(model, self.settings)
         self.half = half_precision(run.device) if self.settings.precision == "auto" else None
         self.scaler = torch.amp.GradScaler(run.device.type, enabled=self.half == torch.float16)
         self.position = Position(torch.get_num_threads(), run.workers)
@@ -113,7 +127,7 @@ class Trainer:
             self.model.load_state_dict(self.best)
         return {
             "parameters": sum(p.numel() for p in self.model.parameters()),
-            "left_out": len(self.fold.train) - len(self.rows),
+            "left_out": self.left_out,
             "best_epoch": position.best_epoch or settings.epochs,
             "validation": position.best_score,
         }
@@ -135,7 +149,7 @@ class Trainer:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=True)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.settings.lr * lr_factor(self.settings, step, self.steps)
+            group["lr"] = group["peak"] * lr_factor(self.settings, step, self.steps)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
@@ -160,7 +174,7 @@ class Trainer:
             "step": position.step,
             "epoch": position.step / self.epoch_steps,
             "loss": float(np.mean(self._read_losses())),
-            "lr": self.optimizer.param_groups[0]["lr"],
+            "lr": max(group["lr"] for group in self.optimizer.param_groups),
         }
         position.losses.clear()
         position.curve.append(point | {f"validation_{k}": v for k, v in scores.items()})

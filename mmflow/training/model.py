@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -31,6 +32,7 @@ class Task:
     units: ClassVar[Mapping[str, str]] = {}  # of metrics that are not shown as percentages
     lower_is_better: ClassVar[bool] = False
     asks: ClassVar[bool] = False  # an input comes with a question
+    caveats: ClassVar[tuple[str, ...]] = ()  # shown with every table of its scores
     illustrator: ClassVar[str]  # a reference, so that editing a figure retrains nothing
     presenter: ClassVar[str | None] = None  # a reference, if `predict` can do more than the model
 
@@ -48,11 +50,20 @@ class Task:
         return self.count(model, data.values(self.target(data), rows), predictions)
 
 
+@dataclass(frozen=True)
+class Recording:
+    """Sound for the report to play, and perhaps its picture."""
+
+    samples: np.ndarray
+    sample_rate: int
+    frames: np.ndarray | None = None  # (frames, height, width, 3), which last as long
+
+
 class Illustrator:
     def figures(
         self, model: "Model", data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
-    ) -> Iterator[tuple[str, "Figure"]]:
-        """Named pictures of the model of `fold`, and of all folds' predictions for `rows`."""
+    ) -> Iterator[tuple[str, "Figure | Recording"]]:
+        """Named media of the model of `fold`, and of all folds' predictions for `rows`."""
         raise NotImplementedError
 
     def overview(self, entries: Mapping[str, Any]) -> Iterator[tuple[str, "Figure"]]:
@@ -70,22 +81,34 @@ class Case:
     prediction: Prediction = field(default_factory=dict)  # the model's own
 
 
+@dataclass
 class Presenter:
     """Adds to a raw input's prediction, from a reference; and writes media into `out`."""
 
     takes: ClassVar[tuple[str, ...]] = ()  # the modalities of an input, if not all of the model's
     refers_to: ClassVar[tuple[str, ...]] = ()  # those of a reference
+    streams: ClassVar[bool] = False  # it has `read`, and no features are extracted for it
 
-    def __init__(self, model: Any, reference: Case | None, out: Path | None) -> None:
-        self.model, self.reference, self.out = model, reference, out
+    class Options(Settings):
+        """Further arguments of `predict`."""
+
+    model: Any
+    features: Mapping[str, Any]
+    reference: Case | None
+    out: Path | None
+    options: Any
 
     def present(self, case: Case) -> Prediction:
         raise NotImplementedError
 
-    def file_for(self, case: Case, suffix: str) -> Path:
+    def read(self, example: Example) -> Prediction:
+        """The whole prediction, from files of any length, a window at a time."""
+        raise NotImplementedError
+
+    def file_for(self, example: Example, suffix: str) -> Path:
         """A name in `out` that no file has yet."""
         assert self.out
-        stem = case.example.id or "input"
+        stem = example.id or "input"
         names = (stem + f"-{n}" * (n > 1) + suffix for n in itertools.count(1))
         return next(file for name in names if not (file := self.out / name).exists())
 

@@ -20,10 +20,16 @@ class TrainSettings(Settings):
     epochs: PositiveInt = 30
     batch_size: PositiveInt = 16  # over all workers
     accumulate: PositiveInt = 1  # passes in which each worker takes its share of a batch
-    lr: PositiveFloat = 3e-3  # AdamW's peak
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    lr: PositiveFloat = 3e-3  # at its peak
+    backbone_lr: PositiveFloat | None = None  # for a pretrained backbone, if it differs
+    betas: tuple[Share, Share] = (0.9, 0.98)  # the first is SGD's momentum too
+    epsilon: PositiveFloat = 1e-8
     weight_decay: NonNegativeFloat = 0.05
     warmup: Share = 0.08  # of all steps
-    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    schedule: Literal["linear", "cosine", "constant", "steps"] = "linear"
+    decay: Share = 0.1  # for `steps`: the factor, and the share of all steps between its uses
+    decay_every: PositiveFloat = 0.4
     clip: PositiveFloat | None = 5.0  # the gradient's largest norm
     patience: PositiveInt | None = None  # epochs without a better validation score
     precision: Literal["auto", "fp32"] = "auto"
@@ -56,6 +62,10 @@ class Neural(Model):
     def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
         """Which rows have a finite loss. The others are counted and left out of training."""
         return np.ones(len(rows), bool)
+
+    def turns(self, data: Dataset, rows: Rows) -> np.ndarray:
+        """How often each row comes in an epoch, as where `sample` takes only a part of it."""
+        return np.ones(len(rows), int)
 
     def lesson(self, data: Dataset, rows: Rows) -> Rows:
         """What `self.epoch` trains on: as many rows, which a curriculum can repeat."""

@@ -19,13 +19,17 @@ READERS = {
     "folders": "mmflow.data.corpora.folders:Folders",
     "fsdd": "mmflow.data.corpora.fsdd:Fsdd",
     "golfdb": "mmflow.data.corpora.golfdb:GolfDb",
+    "greatest_hits": "mmflow.data.corpora.greatest_hits:GreatestHits",
     "grid": "mmflow.data.corpora.grid:Grid",
     "labelled_text": "mmflow.data.corpora.labelled_text:LabelledText",
     "librispeech": "mmflow.data.corpora.librispeech:LibriSpeech",
     "manifest": "mmflow.data.corpora.manifest:Manifest",
+    "music": "mmflow.data.corpora.music:Music",
     "penn_action": "mmflow.data.corpora.penn_action:PennAction",
     "sphinx": "mmflow.data.corpora.sphinx:Sphinx",
     "ucr": "mmflow.data.corpora.ucr:Ucr",
+    "videos": "mmflow.data.corpora.videos:Videos",
+    "voxceleb": "mmflow.data.corpora.voxceleb:VoxCeleb",
     "vqa2": "mmflow.data.corpora.vqa2:Vqa2",
 }
 
@@ -35,16 +39,15 @@ class Reader(Settings):
 
     # Published corpora are often fetched in part, so their absent media is skipped, not rejected.
     often_partial: ClassVar[bool] = False
-    # The features of a dataset that names none.
-    default_modality: ClassVar[str] = "audio"
-    default_kind: ClassVar[str | None] = None
+    # The features of a dataset that names none, and the defaults of one that names the same kind.
+    default_features: ClassVar[dict[str, dict[str, Any]]] = {"audio": {}}
 
     _modalities: tuple[str, ...] | None = None
 
     @property
     def modalities(self) -> tuple[str, ...]:
         """Those that the dataset's features ask for."""
-        return (self.default_modality,) if self._modalities is None else self._modalities
+        return tuple(self.default_features) if self._modalities is None else self._modalities
 
     def asked_for(self, modalities: Iterable[str]) -> Self:
         self._modalities = tuple(modalities)

@@ -26,7 +26,7 @@ _BATCH = re.compile(r"(data_batch_\d+|test_batch)(\.bin)?")
 
 
 class Cifar10(Reader):
-    default_modality = "image"
+    default_features = {"image": {}}
 
     def examples(self, path: Path) -> Iterator[Example]:
         # Where both editions are there, each batch counts once.

@@ -19,8 +19,7 @@ class Conll(Reader):
     word_column: int = 0
     tag_column: int = -1
 
-    default_modality = "text"
-    default_kind = "one_hot"
+    default_features = {"text": {"kind": "one_hot"}}
     suffixes: ClassVar[tuple[str, ...]] = (
         *(".conll", ".txt", ".tsv", ".bio", ".iob", ".iob2", ".annotated"),
         *(".train", ".dev", ".test", ".testa", ".testb"),

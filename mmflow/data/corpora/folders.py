@@ -22,7 +22,7 @@ class Folders(Reader):
     # Searched for in a file's path below its class. Its first bracket, if any, is the group.
     group_pattern: str | None = None
 
-    default_modality = "image"
+    default_features = {"image": {}}
 
     @pydantic.field_validator("group_pattern")
     @classmethod

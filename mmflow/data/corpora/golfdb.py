@@ -25,7 +25,7 @@ class GolfDb(Reader):
     trim: bool = True  # to the swing, from address to finish
 
     often_partial = True
-    default_modality, default_kind = "video", "frames"
+    default_features = {"video": {"kind": "frames"}}
 
     def examples(self, path: Path) -> Iterator[Example]:
         if not (table := next(find_files(path, "golfdb.mat"), None)):

@@ -20,7 +20,7 @@ _TICKS = 25_000
 
 class Grid(Reader):
     often_partial = True
-    default_modality, default_kind = "video", "frames"
+    default_features = {"video": {"kind": "frames"}}
 
     def examples(self, path: Path) -> Iterator[Example]:
         files = list(find_files(path))

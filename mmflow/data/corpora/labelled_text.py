@@ -17,7 +17,7 @@ _HEADERS = {"label", "labels", "class", "sentiment", "score", "category", "targe
 class LabelledText(Reader):
     label_first: bool = False
 
-    default_modality = "text"
+    default_features = {"text": {}}
 
     def examples(self, path: Path) -> Iterator[Example]:
         for name, file in text_files(path, (".txt", ".tsv")):

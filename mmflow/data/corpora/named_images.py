@@ -17,7 +17,7 @@ class NamedImages(Reader):
     """An image, or its regions' file, can lie anywhere below `path`."""
 
     often_partial = True
-    default_modality, default_kind = "image", "picture"
+    default_features = {"image": {"kind": "picture"}}
 
     def examples(self, path: Path) -> Iterator[Example]:
         found: dict[str, dict[str, Path]] = {}

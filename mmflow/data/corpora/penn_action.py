@@ -23,7 +23,7 @@ class PennAction(Reader):
     without: list[str] = ["jump_rope", "strum_guitar"]
 
     often_partial = True
-    default_modality, default_kind = "video", "frames"
+    default_features = {"video": {"kind": "frames"}}
 
     def examples(self, path: Path) -> Iterator[Example]:
         if not (files := list(find_files(path / "labels", ".mat"))):

@@ -18,7 +18,7 @@ from mmflow.data.features.series import parse_numbers
 class Ucr(Reader):
     name: str | None = None
 
-    default_modality = "series"
+    default_features = {"series": {}}
 
     def examples(self, path: Path) -> Iterator[Example]:
         sets: dict[str, dict[str, Path]] = {}

@@ -17,7 +17,7 @@ from mmflow.data.questions import Question
 
 
 class Vqa2(NamedImages):
-    default_kind = "grid"
+    default_features = {"image": {"kind": "grid"}}
 
     def annotations(self, path: Path) -> dict[str, list[Path]]:
         questions = [file for file in json_files(path, "questions") if _subset(file)]

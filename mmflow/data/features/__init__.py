@@ -14,6 +14,7 @@ FEATURES = {
         "log_mel": "mmflow.data.features.audio:LogMel",
         "mfcc": "mmflow.data.features.audio:Mfcc",
         "spectrogram": "mmflow.data.features.audio:Spectrogram",
+        "cochleagram": "mmflow.data.features.cochleagram:Cochleagram",
         "waveform": "mmflow.data.features.audio:Waveform",
     },
     "image": {

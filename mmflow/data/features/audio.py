@@ -31,7 +31,10 @@ class Waveform(Feature):
         path = example.media["audio"]
         samples, source_rate = load_audio(path, self.sample_rate, self.max_seconds, example.span)
         seconds = len(samples) / self.sample_rate
-        return {"audio": self.compute(samples), "seconds": seconds, "source_rate": source_rate}
+        return self.arrays(samples) | {"seconds": seconds, "source_rate": source_rate}
+
+    def arrays(self, samples: np.ndarray) -> dict[str, Any]:
+        return {"audio": self.compute(samples)}
 
     def array_type(self) -> pa.DataType:
         return pa.large_list(pa.float32())

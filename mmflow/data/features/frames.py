@@ -60,7 +60,7 @@ class FramePixels(Feature):
         from mmflow.data.video import sound_start
 
         source, blocks, places, held = example.media["video"], [], [], 0
-        squares = self._squares(example)
+        squares = self.squares(example)
         while batch := list(itertools.islice(squares, _DECODED_AT_ONCE)):
             places += [place for place, _ in batch]
             blocks.append(self.compute(np.stack([square for _, square in batch])))
@@ -81,7 +81,8 @@ class FramePixels(Feature):
             "sound_start": sound_start(source) if example.media.get("audio") == source else 0.0,
         }
 
-    def _squares(self, example: Example) -> Iterator[tuple[tuple[float, int], np.ndarray]]:
+    def squares(self, example: Example) -> Iterator[tuple[tuple[float, int], np.ndarray]]:
+        """Each frame's time and number, and its pixels."""
         from mmflow.data.video import all_frames, at_rate
 
         frames = all_frames(example.media["video"], self.max_seconds, self.folder_fps)

@@ -30,6 +30,7 @@ class Backbone(nn.Module):
         weights: Path | None,
         map_stride: int | None,
         pretrained: bool = True,
+        dilated: bool = False,  # keeps the later stages, and dilates them in place of striding
     ) -> None:
         super().__init__()
         name = name.removeprefix("timm/")
@@ -40,6 +41,8 @@ class Backbone(nn.Module):
         options: dict = {"pretrained_cfg_overlay": {"file": str(weights)}} if weights else {}
         if size and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
             options["img_size"] = size
+        if dilated:
+            options["output_stride"] = map_stride
         try:
             self.model: Any = timm.create_model(name, pretrained, num_classes=0, **options)
             self.view = timm.data.resolve_model_data_config(self.model)
@@ -84,7 +87,9 @@ class Backbone(nn.Module):
         return self.model.forward_intermediates(self._normalized(pixels), stages, **options)
 
     def _normalized(self, pixels: torch.Tensor) -> torch.Tensor:
-        return pixels.float().mul_(self.scale).add_(self.shift).to(self.dtype).permute(0, 3, 1, 2)
+        across = slice(None if pixels.shape[2] == len(self.scale) else 1)
+        normalized = pixels.float().mul_(self.scale[across]).add_(self.shift[across])
+        return normalized.to(self.dtype).permute(0, 3, 1, 2)
 
 
 class TimmNetwork:

@@ -29,7 +29,7 @@ class AlignmentPresenter(Presenter):
         clip, found = _clip(case), dict[str, Any]()
         embeddings = self.model.embed(clip.video())
         if self.out:
-            save_array(file := self.file_for(case, ".embeddings.npy"), embeddings)
+            save_array(file := self.file_for(case.example, ".embeddings.npy"), embeddings)
             found["embeddings"] = str(file)
         if not self.reference:
             return found
@@ -46,7 +46,9 @@ class AlignmentPresenter(Presenter):
             left = _pictures(self.reference.example.media["video"], other.numbers[shown])
             right = _pictures(case.example.media["video"], clip.numbers[followed])
             frames = map(np.hstack, zip(left, right, strict=True))
-            write_video(file := self.file_for(case, ".aligned.mp4"), frames, 1 / other.period)
+            write_video(
+                file := self.file_for(case.example, ".aligned.mp4"), frames, 1 / other.period
+            )
             found["video"] = str(file)
         return found
 
@@ -67,7 +69,7 @@ class SoundPresenter(Presenter):
         if self.out:  # the picture gives way, since retimed sound is distorted
             sound = load_audio(case.example.media["audio"], _SAMPLE_RATE, np.inf)[0]
             frames = _pictures(self.reference.example.media["video"], numbers)
-            found["video"] = str(file := self.file_for(case, ".aligned.mp4"))
+            found["video"] = str(file := self.file_for(case.example, ".aligned.mp4"))
             write_video(file, frames, 1 / clip.period, sound, _SAMPLE_RATE)
         return found
 

@@ -37,7 +37,7 @@ class VqaPresenter(Presenter):
             if question:
                 answer = case.prediction["answer"] or "no answer"
                 figure.suptitle(f"{shorten(question, 300)}  {answer}", wrap=True, size=10)
-            save_figure(figure, file := self.file_for(case, ".png"))
+            save_figure(figure, file := self.file_for(case.example, ".png"))
             found["picture"] = str(file)
         return found
 

@@ -1,0 +1,50 @@
+"""Talking faces in a folder for each speaker, as in VoxCeleb (Nagrani, Chung and Zisserman).
+
+    [dev/ or test/][mp4/]SPEAKER/[VIDEO/]CLIP.mp4
+    *meta.csv       optional: a row for each speaker, whose other columns are traits
+
+`dev` is VoxCeleb's name for its training set.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from mmflow.core.errors import MmflowError
+from mmflow.data.corpora import Reader
+from mmflow.data.corpora.videos import Videos, videos_below
+from mmflow.data.example import Example
+from mmflow.data.tables import read_table
+
+_SPEAKER = ("speaker", "voxceleb1_id", "voxceleb2_id", "id")
+_NO_TRAITS = (*_SPEAKER, "vggface1_id", "vggface2_id", "name", "set", "split", "")
+
+
+class VoxCeleb(Reader):
+    default_features = Videos.default_features
+
+    def examples(self, path: Path) -> Iterator[Example]:
+        videos, traits = videos_below(path), _traits(path)
+        has_train = any(split == "train" for *_, split in videos)
+        for file, folders, split in videos:
+            if not (folders := [name for name in folders if name.lower() != "mp4"]):
+                raise MmflowError(f"{file} is in no speaker's folder. Move it into one.")
+            yield Example(
+                id=file.relative_to(path).as_posix(),
+                media={"audio": file, "video": file},
+                group=folders[0],
+                labels=traits.get(folders[0].lower(), []),
+                split="train" if split == "validation" and not has_train else split,
+            )
+
+
+def _traits(path: Path) -> dict[str, list[str]]:
+    """Each speaker's, such as `gender=f`."""
+    traits = {}
+    for file in sorted(path.iterdir()):
+        if file.name.lower().endswith(("meta.csv", "meta.tsv")) and file.name[0] != ".":
+            for number, row in read_table(file, _SPEAKER):
+                if not (speaker := next((row[key] for key in _SPEAKER if row.get(key)), None)):
+                    raise MmflowError(f"{file}, line {number} names no speaker. Fill it in.")
+                own = {key: value for key, value in row.items() if value and key not in _NO_TRAITS}
+                traits[str(speaker).lower()] = [f"{k}={v}".lower() for k, v in sorted(own.items())]
+    return traits

@@ -1,0 +1,1 @@
+"""Models that learn from ordinary video with sound, without labels."""

@@ -1,0 +1,1 @@
+"""Drawing an average face for a voice."""

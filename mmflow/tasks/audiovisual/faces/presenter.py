@@ -1,0 +1,30 @@
+"""What `mmflow predict` makes of a voice."""
+
+import torch
+from PIL import Image
+
+from mmflow.core.errors import MmflowError
+from mmflow.core.files import replacing
+from mmflow.data.audio import stream_audio
+from mmflow.data.example import Example
+from mmflow.tasks.audiovisual.faces.speech2face import Speech2Face
+from mmflow.tasks.audiovisual.faces.task import CAVEAT
+from mmflow.training.model import Prediction, Presenter
+
+
+class FacePresenter(Presenter):
+    takes = ("audio",)
+    streams = True
+
+    @torch.no_grad()
+    def read(self, example: Example) -> Prediction:
+        """Traits are for scoring a model, and are not guessed about a person."""
+        if not isinstance(model := self.model, Speech2Face):
+            raise MmflowError("This model hears no voice. Use a `speech2face` model.")
+        if not self.out:
+            raise MmflowError("This model draws a face. Name a folder for it with --out.")
+        features = model.listen(stream_audio(example.media["audio"], model.rate))
+        pixels = model.face_network.draw(features[None])[0].round().byte().cpu().numpy()
+        with replacing(file := self.file_for(example, ".face.png")) as scratch:
+            Image.fromarray(pixels).save(scratch, "PNG")
+        return {"face": str(file), "note": CAVEAT}

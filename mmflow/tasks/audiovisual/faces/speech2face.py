@@ -1,0 +1,128 @@
+"""Speech2Face (Oh et al., 2019): a voice encoder regresses a frozen face encoder's features."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import nn
+
+from mmflow.data.shards import Dataset, Rows
+from mmflow.data.windows import overlapping
+from mmflow.tasks.audiovisual.faces.face_network import FaceNetwork
+from mmflow.tasks.audiovisual.footage import Footage, survey_footage
+from mmflow.tasks.audiovisual.vision import convolution
+from mmflow.training.model import Facts, Prediction
+from mmflow.training.neural import Batch, Neural
+
+_WINDOW, _HOP = 0.025, 0.01  # seconds
+_COMPRESSION, _TEMPERATURE = 0.3, 2
+
+
+class Speech2Face(Neural):
+    class Config(Neural.Config):
+        face_network: str = "face_network"  # its label
+        width: PositiveInt = 8  # of the first layer
+        hidden: PositiveInt = 128
+        seconds: PositiveFloat = 0.6  # heard at once
+        # Of the decoder's first layer, the direction of the features, and the distillation.
+        loss_weights: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (1, 10, 10)
+
+    def __init__(self, config: Any, facts: Facts) -> None:
+        super().__init__(config, facts)
+        part = facts["face_network"]
+        self.face_network = FaceNetwork(
+            FaceNetwork.Config.model_validate(part["settings"]), part["facts"]
+        )
+        self.face_network.requires_grad_(False).eval()
+        self.rate: int = facts["audio"]["sample_rate"]
+        self.window = round(_WINDOW * self.rate)
+        self.fft = 1 << (self.window - 1).bit_length()
+        self.samples = max(round(config.seconds * self.rate), self.fft)
+        width, pool = config.width, nn.MaxPool2d((2, 1), ceil_mode=True)  # along time alone
+
+        def layer(before: int, after: int, stride: int = 1) -> nn.Module:
+            return convolution(before * width, after * width, 4, stride, 2)
+
+        self.voice = nn.Sequential(
+            convolution(2, width, 4, 1, 2),
+            *(layer(1, 1), layer(1, 2), pool, layer(2, 2), pool, layer(2, 2), pool),
+            *(layer(2, 4), pool, layer(4, 8), layer(8, 8, 2), layer(8, 8, 2)),
+        ).to(memory_format=torch.channels_last)
+        with torch.no_grad():
+            size = self.eval().heard(torch.zeros(1, self.samples)).shape[1]
+        self.dense = nn.Sequential(
+            nn.Linear(size, config.hidden),
+            nn.ReLU(),
+            nn.Linear(config.hidden, self.face_network.size),
+        )
+
+    @classmethod
+    def uses(cls, config: Any) -> dict[str, str]:
+        return {"face_network": config.face_network}
+
+    @classmethod
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+        return survey_footage(data, "waveform")
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode).face_network.eval()  # frozen, and yet it passes gradients
+        return self
+
+    def spectrogram(self, samples: torch.Tensor) -> torch.Tensor:
+        """(batch, 2, steps, bins): the real and imaginary parts, each as sign(s) |s|^0.3."""
+        samples = samples / (
+            samples.std(dim=1, keepdim=True) + 1e-6
+        )  # a recording's gain is no trait
+        window, hop = torch.hann_window(self.window, device=samples.device), round(_HOP * self.rate)
+        spectra = torch.stft(
+            samples, self.fft, hop, self.window, window, False, return_complex=True
+        )
+        parts = torch.view_as_real(spectra.mT).permute(0, 3, 1, 2)
+        return parts.sign() * parts.abs() ** _COMPRESSION
+
+    def heard(self, samples: torch.Tensor) -> torch.Tensor:
+        return self.voice(self.spectrogram(samples)).mean(dim=2).flatten(1)
+
+    def turns(self, data: Dataset, rows: Rows) -> np.ndarray:
+        return (data.arrays("audio").lengths[rows] // self.samples).clip(min=1)
+
+    def sample(self, data: Dataset, rows: Rows, random: np.random.Generator) -> Batch:
+        videos = [Footage(data, row) for row in rows]
+        starts = [random.integers(max(len(v.sound) - self.samples, 0) + 1) for v in videos]
+        pairs = zip(videos, starts, strict=True)
+        sounds = [
+            np.resize(v.sound[at : at + self.samples], self.samples) for v, at in pairs
+        ]  # looped
+        frames = [video.frames[random.integers(len(video.frames))] for video in videos]
+        return {"sounds": torch.tensor(np.stack(sounds)), "frames": torch.tensor(np.stack(frames))}
+
+    def loss(self, batch: Batch) -> torch.Tensor:
+        faces, voice = self.face_network, self.dense(self.heard(batch["sounds"])).float()
+        face = faces.encode(batch["frames"])
+        told, taught = (faces.classify(own).float() / _TEMPERATURE for own in (voice, face))
+        terms = [
+            (faces.first(face) - faces.first(voice)).float().abs().sum(dim=1).mean(),
+            (F.normalize(face) - F.normalize(voice)).square().sum(dim=1).mean(),
+            F.cross_entropy(told, taught.softmax(dim=1)),
+        ]
+        return (torch.stack(terms) * voice.new_tensor(self.config.loss_weights)).sum()
+
+    @torch.no_grad()
+    def listen(self, blocks: Iterable[np.ndarray]) -> torch.Tensor:
+        """A face's features. The average over time goes on across windows."""
+        total: Any = 0
+        count = 0
+        for window in overlapping(blocks, self.samples, 0):
+            samples = torch.tensor(np.resize(window.values, (1, self.samples)), device=self.device)
+            total += len(window.values) * self.heard(samples)
+            count += len(window.values)
+        return self.dense(total / count)[0]
+
+    def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
+        sounds = data.arrays("audio")
+        return self.eval().face_network.describe(
+            torch.stack([self.listen([sounds[r]]) for r in rows])
+        )

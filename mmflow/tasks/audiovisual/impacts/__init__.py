@@ -1,0 +1,1 @@
+"""Predicting the sound of impacts from silent video."""

@@ -1,0 +1,1 @@
+"""Separating sounds by the look of what makes them."""

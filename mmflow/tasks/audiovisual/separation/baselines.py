@@ -1,0 +1,85 @@
+"""Separators that see no picture."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+
+from mmflow.data.shards import Dataset, Rows, evenly_spaced
+from mmflow.tasks.audiovisual.separation.duets import Duet, Separator
+from mmflow.tasks.audiovisual.separation.spectra import Spectra, magnitude
+from mmflow.training.model import Facts
+
+_SPECTRA = Spectra()
+_VIDEOS, _SAMPLES = 24, 1 << 15  # of each label, and of each video, that a dictionary learns from
+_ROUNDS = 40
+
+
+class Mixture(Separator):
+    instant, seeded = True, False
+
+    def separate(self, duet: Duet) -> np.ndarray:
+        return np.stack([duet.mixture] * 2)
+
+
+class IdealRatioMask(Mixture):
+    def separate(self, duet: Duet) -> np.ndarray:
+        mixture = _SPECTRA.stft(torch.from_numpy(duet.mixture))
+        shares = self.shares(duet, magnitude(mixture))
+        masks = shares / shares.sum(dim=0).clamp(min=1e-20)
+        return _SPECTRA.masked(masks, mixture, len(duet.mixture)).numpy()
+
+    def shares(self, duet: Duet, mixture: torch.Tensor) -> torch.Tensor:
+        return magnitude(_SPECTRA.stft(torch.from_numpy(duet.sources)))
+
+
+class IdealBinaryMask(IdealRatioMask):
+    def shares(self, duet: Duet, mixture: torch.Tensor) -> torch.Tensor:
+        true = super().shares(duet, mixture)
+        return (true == true.amax(dim=0)).float()
+
+
+class Nmf(IdealRatioMask):
+    """Explains the mixture with a dictionary of spectra for each source's label."""
+
+    class Config(Separator.Config):
+        components: PositiveInt = 48
+
+    @classmethod
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+        labels, dictionaries = np.array([name or "" for name in data.values("label", rows)]), []
+        facts = super().survey(config, data, rows) | {"labels": np.unique(labels).tolist()}
+        for label in facts["labels"]:
+            own = rows[labels == label]
+            sounds = (data.arrays("audio")[row] for row in own[evenly_spaced(len(own), _VIDEOS)])
+            middles = [sound[max(len(sound) - _SAMPLES, 0) // 2 :][:_SAMPLES] for sound in sounds]
+            heard = magnitude(_SPECTRA.stft(torch.from_numpy(np.concatenate(middles))))[::2]
+            loud = heard[heard.sum(dim=1) >= heard.sum(dim=1).median()]
+            start = loud[np.linspace(0, len(loud) - 1, config.components).astype(int)]
+            dictionaries.append(_factorize(heard, start + 0.1 * heard.mean(), learn=True)[1])
+        return facts | {"dictionaries": torch.stack(dictionaries).numpy()}
+
+    def shares(self, duet: Duet, mixture: torch.Tensor) -> torch.Tensor:
+        known, named = self.facts["labels"], duet.videos[0].data.table["label"]
+        labels = [named[video.row].as_py() or "" for video in duet.videos]
+        if not set(labels) <= set(known):
+            return torch.ones(2, *mixture.shape)
+        spectra = torch.from_numpy(self.facts["dictionaries"][list(map(known.index, labels))])
+        gains = _factorize(mixture, spectra.flatten(end_dim=1), learn=False)[0]
+        return gains.unflatten(1, (2, -1)).transpose(0, 1) @ spectra
+
+
+def _factorize(heard: torch.Tensor, spectra: torch.Tensor, learn: bool) -> tuple[Any, Any]:
+    """Lee and Seung's updates for KL divergence: (steps, bins) ≈ gains @ spectra.
+
+    The floor keeps out denormal numbers, on which a processor is very slow.
+    """
+    gains, floor = torch.ones(len(heard), len(spectra)), 1e-9
+    spectra = spectra.clamp(min=floor)
+    for _ in range(_ROUNDS):
+        gains.mul_(heard / (gains @ spectra) @ spectra.T / spectra.sum(dim=1)).clamp_(min=floor)
+        if learn:
+            change = gains.T @ (heard / (gains @ spectra)) / gains.sum(dim=0)[:, None]
+            spectra.mul_(change).clamp_(min=floor)
+    return gains, spectra

@@ -1,0 +1,57 @@
+"""Test duets, and what a model that separates them must do."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mmflow.data.shards import Dataset, Rows
+from mmflow.tasks.audiovisual.footage import Footage, survey_footage
+from mmflow.training.model import Facts, Model, Prediction
+
+SECONDS = 65_535 / 11_025  # the paper's
+_TRIES = 50
+
+
+@dataclass(frozen=True)
+class Duet:
+    videos: list[Footage]
+    middles: list[float]  # of the stretch taken from each, in seconds
+    sources: np.ndarray  # (2, samples)
+
+    @property
+    def mixture(self) -> np.ndarray:
+        return self.sources.sum(axis=0)
+
+
+def duets_among(data: Dataset, rows: Rows) -> Iterator[Duet | None]:
+    """Each row's middle with a partner's: from another group, and with another label if it can."""
+    rate, random = data.manifest["features"]["audio"]["sample_rate"], np.random.default_rng(0)
+    groups, labels = (np.array(data.values(name, rows), object) for name in ("group", "label"))
+    groups = np.where(groups.astype(bool), groups, rows.astype(object))
+    for place, row in enumerate(rows):
+        others = random.choice(len(rows), min(len(rows), _TRIES), replace=False)
+        if not len(others := others[groups[others] != groups[place]]):
+            yield None
+            continue
+        partner = others[np.argmax(labels[others] != labels[place])]
+        videos = [Footage(data, row), Footage(data, rows[partner])]
+        size = min(round(SECONDS * rate), *(len(video.sound) for video in videos))
+        sources = np.stack([v.sound[(len(v.sound) - size) // 2 :][:size] for v in videos]) / 2
+        middles = [len(video.sound) / rate / 2 for video in videos]
+        yield Duet(videos, middles, sources) if sources.any(axis=1).all() else None
+
+
+class Separator(Model):
+    @classmethod
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+        return survey_footage(data, "waveform")
+
+    def separate(self, duet: Duet) -> np.ndarray:
+        """Shaped like `duet.sources`, which only an ideal mask may look at."""
+        raise NotImplementedError
+
+    def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
+        """Nothing: a video has something to separate only once the task has mixed it."""
+        return [{} for _ in rows]

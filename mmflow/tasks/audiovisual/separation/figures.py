@@ -1,0 +1,60 @@
+"""A test duet, to see and to hear."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from mmflow.core.figures import new_figure
+from mmflow.data.shards import Dataset, Rows
+from mmflow.evaluation.splits import Fold
+from mmflow.tasks.audiovisual.separation.duets import duets_among
+from mmflow.tasks.audiovisual.separation.locating import lit, looks_of, overlaps
+from mmflow.tasks.audiovisual.separation.sound_of_pixels import SoundOfPixels
+from mmflow.tasks.audiovisual.separation.spectra import Spectra
+from mmflow.training.model import Illustrator, Prediction, Recording
+
+
+class SeparationFigures(Illustrator):
+    def figures(
+        self, model: Any, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
+    ) -> Iterator[tuple[str, Any]]:
+        duet = next(filter(None, duets_among(data, fold.test)), None)
+        if not (duet and isinstance(model, SoundOfPixels)):
+            return
+        found, seconds = model.separate(duet), len(duet.mixture) / model.rate
+        ticks = np.arange(-seconds / 2, seconds / 2, 1 / 8)
+        films = [v.at(middle + ticks) for v, middle in zip(duet.videos, duet.middles, strict=True)]
+        both = np.concatenate(films, axis=2)
+        yield "the_mixture", Recording(duet.mixture, model.rate, both)
+        figure, panels = new_figure(rows=2, columns=3, height=1.9)
+        picture = both[len(both) // 2]
+        looks = looks_of(model, picture[None])
+        energies = overlaps(model, looks, duet.sources[0]).diagonal().reshape(looks.shape[:2])
+        panels[3].imshow(lit(picture, energies))
+        panels[3].set(title="where the left sound, played alone, is heard", xticks=[], yticks=[])
+        shown = {0: ("mixture", duet.mixture)}
+        for number, side in enumerate(["left", "right"]):
+            yield f"{side},_separated", Recording(found[number], model.rate)
+            yield f"{side},_true", Recording(duet.sources[number], model.rate)
+            shown[1 + number] = f"{side}, true", duet.sources[number]
+            shown[4 + number] = f"{side}, separated", found[number]
+        top = _decibels(duet.mixture).max()
+        style = {
+            "origin": "lower",
+            "aspect": "auto",
+            "cmap": "magma",
+            "vmin": top - 60,
+            "vmax": top,
+        }
+        for place, (title, sound) in shown.items():
+            panels[place].imshow(
+                _decibels(sound), extent=(0, seconds, 0, model.rate / 2e3), **style
+            )
+            panels[place].set(title=title, xlabel="seconds", ylabel="kHz")
+        yield "separation", figure
+
+
+def _decibels(samples: np.ndarray) -> np.ndarray:
+    return 20 * np.log10(Spectra().stft(torch.from_numpy(samples)).abs().numpy().T + 1e-6)

@@ -1,0 +1,153 @@
+"""The Sound of Pixels (Zhao et al., 2018): mix two videos' sounds, and recover each by its look."""
+
+from typing import Any, Literal
+
+import numpy as np
+import pydantic
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import nn
+
+from mmflow.core.settings import Share
+from mmflow.data.shards import Dataset, Rows
+from mmflow.tasks.audiovisual.footage import Footage
+from mmflow.tasks.audiovisual.separation.duets import Duet, Separator
+from mmflow.tasks.audiovisual.separation.spectra import Spectra, magnitude
+from mmflow.tasks.audiovisual.vision import FrameNetwork, Vision, Watching, convolution
+from mmflow.training.model import Facts
+from mmflow.training.neural import Batch
+
+
+class SoundOfPixels(Separator, Watching):
+    class Config(Watching.Config):
+        vision: Vision = Vision()
+        frames: PositiveInt = 1  # that show a source, around the middle of its sound
+        frame_gap: NonNegativeFloat = 3  # seconds
+        spectra: Spectra = Spectra()
+        steps: PositiveInt = 64  # of the spectrogram, in a training mixture
+        width: PositiveInt = 16  # of the U-Net's first level
+        levels: int = pydantic.Field(default=6, ge=2, le=9)
+        components: PositiveInt = 16  # the paper's K
+        mask: Literal["binary", "ratio"] = "binary"
+        weighted: bool = True
+        solos: Share = 0.1  # of mixtures, in which one source is silent
+
+    def __init__(self, config: Any, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.rate: int = facts["audio"]["sample_rate"]
+        self.spectra: Spectra = config.spectra
+        self.video = FrameNetwork(config.vision, facts["size"], maps=True)
+        self.project = nn.Conv2d(self.video.width, config.components, 1)
+        self.audio = UNet(config.width, config.levels, config.components)
+        self.scale = nn.Parameter(torch.ones(config.components))
+        self.bias = nn.Parameter(torch.tensor(-2.0))  # so that a pixel that shows nothing is quiet
+        self.to(memory_format=torch.channels_last)
+
+    def look(self, frames: torch.Tensor) -> torch.Tensor:
+        """(videos, frames, height, width, 3) to each cell's v_k: (videos, rows, columns, K)."""
+        maps = self.project(self.video(frames.flatten(end_dim=1))).permute(0, 2, 3, 1)
+        return maps.unflatten(0, frames.shape[:2]).amax(dim=1).sigmoid()
+
+    def synthesise(self, looks: torch.Tensor, mixtures: torch.Tensor) -> torch.Tensor:
+        """Σ a_k v_k s_k + b. From (batch, n, K) and (batch, steps, rows), n masks' logits each."""
+        components = self.audio(mixtures)  # (batch, steps, rows, K)
+        logits = (looks * self.scale) @ components.flatten(1, 2).mT
+        return logits.unflatten(2, mixtures.shape[1:]).float() + self.bias
+
+    def moments(self, middle: float) -> np.ndarray:
+        count = self.config.frames
+        return middle + self.config.frame_gap * (np.arange(count) - (count - 1) / 2)
+
+    def turns(self, data: Dataset, rows: Rows) -> np.ndarray:
+        return -(-data.arrays("audio").lengths[rows] // (self.config.steps * self.spectra.hop))
+
+    def sample(self, data: Dataset, rows: Rows, random: np.random.Generator) -> Batch:
+        """Each row is mixed with the next one from another video, so each is transformed once."""
+        size = self.config.steps * self.spectra.hop - 1
+        sounds, frames = np.zeros((len(rows), size), np.float32), []
+        for sound, row in zip(sounds, rows, strict=True):
+            video = Footage(data, row)
+            start = random.integers(max(len(video.sound) - size, 0) + 1)
+            sound[: len(video.sound)] = video.sound[start : start + size]
+            own = video.at(self.moments((start + size / 2) / self.rate))
+            frames.append(own[:, :, :: random.choice([1, -1])])
+        sounds *= random.uniform(0.25, 0.75, (len(rows), 1))  # gains of 0.5 to 1.5, halved
+        names = [group or row for group, row in zip(data.values("group", rows), rows, strict=True)]
+        ring = names * 2
+        partners = [
+            next((at for at in range(place, len(ring)) if ring[at] != name), place) % len(rows)
+            for place, name in enumerate(names)
+        ]
+        heard = (random.random(len(rows)) >= self.config.solos) & (partners != np.arange(len(rows)))
+        batch = {"sounds": sounds, "frames": np.stack(frames), "partners": partners, "heard": heard}
+        return {name: torch.as_tensor(value) for name, value in batch.items()}
+
+    def mix(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        """Warped magnitudes: the mixtures (batch, steps, rows), and sources (batch, 2, ...)."""
+        own, heard = self.spectra.stft(batch["sounds"]), batch["heard"][:, None, None]
+        alone = self.spectra.warp(magnitude(own))
+        other = torch.view_as_real(own)[batch["partners"]].mul_(heard[..., None])
+        mixtures = self.spectra.warp(magnitude(torch.view_as_complex(other).add_(own)))
+        return mixtures, torch.stack([alone, alone[batch["partners"]] * heard], dim=1)
+
+    def loss(self, batch: Batch) -> torch.Tensor:
+        mixtures, sources = self.mix(batch)
+        looks = self.look(batch["frames"]).amax(dim=(1, 2))
+        logits = self.synthesise(torch.stack([looks, looks[batch["partners"]]], dim=1), mixtures)
+        if self.config.mask == "binary":
+            loudest = (sources > sources.flip(1)).float()
+            errors = F.binary_cross_entropy_with_logits(logits, loudest, reduction="none")
+        else:
+            ratios = (sources / (mixtures[:, None] + 1e-10)).clamp(max=5)
+            errors = (logits.sigmoid() - ratios).abs()
+        weights = mixtures.log1p().clamp(1e-3, 10)[:, None] if self.config.weighted else 1
+        return (weights * errors).mean()
+
+    @torch.no_grad()
+    def masks(self, looks: torch.Tensor, mixture: torch.Tensor) -> torch.Tensor:
+        """Warped masks for (n, K) looks, from a complex spectrogram."""
+        warped = self.spectra.warp(magnitude(mixture))
+        return self.synthesise(looks[None], warped[None])[0].sigmoid()
+
+    def sounds_of(self, looks: torch.Tensor, samples: np.ndarray) -> np.ndarray:
+        mixture = self.spectra.stft(torch.tensor(samples, device=self.device))
+        masks = self.spectra.unwarp(self.masks(looks, mixture))
+        return self.spectra.masked(masks, mixture, len(samples)).cpu().numpy()
+
+    @torch.no_grad()
+    def separate(self, duet: Duet) -> np.ndarray:
+        pairs = zip(duet.videos, duet.middles, strict=True)
+        frames = np.stack([video.at(self.moments(middle)) for video, middle in pairs])
+        looks = self.eval().look(torch.from_numpy(frames).to(self.device)).amax(dim=(1, 2))
+        return self.sounds_of(looks, duet.mixture)
+
+
+class UNet(nn.Module):
+    """Magnitudes (batch, steps, rows) to the components s_k, (batch, steps, rows, K)."""
+
+    def __init__(self, width: int, levels: int, components: int) -> None:
+        super().__init__()
+        widths = [width * min(2**level, 8) for level in range(levels)]
+        self.down = nn.ModuleList(
+            convolution(*pair, 4, 2, 1) for pair in zip([1, *widths], widths, strict=False)
+        )
+        sizes = [widths[-1], *(2 * own for own in widths[-2:0:-1])]
+        self.up = nn.ModuleList(
+            nn.Sequential(
+                nn.ConvTranspose2d(size, own, 4, 2, 1, bias=False), nn.BatchNorm2d(own), nn.ReLU()
+            )
+            for size, own in zip(sizes, widths[-2::-1], strict=True)
+        )
+        self.last = nn.ConvTranspose2d(2 * width, components, 4, 2, 1)
+
+    def forward(self, magnitudes: torch.Tensor) -> torch.Tensor:
+        (steps, rows), multiple = magnitudes.shape[1:], 2 ** len(self.down)
+        level = magnitudes.mean(dim=(1, 2), keepdim=True) + 1e-10  # so that gain does not matter
+        x = F.pad(magnitudes / level, (0, -rows % multiple, 0, -steps % multiple))
+        x, skips = (x + 0.01).log()[:, None], []
+        for layer in self.down:
+            skips.append(x := layer(x))
+        for layer, skip in zip(self.up, skips[-2::-1], strict=True):
+            x = torch.cat([layer(x), skip], dim=1)
+        return self.last(x).permute(0, 2, 3, 1)[:, :steps, :rows]
