@@ -34,6 +34,7 @@ experiments:
   #       components: 32
   #       mask: binary
   #       solos: 0
+  #       colouring: 0
   #       train:
   #         epochs: 100
   #         batch_size: 80

@@ -147,7 +147,7 @@ def test_mixtures_are_of_different_videos(trained):
     batch = model.sample(data, rows := np.array([3, 3, 20, 3]), random)
     assert (rows[batch["partners"]] != rows).all()
     assert not model.sample(data, rows[:2], random)["heard"].any()
-    spectra, sounds = model.spectra, batch["sounds"]
+    spectra, sounds, batch["gains"] = model.spectra, 2 * batch["sounds"], torch.full((4, 1, 3), 2.0)
     summed = sounds + sounds[batch["partners"]] * batch["heard"][:, None]
     expected = spectra.warp(spectra.stft(summed).abs())
     torch.testing.assert_close(model.mix(batch)[0], expected, atol=1e-4, rtol=1e-3)

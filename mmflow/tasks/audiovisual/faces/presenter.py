@@ -21,9 +21,9 @@ class FacePresenter(Presenter):
         """Traits are for scoring a model, and are not guessed about a person."""
         if not isinstance(model := self.model, Speech2Face):
             raise MmflowError("This model hears no voice. Use a `speech2face` model.")
-        if not self.out:
-            raise MmflowError("This model draws a face. Name a folder for it with --out.")
         features = model.listen(stream_audio(example.media["audio"], model.rate))
+        if not self.out:
+            return {"features": features.double().round(decimals=3).tolist(), "note": CAVEAT}
         pixels = model.face_network.draw(features[None])[0].round().byte().cpu().numpy()
         with replacing(file := self.file_for(example, ".face.png")) as scratch:
             Image.fromarray(pixels).save(scratch, "PNG")

@@ -18,6 +18,8 @@ from mmflow.tasks.audiovisual.vision import FrameNetwork, Vision, Watching, conv
 from mmflow.training.model import Facts
 from mmflow.training.neural import Batch
 
+_EQUALISER_BANDS = 12
+
 
 class SoundOfPixels(Separator, Watching):
     class Config(Watching.Config):
@@ -31,6 +33,7 @@ class SoundOfPixels(Separator, Watching):
         components: PositiveInt = 16  # the paper's K
         mask: Literal["binary", "ratio"] = "binary"
         weighted: bool = True
+        colouring: NonNegativeFloat = 5  # decibels by which a random equaliser varies each source
         solos: Share = 0.1  # of mixtures, in which one source is silent
 
     def __init__(self, config: Any, facts: Facts) -> None:
@@ -72,7 +75,8 @@ class SoundOfPixels(Separator, Watching):
             sound[: len(video.sound)] = video.sound[start : start + size]
             own = video.at(self.moments((start + size / 2) / self.rate))
             frames.append(own[:, :, :: random.choice([1, -1])])
-        sounds *= random.uniform(0.25, 0.75, (len(rows), 1))  # gains of 0.5 to 1.5, halved
+        decibels = random.normal(0, self.config.colouring, (len(rows), 1, _EQUALISER_BANDS))
+        gains = random.uniform(0.25, 0.75, (len(rows), 1, 1)) * 10 ** (decibels / 20)
         names = [group or row for group, row in zip(data.values("group", rows), rows, strict=True)]
         ring = names * 2
         partners = [
@@ -81,11 +85,14 @@ class SoundOfPixels(Separator, Watching):
         ]
         heard = (random.random(len(rows)) >= self.config.solos) & (partners != np.arange(len(rows)))
         batch = {"sounds": sounds, "frames": np.stack(frames), "partners": partners, "heard": heard}
+        batch["gains"] = gains.astype(np.float32)
         return {name: torch.as_tensor(value) for name, value in batch.items()}
 
     def mix(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         """Warped magnitudes: the mixtures (batch, steps, rows), and sources (batch, 2, ...)."""
         own, heard = self.spectra.stft(batch["sounds"]), batch["heard"][:, None, None]
+        gains = F.interpolate(batch["gains"], self.spectra.rows, mode="linear", align_corners=True)
+        torch.view_as_real(own).mul_(self.spectra.unwarp(gains)[..., None].repeat(1, 1, 1, 2))
         alone = self.spectra.warp(magnitude(own))
         other = torch.view_as_real(own)[batch["partners"]].mul_(heard[..., None])
         mixtures = self.spectra.warp(magnitude(torch.view_as_complex(other).add_(own)))
