@@ -44,4 +44,7 @@ benchmark: .venv-peers/installed
 	"$(BIN)/python" benchmarks/training_step.py
 	"$(BIN)/python" benchmarks/questions.py
 	"$(BIN)/python" benchmarks/separation.py
+	"$(BIN)/python" benchmarks/decoding.py
+	"$(BIN)/python" benchmarks/word_times.py
+	"$(BIN)/python" benchmarks/time_to_wer.py
 	.venv-peers/bin/python benchmarks/warping.py

@@ -69,6 +69,9 @@ def predict(
     question: Annotated[
         list[str] | None, typer.Option(help="A question about each image. Repeatable.")
     ] = None,
+    transcript: Annotated[
+        str | None, typer.Option(help="A text to align with the speech, or a file that holds it.")
+    ] = None,
     reference: Annotated[Path | None, typer.Option(help="A video to align with.")] = None,
     out: Annotated[Path | None, typer.Option(help="A folder for the media it makes.")] = None,
     pixel: Annotated[str | None, typer.Option(metavar="X,Y", help="A place to listen to.")] = None,
@@ -80,6 +83,7 @@ def predict(
     predictor, failures = mmflow.load(model_dir, trust_code=trust_code), []
     inputs = predictor.pair_up(files or [], text or [])
     options = {"pixel": pixel and pixel.split(","), "sources": sources, "synthesis": synthesis}
+    options["transcript"] = transcript
     for prediction in predictor.stream(inputs, reference, out, question or [], **options):
         print(json.dumps(prediction, ensure_ascii=False), flush=True)
         if "error" in prediction:
@@ -110,6 +114,15 @@ def evaluate(
     from mmflow.commands.evaluate import evaluate
 
     print(json.dumps(evaluate(mmflow.load(model_dir, trust_code=trust_code), dataset, split)))
+
+
+@app.command()
+def export(model_dir: ModelDir, file: Path, trust_code: TrustCode = False) -> None:
+    """Write a CTC model as an ONNX file."""
+    from mmflow.tasks.speech.export import export_onnx
+
+    predictor = mmflow.load(model_dir, trust_code=trust_code)
+    export_onnx(predictor.model, predictor.settings.get("audio", {}), file)
 
 
 @app.command()

@@ -20,6 +20,9 @@ experiments:
         kernel: 3
         dropout: 0.2
         train: {epochs: 150, lr: 0.003, weight_decay: 0.2, workers: 1}
+      # The same weights, decoded in other ways.
+      beam: {reuse: ctc, decoder: {n_best: 3}}
+      trigram: {reuse: ctc, decoder: {order: 3}}
       # The published size, for a GPU. It reads `audio: {kind: spectrogram}`.
       # deep_speech2:
       #   width: 1024

@@ -15,4 +15,8 @@ experiments:
     split: {test: 0.33, validation: 0}  # by video; the corpus's own lists, where it has them
     models:
       # On a GPU, raise `size` to 224 and add `vision: {backbone: resnet18.a1_in1k}`.
-      visually_indicated_sounds: {epsilon: 0.01, train: {epochs: 25, batch_size: 8}}
+      visually_indicated_sounds:
+        epsilon: 3  # with a few videos, a more robust loss settles for silence
+        seconds: 1
+        width: 64
+        train: {epochs: 80, batch_size: 8, lr: 0.004}

@@ -14,6 +14,11 @@ _ACTION = (
         "features": {"video": _FRAMES, "audio": {"mels": 16}},
     },
 )
+_SPEECH = (
+    {"kind": "speech", "speakers": 5, "utterances": 5, "words": 2},
+    {"corpus": "sphinx", "path": "data/generated/phones", "features": {"audio": {"mels": 24}}},
+)
+_PYRAMID = {"kind": "pyramid", "width": 16}
 # For each task: its generator, and its dataset.
 CORPORA = {
     "alignment": _ACTION,
@@ -42,10 +47,8 @@ CORPORA = {
         {"kind": "impacts", "videos": 8, "seconds": 2},
         {"corpus": "greatest_hits", "path": "data/generated/sound_from_video"},
     ),
-    "speech": (
-        {"kind": "speech", "speakers": 5, "utterances": 5, "words": 2},
-        {"corpus": "sphinx", "path": "data/generated/speech", "features": {"audio": {"mels": 24}}},
-    ),
+    "phones": _SPEECH,
+    "speech": _SPEECH,
     "vqa": (
         {"kind": "clevr", "scenes": 10, "questions": 3, "width": 48},
         {
@@ -61,6 +64,9 @@ SMALL = {
     "cross_modal_tcc": {"temperature": 10},
     "deep_speech2": {"width": 32, "layers": 1},
     "conv_ctc": {"width": 32, "blocks": 1},
+    "framewise": {"encoder": _PYRAMID, "lexicon": "data/generated/phones/etc/demo.dic"},
+    "las": {"encoder": _PYRAMID, "width": 16, "ctc_weight": 0.2, "units": "word"},
+    "seq2seq": {"encoder": _PYRAMID, "width": 16, "units": "word"},
     "bottom_up_top_down": {"detector": "detector"},
     "sound_of_pixels": {"width": 4, "levels": 3, "spectra": {"rows": 32}},
     "speech2face": {"width": 4},
@@ -71,6 +77,7 @@ NEURAL = [
     for task, reference in TASKS.items()
     for name, model in load_class(reference, Task).models.items()
     if issubclass(load_class(model, Model), Neural)
+    and name != "wav2vec2"  # it needs a waveform, and an extra; see test_wav2vec2.py
 ]
 
 

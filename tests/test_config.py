@@ -64,11 +64,12 @@ def test_runaway_aliases_are_refused(project):
 @pytest.mark.parametrize(
     "file", sorted((CHECKOUT / "pipelines").glob("*.yaml")), ids=lambda f: f.stem
 )
-def test_every_pipeline_parses(project, file):
+def test_every_pipeline_parses(project, file, tmp_path):
     from mmflow.config.datasets import parse_dataset
     from mmflow.config.experiments import parse_experiment
 
-    opened = project(file.read_text())
+    (tmp_path / "an4.dic").touch()
+    opened = project(file.read_text().replace("/data/an4/etc/", ""))
     assert parse_dataset(opened, file.stem).features
     assert len(parse_experiment(opened, file.stem).models) > 1
 

@@ -104,14 +104,20 @@ def test_the_demo_learns_and_is_tracked(demo):
     assert (
         ctc.data.tags["data_hash"] == read_json(demo / "data/shards/speech/manifest.json")["hash"]
     )
-    assert {file.path for file in client.list_artifacts(ctc.info.run_id)} == {
+    assert {file.path for file in client.list_artifacts(ctc.info.run_id)} >= {
         "curves.png",
-        "examples.png",
+        "speakers.png",
         "model.json",
     }
     curve = client.get_metric_history(ctc.info.run_id, "validation_wer")
     assert len(curve) == 25
     assert len({point.timestamp for point in curve}) > 1, "the curve was not sent live"
+
+
+def test_the_demo_separates_sounds(demo):
+    scores = read_json(demo / "metrics/instruments.json")
+    assert scores["sound_of_pixels"]["nsdr"] > scores["nmf"]["nsdr"] > 5
+    assert "<audio" in (demo / "results/report.html").read_text()
 
 
 def test_the_demos_attention_model_owes_its_lead_to_the_images(demo):

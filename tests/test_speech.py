@@ -6,14 +6,15 @@ import jiwer
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_CTC, first_fold
+from helpers import TINY_CTC, first_fold, listed_dataset
 
 from mmflow import MmflowError
 from mmflow.core.code import load_class
 from mmflow.evaluation.scores import pooled
 from mmflow.tasks.speech.augment import Augment
-from mmflow.tasks.speech.ctc import Ctc, frames_needed
+from mmflow.tasks.speech.ctc import Ctc
 from mmflow.tasks.speech.deep_speech2 import Recurrent
+from mmflow.tasks.speech.listener import frames_needed
 from mmflow.tasks.speech.task import Speech
 from mmflow.tasks.speech.text import Units, normalize, read_lexicon, survey_units
 from mmflow.training.model import Model, Run
@@ -25,6 +26,13 @@ MODELS = {
     "conv_ctc phones": TINY_CTC | {"units": "phone", "stride": 4},
     "deep_speech2": SMALL_DS2 | {"units": "char"},
     "deep_speech2 streaming": SMALL_DS2 | {"lookahead": 5, "cell": "gru", "layers": 2},
+}
+_CONV = {"kind": "conv", "width": 48, "blocks": 1, "channels": 8, "stride": 8, "kernel": 5}
+_LAS = {"model": "las", "units": "word", "width": 48, "encoder": _CONV, "ctc_weight": 0.3}
+RECURRENT = {
+    "las": _LAS | {"location": True},
+    "seq2seq": _LAS | {"model": "seq2seq", "encoder": {"kind": "pyramid", "width": 32}},
+    "framewise": {"model": "framewise", "units": "phone", "encoder": _CONV | {"stride": 4}},
 }
 NO_AUGMENT = {"speed": 0, "warp": 0, "frequency_masks": 0, "time_masks": 0}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -45,9 +53,8 @@ def build(speech_data, speech_corpus):
 
 
 def test_every_model_is_listed():
-    assert {settings["model"] for settings in MODELS.values()} == {*Speech.models} - {
-        *Speech.baselines
-    }
+    listed = {settings["model"] for settings in (MODELS | RECURRENT).values()}
+    assert listed == {*Speech.models} - {*Speech.baselines, "wav2vec2"}  # which has its own tests
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -66,16 +73,68 @@ def test_an_output_does_not_depend_on_its_batch(build, speech_data, name):
 @pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs_gpu])]
 )
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODELS | RECURRENT)
 def test_it_learns_to_transcribe_unseen_speakers(build, speech_data, tmp_path, name, device):
     train = {"epochs": 40, "batch_size": 8, "lr": 0.01}
-    model = build(MODELS[name], train=train, augment={"frequency_masks": 0}).to(device)
+    model = build((MODELS | RECURRENT)[name], train=train, augment={"frequency_masks": 0}).to(
+        device
+    )
     fold = first_fold(speech_data)
     model.fit(speech_data, fold, Run(Speech(), tmp_path, 0, torch.device(device)))
     predictions = model.predict(speech_data, fold.test)
     scores = pooled(Speech().count(model, speech_data.values("text", fold.test), predictions))
-    assert scores["cer"] < 0.3
-    assert ("per" in scores) == ("phones" in name)
+    assert scores["cer"] < (0.6 if name == "seq2seq" else 0.3)
+    assert ("per" in scores) == (model.units.kind == "phone")
+
+
+@pytest.mark.parametrize(
+    "kind", [_CONV, {"kind": "pyramid"}, {"kind": "deep_speech2", "layers": 1}]
+)
+def test_an_encoders_states_do_not_depend_on_their_batch(build, speech_data, kind):
+    model = build(_LAS, encoder=kind | {"width": 16}).eval()
+    rows = np.argsort(speech_data.arrays("audio").lengths)[[0, -1]]
+    alone, both = (
+        model.listen(*model.plain(model.inputs(speech_data, r))) for r in (rows[:1], rows)
+    )
+    torch.testing.assert_close(
+        alone.states[alone.mask], both.states[0, both.mask[0]], atol=1e-4, rtol=0
+    )
+    assert model.predict(speech_data, rows)[:1] == model.predict(speech_data, rows[:1])
+
+
+def test_only_las_sees_more_than_the_final_state(build, speech_data):
+    for name, attends in ("las", True), ("seq2seq", False):
+        model = build(RECURRENT[name]).eval()
+        memory = model.listen(*model.plain(model.inputs(speech_data, np.array([0]))))
+        other = memory._replace(states=memory.states.clone())
+        other.states[:, 1:4] += 1
+        first, second = (model.step(torch.tensor([0]), [], own)[0] for own in (memory, other))
+        assert torch.equal(first, second) != attends
+
+
+@torch.no_grad()
+def test_a_wide_beam_finds_the_best_transcript_for_its_length(build):
+    small = build(_LAS, beam=64)
+    units = {"kind": "word", "symbols": ["a", "b"], "lexicon": {}, "capitals": False}
+    for seed in range(4):
+        torch.manual_seed(seed)
+        model = type(small)(small.config, small.facts | {"units": units}).eval()
+        model.head[-1].weight.mul_(20)
+        batch = {"features": torch.randn(1, 16, 24), "lengths": torch.tensor([16])}
+        memory, scores = model.listen(*model.plain(batch)), {}
+        for spelt in (s for size in range(5) for s in itertools.product([1, 2], repeat=size)):
+            state, total = [], 0
+            for before, unit in itertools.pairwise([0, *spelt, 0]):
+                logits, state = model.step(torch.tensor([before]), state, memory)
+                total += logits.log_softmax(dim=1)[0, unit]
+            scores[spelt] = total / (len(spelt) + 1)
+        assert model.search(batch) == [list(max(scores, key=scores.get))]
+
+
+def test_scripts_without_spaces_are_scored_by_the_character():
+    data = listed_dataset(2, text=["今天天气、很好。", "สวัสดี"])
+    counts = Speech().score(None, data, np.arange(2), [{"text": "今天 天汽很好"}, {"text": "สวัสดี"}])
+    assert next(iter(pooled(counts).items())) == ("cer", 1 / 12)
 
 
 def test_the_loss_sums_over_every_path():

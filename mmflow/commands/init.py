@@ -27,7 +27,8 @@ _IGNORED = (
     ),
     *("/mlflow.db*", "/mlruns/", "/.venv/", "__pycache__/"),
 )
-_PATH_LINE = re.compile(r"^( +path:) .*$", re.MULTILINE)
+# A dataset's path, or a lexicon within the corpus.
+_CORPUS = re.compile(r"^([ #]+(?:path|lexicon): )(?:/data/\w+(/etc/\S+)|.*)$", re.MULTILINE)
 
 
 def init(folder: Path, pipeline: str | None, data: str | None) -> None:
@@ -66,8 +67,9 @@ def _params(pipeline: str | None, data: str | None) -> str:
         require(path := locate(data), "--data")
     except ValueError as error:
         raise MmflowError(f"--data: {error}") from None
-    quoted = json.dumps(str(path), ensure_ascii=False)
-    return _PATH_LINE.sub(lambda line: f"{line[1]} {quoted}", text)
+    return _CORPUS.sub(
+        lambda old: old[1] + json.dumps(f"{path}{old[2] or ''}", ensure_ascii=False), text
+    )
 
 
 def _first_commit(folder: Path) -> None:

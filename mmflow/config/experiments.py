@@ -74,7 +74,13 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
     check_names(blocks, where)
     models = []
     for label, block in blocks.items():
-        models.append(model := _parse_model(task, label, block, settings.seeds, f"{where}.{label}"))
+        whole = _reusing(block, blocks, f"{where}.{label}")
+        models.append(model := _parse_model(task, label, whole, settings.seeds, f"{where}.{label}"))
+        if "reuse" in block and (extra := block.keys() - {"reuse", *model.kind.reuses_with}):
+            raise MmflowError(
+                f"{where}.{label}.{min(extra)} would need training, which `reuse` does without. "
+                "Take one of them out."
+            )
         for path in model.files():
             _check_file(project, path, f"{where}.{label}")
     for model in models:
@@ -82,6 +88,15 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
             _check_uses(model.kind, candidate.config, models, f"{where}.{model.label}")
     shards = project.shards / settings.dataset
     return ExperimentPlan(name, settings, TASKS[settings.task], task, models, shards, project.cache)
+
+
+def _reusing(block: dict[str, Any], blocks: dict[str, Any], where: str) -> dict[str, Any]:
+    """A copy. With `reuse: LABEL`, it starts from that label's settings."""
+    if "reuse" not in block:
+        return dict(block)
+    if (label := str(block["reuse"])) not in blocks:
+        raise MmflowError(f"{where}.reuse: {label!r} is unknown. {suggest(label, blocks)}")
+    return {"model": label} | blocks[label] | block
 
 
 def _parse_model(
@@ -101,7 +116,7 @@ def _parse_model(
 
 
 def _check_uses(kind: type[Model], config: Settings, models: list[ModelPlan], where: str) -> None:
-    parts = {model.label: model for model in models if model.kind.is_part}
+    parts = {model.label: model for model in models if model.kind.serves}
     for key, label in kind.uses(config).items():
         try:
             if label not in parts:
@@ -109,6 +124,8 @@ def _check_uses(kind: type[Model], config: Settings, models: list[ModelPlan], wh
                 raise ValueError(f"the experiment has no {key} with the label {label!r}. {fix}")
             if len(parts[label].candidates) > 1:
                 raise ValueError(f"{label} has a `search`. Run that first, and keep its choice.")
+            if parts[label].kind.uses(parts[label].candidates[0].config):
+                raise ValueError(f"{label} needs another model itself. Name one that does not.")
             kind.check_used(parts[label].candidates[0].config)
         except ValueError as error:
             raise MmflowError(f"{where}.{key}: {error}") from None

@@ -43,8 +43,12 @@ class Schedule:
         return digest(model.label, candidates, model.seeds, split, *sorted(map(self.key, parts)))
 
     def early(self, model: ModelPlan) -> list[Fit]:
-        """The fits of a part, which other models may wait for."""
-        return self.finals(model) if model.kind.is_part else []
+        """The fits of a part, or of any model that others wait for."""
+        used = (
+            self.parts_of(other, c).values() for other in self.plan.models for c in other.candidates
+        )
+        is_early = model.kind.is_part or (model.kind.serves and any(model in own for own in used))
+        return self.finals(model) if is_early else []
 
     def trials(self, model: ModelPlan) -> list[Fit]:
         return [fit for fold in self._trials[model] for candidate in fold for fit in candidate]
@@ -54,7 +58,7 @@ class Schedule:
         if not all(fit.finished for fit in self.trials(model)):
             return []
         pairs = list(zip(self.chosen(model), self.folds[model], strict=True))
-        others = "model" if model.kind.is_part else "predictions"
+        others = "model" if model.kind.serves else "predictions"
         return [
             self.fit(model, candidate, fold, seed, others if n or fold.number else "model")
             for n, seed in enumerate(model.seeds)

@@ -1,10 +1,13 @@
 """Reading users' text, and writing files that are either whole or absent."""
 
 import errno
+import gzip
+import io
 import json
 import os
 import shutil
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,8 +26,12 @@ def read_lines(path: Path) -> Iterator[str]:
 @contextmanager
 def open_text(path: Path) -> Iterator[IO[str]]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield file
+        with path.open("rb") as raw:
+            packed: Any = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+            with io.TextIOWrapper(packed, "utf-8-sig") as file:
+                yield file
+    except (EOFError, zlib.error):
+        raise MmflowError(f"{path} is damaged or cut off. Copy it again.") from None
     except UnicodeDecodeError:
         raise MmflowError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     except OSError as error:

@@ -26,3 +26,19 @@ def overlapping(blocks: Iterable[np.ndarray], size: int, margin: int) -> Iterato
             start, count = start + size - 2 * margin, len(held[0])
     if count:
         yield Window(start, np.concatenate(held), slice(margin if start else 0, count))
+
+
+def cut_at_pauses(blocks: Iterable[np.ndarray], rate: int, seconds: float) -> Iterator[np.ndarray]:
+    """Pieces of sound of up to `seconds`. Each ends in the quietest place of its second half."""
+    held: list[np.ndarray] = []
+    count, longest, pause = 0, round(seconds * rate), round(min(0.2, seconds / 4) * rate)
+    for block in blocks:
+        held.append(block)
+        count += len(block)
+        while count > longest:
+            samples = held[0] if len(held) == 1 else np.concatenate(held)
+            energy = np.cumsum(np.square(samples[longest // 2 : longest], dtype=float))
+            cut = longest // 2 + (energy[pause:] - energy[:-pause]).argmin() + pause // 2
+            yield samples[:cut]
+            held, count = [samples[cut:]], len(samples) - cut
+    yield np.concatenate(held) if count else np.zeros(1, np.float32)

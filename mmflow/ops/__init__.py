@@ -4,6 +4,7 @@ import importlib
 from typing import Any
 
 _PUBLIC = {
+    **dict.fromkeys(["ctc_align", "ctc_posteriors"], "ctc"),
     **dict.fromkeys(["dtw_distance", "dtw_distances", "dtw_path"], "warping"),
     **dict.fromkeys(["soft_dtw", "soft_dtw_divergence"], "soft_warping"),
 }

@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from mmflow.core.files import read_json
 from mmflow.report.terminal import (
     LEADING,
     beaten_by,
@@ -25,6 +26,10 @@ def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> s
         files = (results / experiment).glob(f"{label}/figures/*.{kind}" if label else f"*.{kind}")
         return [(f.stem, base64.b64encode(f.read_bytes()).decode()) for f in sorted(files)]
 
+    def marked(experiment: str, label: str) -> Any:
+        files = sorted((results / experiment).glob(f"{label}/figures/*.json"))
+        return [(file.stem, read_json(file)) for file in files]
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("mmflow", "report"),
         autoescape=True,
@@ -35,6 +40,7 @@ def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> s
     return environment.get_template("page.html").render(
         summaries=summaries,
         figures=figures,
+        marked=marked,
         leaderboard=leaderboard,
         parts=parts,
         beaten_by=beaten_by,

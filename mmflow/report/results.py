@@ -1,8 +1,10 @@
 """Scoring finished fits, and writing an experiment's results, metrics and plots."""
 
 import csv
+import itertools
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +32,7 @@ from mmflow.report.charts import draw_curves, draw_search
 from mmflow.report.recordings import save_recording
 from mmflow.report.runs import FORMAT, git_state, read_curve
 from mmflow.training.fit import Fit
-from mmflow.training.model import Illustrator, Recording
+from mmflow.training.model import Illustrator, Marked, Recording
 from mmflow.training.model_dir import load_model, trust_code_in
 
 # What a fit's summary can count, and what that means to the reader.
@@ -102,7 +104,12 @@ def write_results(project: Project, schedule: Schedule, entries: dict[str, Any])
             "comparisons": compare(main_counts, units),
         }
         summary["notes"] = splitter.notes + list(_notes(schedule, summary))
-        for name, figure in load_class(plan.task.illustrator, Illustrator)().overview(models):
+        illustrator = load_class(plan.task.illustrator, Illustrator)()
+        loaders = {
+            own: partial(load_model, scratch / own, plan.task.models, True) for own in models
+        }
+        compared = illustrator.compare(loaders, schedule.data, splitter.folds[0])
+        for name, figure in itertools.chain(illustrator.overview(models), compared):
             save_figure(figure, scratch / f"{name}.png")
         write_jsonl(scratch / "splits.jsonl", _assignments(schedule))
         write_json(scratch / "summary.json", summary)
@@ -185,6 +192,8 @@ def _write_model(
     for name, figure in figures.items():
         if isinstance(figure, Recording):
             save_recording(figure, folder / "figures" / name)
+        elif isinstance(figure, Marked):
+            write_json(folder / "figures" / f"{name}.json", figure.lines)
         else:
             save_figure(figure, folder / "figures" / f"{name}.png")
 

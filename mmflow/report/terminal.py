@@ -31,14 +31,15 @@ def format_score(entry: dict[str, Any], metric: str) -> tuple[str, str]:
     """The score, and its interval."""
     bounds = [format_value(entry, metric, bound) for bound in entry["intervals"][metric] or ()]
     unit = entry.get("units", {}).get(metric) or ""
-    return f"{format_value(entry, metric, entry['scores'][metric])} {unit}".strip(), " to ".join(
-        bounds
-    )
+    score = f"{format_value(entry, metric, entry['scores'][metric])} {unit}".strip()
+    return score, " to ".join(bounds) if len(set(bounds)) > 1 else ""
 
 
 def format_value(entry: dict[str, Any], metric: str, value: float) -> str:
     unit = entry.get("units", {}).get(metric)
-    return f"{value:.1%}" if unit is None else f"{value:.2f}" if unit else f"{value:.3f}"
+    if unit is None:
+        return f"{value:.1%}"
+    return f"{value:.2f}".removesuffix(".00") if unit else f"{value:.3f}"
 
 
 def beaten_by(summary: dict[str, Any], label: str) -> list[str]:

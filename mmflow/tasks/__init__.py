@@ -5,6 +5,7 @@ TASKS = {
     "sound_alignment": "mmflow.tasks.alignment.synchrony:SoundAlignment",
     "classify": "mmflow.tasks.classify.task:Classify",
     "face_from_voice": "mmflow.tasks.audiovisual.faces.task:FaceFromVoice",
+    "phones": "mmflow.tasks.speech.task:Phones",
     "separation": "mmflow.tasks.audiovisual.separation.task:Separation",
     "sound_from_video": "mmflow.tasks.audiovisual.impacts.task:SoundFromVideo",
     "speech": "mmflow.tasks.speech.task:Speech",

@@ -109,8 +109,8 @@ def new_model(fit: Fit, kind: type[Model], data: Dataset) -> Model:
             for key, folder in fit.uses.items()
         }
         model = kind(config, kind.survey(config, data, fit.fold.train) | used)
-        for key, folder in fit.uses.items():
-            load_weights(model.get_submodule(key), folder)
+    for key, folder in fit.uses.items():
+        model.take(key, folder)
     return model
 
 
@@ -150,7 +150,7 @@ def _keep(
         write_jsonl(fit.folder / "predictions.jsonl", predictions)
         save_array(fit.folder / "counts.npy", np.stack(list(counts.values())))
     if fit.keep == "model":
-        seen = content_hashes(data, np.concatenate([fold.train, fold.validation]))
+        seen = content_hashes(data, model.learned_from(fold))
         save_model(
             fit.folder / "model", model, fit.model, fit.about, np.concatenate([seen, earlier])
         )

@@ -59,15 +59,28 @@ class Recording:
     frames: np.ndarray | None = None  # (frames, height, width, 3), which last as long
 
 
+@dataclass(frozen=True)
+class Marked:
+    """Named texts for the report, each as runs of what is right, missed and added."""
+
+    lines: list[tuple[str, list[tuple[str, str, str]]]]
+
+
 class Illustrator:
     def figures(
         self, model: "Model", data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
-    ) -> Iterator[tuple[str, "Figure | Recording"]]:
+    ) -> Iterator[tuple[str, "Figure | Recording | Marked"]]:
         """Named media of the model of `fold`, and of all folds' predictions for `rows`."""
         raise NotImplementedError
 
     def overview(self, entries: Mapping[str, Any]) -> Iterator[tuple[str, "Figure"]]:
         """Named pictures that compare models, from each label's entry in summary.json."""
+        return iter(())
+
+    def compare(
+        self, models: Mapping[str, Callable[[], Any]], data: Dataset, fold: Fold
+    ) -> Iterator[tuple[str, "Figure"]]:
+        """The same, from a function that loads each label's model of `fold`."""
         return iter(())
 
 
@@ -133,7 +146,9 @@ class Model(nn.Module):
         pass
 
     instant: ClassVar[bool] = False  # fits faster than it could be sent to a worker
-    is_part: ClassVar[bool] = False  # serves other models, and has scores of its own
+    serves: ClassVar[bool] = False  # another model can name it, so every fold's fit is kept
+    is_part: ClassVar[bool] = False  # it only serves, and has scores of its own
+    reuses_with: ClassVar[tuple[str, ...]] = ()  # the keys that can stand beside `reuse: LABEL`
     seeded: ClassVar[bool] = True  # false if every seed gives the same model
     embeds: ClassVar[bool] = False  # takes any one modality too, and gives its `embeddings`
     stops_early: ClassVar[bool] = False  # if so, it gets validation rows, and trains on fewer
@@ -146,9 +161,15 @@ class Model(nn.Module):
     def uses(cls, config: Any) -> dict[str, str]:
         """Keys that name another label of the experiment, whose fit of the same fold it needs.
 
-        That fit's settings and facts come as `facts[key]`, and its weights go to `self.KEY`.
+        That fit's settings and facts come as `facts[key]`, and its folder goes to `take`.
         """
         return {}
+
+    def take(self, key: str, folder: Path) -> None:
+        from mmflow.training.model_dir import load_weights
+
+        if not getattr(self.config, "init_from", None):  # which has brought its own
+            load_weights(self.get_submodule(key), folder)
 
     @classmethod
     def check_used(cls, other: Any) -> None:
@@ -162,6 +183,9 @@ class Model(nn.Module):
     def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
         """Learn from the fold, whose test rows are withheld. Returns figures worth recording."""
         return {}
+
+    def learned_from(self, fold: Fold) -> Rows:
+        return np.concatenate([fold.train, fold.validation])
 
     def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
         """One prediction for each row, in order."""

@@ -3,6 +3,7 @@
 model.json             format version, task, model, settings, facts, features, which fit it is
 weights.safetensors    the state dict, and under `facts/` those facts that are arrays
 seen.npy               a hash of each example that the fit learned from
+MLmodel                lets MLflow load the folder as a pyfunc model
 code/                  a user's own model files, if any
 """
 
@@ -26,6 +27,7 @@ from mmflow.training.model import Facts, Model
 
 FORMAT = 1
 _FACTS = "facts/"
+_MLMODEL = "flavors:\n  python_function:\n    loader_module: mmflow.pyfunc\n"
 
 
 def content_hashes(data: Dataset, rows: Rows) -> np.ndarray:
@@ -51,6 +53,7 @@ def save_model(
                 (scratch / "code" / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source, scratch / "code" / name)
         write_json(scratch / "model.json", card)
+        (scratch / "MLmodel").write_text(_MLMODEL)
 
 
 def read_card(folder: Path) -> dict[str, Any]:

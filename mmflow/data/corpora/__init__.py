@@ -12,6 +12,7 @@ from mmflow.data.example import SPLIT_NAMES, Example, Split
 from mmflow.data.questions import Question
 
 READERS = {
+    "arctic": "mmflow.data.corpora.arctic:Arctic",
     "cifar10": "mmflow.data.corpora.cifar10:Cifar10",
     "clevr": "mmflow.data.corpora.clevr:Clevr",
     "conll": "mmflow.data.corpora.conll:Conll",
@@ -21,12 +22,15 @@ READERS = {
     "golfdb": "mmflow.data.corpora.golfdb:GolfDb",
     "greatest_hits": "mmflow.data.corpora.greatest_hits:GreatestHits",
     "grid": "mmflow.data.corpora.grid:Grid",
+    "kaldi": "mmflow.data.corpora.kaldi:Kaldi",
     "labelled_text": "mmflow.data.corpora.labelled_text:LabelledText",
+    "lhotse": "mmflow.data.corpora.lhotse:Lhotse",
     "librispeech": "mmflow.data.corpora.librispeech:LibriSpeech",
     "manifest": "mmflow.data.corpora.manifest:Manifest",
     "music": "mmflow.data.corpora.music:Music",
     "penn_action": "mmflow.data.corpora.penn_action:PennAction",
     "sphinx": "mmflow.data.corpora.sphinx:Sphinx",
+    "timit": "mmflow.data.corpora.timit:Timit",
     "ucr": "mmflow.data.corpora.ucr:Ucr",
     "videos": "mmflow.data.corpora.videos:Videos",
     "voxceleb": "mmflow.data.corpora.voxceleb:VoxCeleb",

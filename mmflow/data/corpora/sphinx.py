@@ -3,6 +3,7 @@
     etc/NAME_SPLIT.fileids          a recording on each line: its path below wav/, no extension
     etc/NAME_SPLIT.transcription    `<s> THE TEXT </s> (recording)`; the markers are optional
     wav/.../SPEAKER/recording.wav   or any other audio format
+    wav/.../SPEAKER/recording.phn   optional: phone boundaries, as in TIMIT, at 16 kHz
 
 The folder that holds a recording is its speaker.
 """
@@ -15,6 +16,7 @@ from mmflow.core.errors import MmflowError
 from mmflow.core.files import find_files, numbered_lines
 from mmflow.data.corpora import Reader, split_named_in
 from mmflow.data.corpora.audio_files import AudioFinder
+from mmflow.data.corpora.timit import read_phones
 from mmflow.data.example import Example
 
 # Silence, sentence markers, fillers such as ++NOISE++, and the (2) of a second pronunciation.
@@ -47,12 +49,14 @@ class Sphinx(Reader):
                         f"{listing}, line {number}: {transcription.name} has no line that ends in "
                         f"({entry.name}). Add one, or take the recording off the list."
                     )
+                phones = audio.find(path / "wav" / entry.parent, entry.name, (".phn",))
                 yield Example(
                     id=str(entry),
                     media={"audio": audio.find(path / "wav" / entry.parent, entry.name)},
                     text=candidates.pop(0),
                     group=entry.parent.name or None,
                     split=split,
+                    events=read_phones(phones) if phones.suffix.lower() == ".phn" else None,
                 )
 
 

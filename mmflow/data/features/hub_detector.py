@@ -1,35 +1,17 @@
 """A pretrained object detector from the transformers library."""
 
-import os
-from typing import Any
-
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-
 import numpy as np
 import torch
 from PIL import Image
 
 from mmflow.core.devices import pick_device
-from mmflow.core.errors import MmflowError
+from mmflow.core.hub import from_hub
 
 
 class HubDetector:
     def __init__(self, source: str) -> None:
-        import transformers
-
-        transformers.logging.set_verbosity_error()
-        options: dict[str, Any] = {"trust_remote_code": False}
-        try:
-            self._processor = transformers.AutoImageProcessor.from_pretrained(source, **options)
-            model = transformers.AutoModelForObjectDetection.from_pretrained(
-                source, use_safetensors=True, **options
-            )
-        except (OSError, ValueError) as error:
-            raise MmflowError(
-                f"Cannot load the detector {source!r}: {error}\nCheck `name`. Where the hub cannot "
-                "be reached, name a downloaded model under `folder`."
-            ) from None
+        self._processor = from_hub("AutoImageProcessor", source)
+        model = from_hub("AutoModelForObjectDetection", source)
         self._model = model.eval().to(pick_device())
 
     @torch.inference_mode()

@@ -1,20 +1,16 @@
 """A timm model as a backbone, and that made fast for inference."""
 
 import copy
-import os
 from pathlib import Path
 from typing import Any
 
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-
 import numpy as np
-import timm
 import torch
 from torch import nn
 
 from mmflow.core.devices import half_precision, pick_device
 from mmflow.core.errors import MmflowError, suggest
+from mmflow.core.hub import quieten_hub
 
 
 class Backbone(nn.Module):
@@ -33,6 +29,9 @@ class Backbone(nn.Module):
         dilated: bool = False,  # keeps the later stages, and dilates them in place of striding
     ) -> None:
         super().__init__()
+        quieten_hub()
+        import timm
+
         name = name.removeprefix("timm/")
         if not timm.is_model(name):
             raise MmflowError(

@@ -1,6 +1,6 @@
 """A compact convolutional CTC model: a 2-D front end, then ConvNeXt-style blocks along time."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import pydantic
 import torch
@@ -8,13 +8,14 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import nn
 
-from mmflow.core.settings import Share
-from mmflow.tasks.speech.ctc import Ctc, frame_mask
+from mmflow.core.settings import Settings, Share
+from mmflow.tasks.speech.ctc import Ctc
+from mmflow.tasks.speech.listener import frame_mask, strided
 from mmflow.training.model import Facts
 
 
-class ConvCtc(Ctc):
-    class Config(Ctc.Config):
+class ConvLayers(nn.Module):
+    class Shape(Settings):
         width: PositiveInt = 144
         blocks: PositiveInt = 6
         kernel: PositiveInt = 9  # outputs that each block looks across
@@ -29,10 +30,10 @@ class ConvCtc(Ctc):
                 raise ValueError(f"must be odd, not {kernel}.")
             return kernel
 
-    def __init__(self, config: Config, facts: Facts) -> None:
-        super().__init__(config, facts)
+    def add_layers(self, config: Any, bands: int) -> None:
+        self.stride: int = config.stride
         self.front_stride = min(config.stride, 4)  # the rest comes from joining neighbours
-        channels, bands = config.channels, -(-self.bands // 4)
+        channels, bands = config.channels, -(-bands // 4)
         self.first = nn.Conv2d(1, channels, 5, stride=2, padding=2)
         self.second = nn.Conv2d(channels, channels, 3, (self.front_stride // 2, 2), padding=1)
         joined = channels * bands * config.stride // self.front_stride
@@ -40,25 +41,37 @@ class ConvCtc(Ctc):
         self.blocks = nn.ModuleList(
             Block(config.width, config.kernel, config.dropout) for _ in range(config.blocks)
         )
-        self.head = nn.Sequential(
-            nn.LayerNorm(config.width), nn.Linear(config.width, len(self.units))
-        )
         self.to(memory_format=torch.channels_last)
 
     def output_lengths(self, lengths: torch.Tensor) -> torch.Tensor:
-        return -(-lengths // self.config.stride)
+        return strided(lengths, self.stride)
 
-    def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+    def encode(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         x = features[:, None]  # (batch, channels, frames, bands)
         for layer, stride in (self.first, 2), (self.second, self.front_stride):
             x = layer(x)
-            x = (x * frame_mask(-(-lengths // stride), x.shape[2])[:, None, :, None]).relu_()
-        x = x.permute(0, 2, 3, 1).reshape(len(x), features.shape[1] // self.config.stride, -1)
+            x = (x * frame_mask(strided(lengths, stride), x.shape[2])[:, None, :, None]).relu_()
+        x = x.permute(0, 2, 3, 1).reshape(len(x), features.shape[1] // self.stride, -1)
         x = self.project(x)  # (batch, outputs, width)
         mask = frame_mask(self.output_lengths(lengths), x.shape[1])[..., None].float()
         for block in self.blocks:
             x = block(x, mask)
-        return self.head(x)
+        return x
+
+
+class ConvCtc(ConvLayers, Ctc):
+    class Config(ConvLayers.Shape, Ctc.Config):
+        pass
+
+    def __init__(self, config: Config, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.add_layers(config, self.bands)
+        self.head = nn.Sequential(
+            nn.LayerNorm(config.width), nn.Linear(config.width, len(self.units))
+        )
+
+    def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        return self.head(self.encode(features, lengths))
 
 
 class Block(nn.Module):

@@ -1,60 +1,40 @@
 """Connectionist temporal classification (Graves et al., 2006), around any network."""
 
 import itertools
-from typing import Any, Literal, Self
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pydantic
 import torch
 import torch.nn.functional as F
+from rapidfuzz.distance import Levenshtein
 
 from mmflow.core.errors import MmflowError
-from mmflow.core.settings import UserPath
-from mmflow.data.shards import Dataset, Rows
-from mmflow.tasks.speech.augment import Augment
-from mmflow.tasks.speech.text import Units, survey_units
-from mmflow.training.model import Facts, Prediction
-from mmflow.training.neural import Batch, Neural
+from mmflow.data.shards import Dataset, Rows, evenly_spaced
+from mmflow.evaluation.splits import Fold
+from mmflow.tasks.speech.decoding.settings import DecoderSettings
+from mmflow.tasks.speech.listener import Listener, frames_needed
+from mmflow.tasks.speech.text import normalize
+from mmflow.training.model import Prediction, Run
+from mmflow.training.model_dir import load_weights
+from mmflow.training.neural import Batch
+from mmflow.training.sharing import predict_shared
 
 BLANK = 0
-# Kernels are compiled for each input shape, so batches come in few lengths.
-_FRAME_MULTIPLE = 32
+_TUNED_ON = 500  # validation utterances, at most
 
 
-def frame_mask(lengths: torch.Tensor, frames: int) -> torch.Tensor:
-    """(batch, frames): true where a frame is no padding."""
-    return torch.arange(frames, device=lengths.device) < lengths[:, None]
-
-
-def frames_needed(units: list[int]) -> int:
-    """A frame for each unit, and a blank between equal neighbours."""
-    return len(units) + sum(first == second for first, second in itertools.pairwise(units))
-
-
-class Ctc(Neural):
+class Ctc(Listener):
     """A subclass builds its layers from `bands` and `len(units)`, and defines `forward`."""
 
-    class Config(Neural.Config):
-        units: Literal["char", "word", "phone"] = "char"
-        lexicon: UserPath | None = None
-        augment: Augment = Augment()
+    class Config(Listener.Config):
+        decoder: DecoderSettings | None = None  # the best path, if unset
+        reuse: str | None = None  # the label whose weights it takes, in place of training
 
-        @pydantic.model_validator(mode="after")
-        def _phones_need_a_lexicon(self) -> Self:
-            if (self.units == "phone") != (self.lexicon is not None):
-                raise ValueError(
-                    "`units: phone` and `lexicon: FILE` go together. Set both or none."
-                )
-            return self
-
-    def __init__(self, config: Any, facts: Facts) -> None:
-        super().__init__(config, facts)
-        self.bands: int = facts["bands"]
-        self.units = Units(**facts["units"])
-        if self.units.kind != config.units:
-            raise MmflowError(
-                f"The `init_from` model has `units: {self.units.kind}`. Use the same."
-            )
+    serves, reuses_with = True, ("decoder",)
+    reach = 0.15  # the most seconds by which a word outlasts its last spike
+    _decoder: Any = None
 
     def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         """(batch, frames, bands), zero beyond `lengths`, to logits (batch, outputs, units).
@@ -68,76 +48,116 @@ class Ctc(Neural):
         return lengths
 
     @classmethod
-    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        if not (shape := data.arrays("audio").item_shape):
-            raise MmflowError("CTC models need frames, not a waveform. Use `kind: log_mel`.")
-        units = survey_units(data.values("text", rows), config.units, config.lexicon)
-        # Neighbouring cepstral coefficients are unrelated, so stretching across them is harmful.
-        cepstral = data.manifest["features"]["audio"]["kind"] == "mfcc"
-        return {"bands": shape[0], "cepstral": cepstral, "units": units}
+    def uses(cls, config: Any) -> dict[str, str]:
+        return {"reuse": config.reuse} if config.reuse else {}
 
-    def lengths(self, data: Dataset, rows: Rows) -> np.ndarray:
-        return data.arrays("audio").lengths[rows]
+    def take(self, key: str, folder: Path) -> None:
+        self.facts.pop(key, None)
+        load_weights(self, folder)
 
     def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
         needed = [frames_needed(self.units.encode(text)) for text in data.values("text", rows)]
         return self.output_lengths(torch.from_numpy(self.lengths(data, rows))).numpy() >= needed
 
-    def inputs(self, data: Dataset, rows: Rows) -> Batch:
-        features = torch.from_numpy(data.arrays("audio").padded(rows))
-        return {"features": features, "lengths": torch.from_numpy(self.lengths(data, rows))}
-
-    def targets(self, data: Dataset, rows: Rows) -> Batch:
-        spelt = [self.units.encode(text) for text in data.values("text", rows)]
-        return {
-            "units": torch.tensor(list(itertools.chain(*spelt)), dtype=torch.long),
-            "unit_counts": torch.tensor([len(units) for units in spelt]),
-            "frames_needed": torch.tensor([frames_needed(units) for units in spelt]),
-        }
+    def long_enough(self, batch: Batch, lengths: torch.Tensor) -> torch.Tensor:
+        return self.output_lengths(lengths) >= batch["frames_needed"]
 
     def loss(self, batch: Batch) -> torch.Tensor:
-        augment: Augment = self.config.augment
-        if self.facts["cepstral"]:
-            augment = augment.model_copy(update={"warp": 0})
-        features, original = batch["features"].float(), batch["lengths"]
-        tempo, lengths = augment.change_speed(features, original)
-        # An utterance that speeding up would leave too short for its transcript keeps its tempo.
-        fits = self.output_lengths(lengths) >= batch["frames_needed"]
-        tempo, lengths = torch.where(fits, tempo, 1), torch.where(fits, lengths, original)
-        features = augment.stretch(features, original, tempo, _padded_size(int(lengths.max())))
-        logits = self(augment.mask(_standardize(features, lengths), lengths), lengths)
-        log_probs = logits.float().log_softmax(dim=-1).transpose(0, 1)
-        outputs = self.output_lengths(lengths)
-        if int(outputs.max()) > len(log_probs):
+        features, lengths, _ = self.augmented(batch)
+        logits, outputs = self(features, lengths), self.output_lengths(lengths)
+        if int(outputs.max()) > logits.shape[1]:
             raise MmflowError(
-                f"{type(self).__name__} gives {len(log_probs)} outputs where `output_lengths` "
+                f"{type(self).__name__} gives {logits.shape[1]} outputs where `output_lengths` "
                 f"promises {int(outputs.max())}. Override `output_lengths` to match its stride."
             )
-        losses = F.ctc_loss(log_probs, batch["units"], outputs, batch["unit_counts"], BLANK, "none")
-        return losses.mean()
+        return ctc_losses(logits, outputs, batch).mean()
 
     def logits(self, batch: Batch) -> torch.Tensor:
-        features, lengths = batch["features"].float(), batch["lengths"]
-        features = F.pad(features, (0, 0, 0, _padded_size(features.shape[1]) - features.shape[1]))
-        return self(_standardize(features, lengths), lengths)
+        return self(*self.plain(batch))
+
+    def traceable(self, features: torch.Tensor) -> torch.Tensor:
+        """One utterance's logits, by steps whose trace holds for any length."""
+        lengths = torch.ones_like(features[..., 0], dtype=torch.long).sum(dim=1)
+        logits = self.logits({"features": features, "lengths": lengths})
+        return logits[:, : self.output_lengths(lengths)[0]]
+
+    def emissions(self, batch: Batch) -> Iterator[np.ndarray]:
+        """Each utterance's log probabilities, (outputs, units)."""
+        log_probs = self.logits(batch).float().log_softmax(dim=-1).cpu().numpy()
+        counts = self.output_lengths(batch["lengths"]).tolist()
+        return (own[:count] for own, count in zip(log_probs, counts, strict=True))
+
+    @torch.no_grad()
+    def hear(self, data: Dataset, row: int) -> np.ndarray:
+        return next(self.eval().emissions(self.on_device(self.inputs(data, np.array([row])))))
+
+    def period(self, audio: dict[str, Any]) -> float:
+        """The seconds from one output to the next, with these features."""
+        hop = round(audio["sample_rate"] * audio["hop_ms"] / 1000) if "hop_ms" in audio else 1
+        stride = round(2**24 / int(self.output_lengths(torch.tensor([2**24]))))
+        return stride * hop / audio["sample_rate"]
 
     def infer(self, batch: Batch) -> list[Prediction]:
-        """Greedy decoding: the best unit of each frame; merge repeats, then drop blanks."""
-        paths = self.logits(batch).argmax(dim=-1).tolist()
-        outputs = self.output_lengths(batch["lengths"]).tolist()
-        return [
-            self.units.decode(unit for unit, _ in itertools.groupby(path[:count]) if unit != BLANK)
-            for path, count in zip(paths, outputs, strict=True)
-        ]
+        return list(map(self.transcribe, self.emissions(batch)))
+
+    def transcribe(self, log_probs: np.ndarray) -> Prediction:
+        """The best path is the best unit of each frame; merge repeats, then drop blanks."""
+        path = itertools.groupby(log_probs.argmax(axis=1).tolist())
+        return self.decoded(log_probs, self.units.decode(unit for unit, _ in path if unit != BLANK))
+
+    def decoded(self, log_probs: np.ndarray, found: Prediction) -> Prediction:
+        """With the decoder's text, once there is one."""
+        if self.config.decoder and (chosen := self.facts.get("decoding")):
+            best = self.decoder().best(log_probs, **chosen)
+            found["text"] = best[0][0]
+            if self.config.decoder.n_best > 1:
+                found["n_best"] = [{"text": text, "score": round(own, 3)} for text, own in best]
+        return found
+
+    def decoder(self) -> Any:
+        from mmflow.tasks.speech.decoding.decoder import Decoder
+
+        self._decoder = self._decoder or Decoder(self.config.decoder, self.units, self.facts)
+        return self._decoder
+
+    def learn(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
+        return super().fit(data, fold, run)
+
+    def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
+        """The decoder is built first, so that a bad file fails early, and tuned last."""
+        self.facts.pop("decoding", None)
+        if settings := self.config.decoder:
+            from mmflow.tasks.speech.decoding.decoder import survey_decoder
+
+            if len(settings.grid()) > 1 and not len(fold.validation):
+                raise MmflowError(
+                    "Choosing among `weights` and `bonuses` needs validation data. "
+                    "Raise `split.validation`, or give one of each."
+                )
+            self.facts |= survey_decoder(settings, self.units, data.values("text", fold.train))
+        summary = {} if self.config.reuse else self.learn(data, fold, run)
+        if settings:
+            summary["decoding"] = self.facts["decoding"] = self._tune(data, fold.validation, run)
+        return summary
+
+    def _tune(self, data: Dataset, rows: Rows, run: Run) -> dict[str, float]:
+        grid, decoder = self.config.decoder.grid(), self.decoder()
+
+        def errors(own: Rows) -> list[Any]:
+            found = []
+            for row, text in zip(own, data.values("text", own), strict=True):
+                log_probs, said = self.hear(data, row), normalize(text).split()
+                heard = (decoder.best(log_probs, *pair)[0][0].lower().split() for pair in grid)
+                found.append([Levenshtein.distance(said, words) for words in heard])
+            return found
+
+        best = 0
+        if len(grid) > 1:
+            counts: Any = predict_shared(errors, rows[evenly_spaced(len(rows), _TUNED_ON)], run)
+            best = int(np.sum(counts, axis=0).argmin())
+        return dict(zip(["weight", "bonus"], grid[best], strict=True))
 
 
-def _padded_size(frames: int) -> int:
-    return -(-frames // _FRAME_MULTIPLE) * _FRAME_MULTIPLE
-
-
-def _standardize(features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-    """Per utterance: zero mean in each band, which removes the channel, and unit variance."""
-    mask, count = frame_mask(lengths, features.shape[1])[..., None].float(), lengths[:, None, None]
-    centred = (features - (features * mask).sum(dim=1, keepdim=True) / count) * mask
-    variance = centred.square().sum(dim=(1, 2), keepdim=True) / (count * features.shape[2])
-    return centred * (variance + 1e-5).rsqrt()
+def ctc_losses(logits: torch.Tensor, outputs: torch.Tensor, batch: Batch) -> torch.Tensor:
+    log_probs = logits.float().log_softmax(dim=-1).transpose(0, 1)
+    return F.ctc_loss(log_probs, batch["units"], outputs, batch["unit_counts"], BLANK, "none")

@@ -1,28 +1,32 @@
 """Deep Speech 2 (Amodei et al., 2016): 2-D convolutions, then recurrent layers with batch norm."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import nn
 
-from mmflow.tasks.speech.ctc import Ctc, frame_mask
+from mmflow.core.settings import Settings
+from mmflow.tasks.speech.ctc import Ctc
+from mmflow.tasks.speech.listener import frame_mask, strided
 from mmflow.training.model import Facts
 
 _RELU_CEILING = 20
 
 
-class DeepSpeech2(Ctc):
-    class Config(Ctc.Config):
+class DeepSpeechLayers(nn.Module):
+    class Shape(Settings):
         channels: PositiveInt = 32
         width: PositiveInt = 1024
         layers: PositiveInt = 5
         cell: Literal["lstm", "gru"] = "lstm"
         lookahead: PositiveInt | None = None  # when set, one direction only, seeing so far ahead
 
-    def __init__(self, config: Config, facts: Facts) -> None:
-        super().__init__(config, facts)
+    stride = 2
+
+    def add_layers(self, config: Any, bands: int) -> None:
+        self.ahead: int | None = config.lookahead
         channels, width = config.channels, config.width
         self.convolutions = nn.ModuleList(  # kernels and strides are (time, frequency)
             [
@@ -31,19 +35,18 @@ class DeepSpeech2(Ctc):
             ]
         )
         self.convolution_norms = nn.ModuleList(SequenceNorm(channels) for _ in range(2))
-        sizes = [channels * -(-self.bands // 4)] + [width] * (config.layers - 1)
+        sizes = [channels * -(-bands // 4)] + [width] * (config.layers - 1)
         self.recurrent = nn.ModuleList(
             Recurrent(size, width, config.cell, both_ways=not config.lookahead) for size in sizes
         )
         self.recurrent_norms = nn.ModuleList(SequenceNorm(width) for _ in sizes)
         if config.lookahead:
             self.lookahead = nn.Conv1d(width, width, config.lookahead + 1, groups=width, bias=False)
-        self.head = nn.Linear(width, len(self.units))
 
     def output_lengths(self, lengths: torch.Tensor) -> torch.Tensor:
-        return -(-lengths // 2)
+        return strided(lengths, 2)
 
-    def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+    def encode(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         lengths = self.output_lengths(lengths)
         mask = frame_mask(lengths, features.shape[1] // 2)
         x = features[..., None]  # (batch, frames, bands, channels)
@@ -53,11 +56,24 @@ class DeepSpeech2(Ctc):
         x = x.flatten(2)
         for layer, norm in zip(self.recurrent, self.recurrent_norms, strict=True):
             x = norm(layer(x, lengths), mask)
-        if self.config.lookahead:
+        if self.ahead:
             with torch.autocast(x.device.type, enabled=False):
-                future = F.pad(x.float().transpose(1, 2), (0, self.config.lookahead))
+                future = F.pad(x.float().transpose(1, 2), (0, self.ahead))
                 x = self.lookahead(future).transpose(1, 2).clamp(0, _RELU_CEILING)
-        return self.head(x)
+        return x
+
+
+class DeepSpeech2(DeepSpeechLayers, Ctc):
+    class Config(DeepSpeechLayers.Shape, Ctc.Config):
+        pass
+
+    def __init__(self, config: Config, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.add_layers(config, self.bands)
+        self.head = nn.Linear(config.width, len(self.units))
+
+    def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        return self.head(self.encode(features, lengths))
 
 
 class SequenceNorm(nn.Module):
@@ -68,6 +84,8 @@ class SequenceNorm(nn.Module):
         self.norm = nn.BatchNorm1d(channels)
 
     def forward(self, x: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        if not self.training:  # the same, without gathering
+            return self.norm(x.flatten(end_dim=-2)).view_as(x) * mask[(..., *[None] * (x.ndim - 2))]
         real = x[mask]
         normed = self.norm(real.flatten(end_dim=-2)).view_as(real)
         return normed.new_zeros(x.shape).index_put_((mask,), normed)

@@ -1,26 +1,142 @@
-"""Pictures of what a speech model heard."""
+"""Pictures of what speech models heard, and of where they went wrong."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
-from matplotlib.figure import Figure
+import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from mmflow.core.figures import new_figure, shorten
 from mmflow.data.pictures import draw_example
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.evaluation.splits import Fold
-from mmflow.training.model import Illustrator, Model, Prediction
+from mmflow.evaluation.units import codes
+from mmflow.tasks.speech.phones import given_boundaries
+from mmflow.tasks.speech.task import lacks_spaces
+from mmflow.tasks.speech.text import SPACE, normalize
+from mmflow.training.model import Illustrator, Marked, Prediction
+
+_WORST, _SPEAKERS, _SECONDS = 8, 30, 3.5
 
 
-class SpeechFigures(Illustrator):
+class PhoneFigures(Illustrator):
     def figures(
-        self, model: Model, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
-    ) -> Iterator[tuple[str, Figure]]:
+        self, model: Any, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
+    ) -> Iterator[tuple[str, Any]]:
+        return iter(())
+
+    def compare(
+        self, models: Mapping[str, Callable[[], Any]], data: Dataset, fold: Fold
+    ) -> Iterator[tuple[str, Any]]:
+        """CTC's peaks and a framewise model's plateaus, on one utterance."""
+        row, audio, outputs = _typical(data, fold.test), data.manifest["features"]["audio"], {}
+        for label, load in models.items():
+            if hasattr(model := load(), "hear") and not model.config.reuse:
+                outputs[label] = np.exp(model.hear(data, row)), model.period(audio), model.units
+        if not outputs:
+            return
+        figure, panels = new_figure(rows=1 + len(outputs), height=1.45)
+        draw_example(panels[0], data, row)
+        boundaries, said = given_boundaries(data, row), data.values("text", np.array([row]))[0]
+        panels[0].set_title(
+            shorten(f"{'lines are true boundaries; ' * bool(boundaries)}said: {said}"), loc="left"
+        )
+        for start, name in boundaries:
+            panels[0].text(
+                start,
+                0.85,
+                f" {name}",
+                color="white",
+                clip_on=True,
+                size=7,
+                transform=panels[0].get_xaxis_transform(),
+            )
+        for panel, (label, own) in zip(panels[1:], outputs.items(), strict=True):
+            _draw_outputs(panel, *own)
+            panel.set(ylabel="chance", ylim=(0, 1.25), yticks=[0, 1])
+            panel.set_title(label, loc="left")
+        for panel in panels:
+            panel.vlines(
+                [t for t, _ in boundaries],
+                0,
+                1,
+                "0.7",
+                lw=0.5,
+                transform=panel.get_xaxis_transform(),
+            )
+            panel.set(xlim=(0, min(data.table["seconds"][row].as_py(), _SECONDS)), xlabel="")
+        panels[-1].set(xlabel="seconds; dotted is the blank, or silence")
+        yield "outputs", figure
+
+
+class SpeechFigures(PhoneFigures):
+    def figures(
+        self, model: Any, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
+    ) -> Iterator[tuple[str, Any]]:
         if model.instant:
             return
-        chosen = evenly_spaced(len(rows), 3)
-        figure, panels = new_figure(rows=len(chosen), height=1.7)
-        for panel, position in zip(panels, chosen, strict=True):
-            draw_example(panel, data, rows[position])
-            said, heard = data.values("text", rows[[position]])[0], predictions[position]["text"]
-            panel.set_title(f"said: {shorten(said)}\nheard: {shorten(heard)}", loc="left")
-        yield "examples", figure
+        by_letter = lacks_spaces(data)
+        pairs = data.values("text", rows), (prediction["text"] for prediction in predictions)
+        said, heard = (
+            [list(t.replace(SPACE, "")) if by_letter else t.split() for t in map(normalize, own)]
+            for own in pairs
+        )
+        errors = np.array(list(map(Levenshtein.distance, said, heard)))
+        worst = [at for at in np.argsort(-errors, kind="stable")[:_WORST] if errors[at]]
+        names = data.values("id", rows[worst])
+        lines = [
+            (name, _marked(said[at], heard[at])) for name, at in zip(names, worst, strict=True)
+        ]
+        if lines:
+            yield "worst_utterances", Marked(lines)
+        if (speakers := codes(data.table["group"])[rows]).min() >= 0:
+            _, first, own = np.unique(speakers, return_index=True, return_inverse=True)
+            rates = np.bincount(own, errors) / np.bincount(own, list(map(len, said))).clip(min=1)
+            shown = np.argsort(-rates, kind="stable")[:_SPEAKERS]
+            figure, (panel,) = new_figure(height=2)
+            names = [shorten(name, 14) for name in data.values("group", rows[first[shown]])]
+            panel.bar(range(len(shown)), 100 * rates[shown], tick_label=names)
+            panel.tick_params(axis="x", rotation=45 * (len(shown) > 10))
+            panel.set(
+                xlabel="test speaker, worst first",
+                ylabel=f"{'CER' if by_letter else 'WER'}, %",
+                ylim=(0, None),
+            )
+            yield "speakers", figure
+        if hasattr(model, "attention"):
+            row = _typical(data, fold.test)
+            units, weights = model.attention(model.inputs(data, np.array([row])))
+            figure, (panel,) = new_figure(height=2.8)
+            extent = (0, data.table["seconds"][row].as_py(), len(weights) - 0.5, -0.5)
+            panel.imshow(weights, aspect="auto", cmap="Blues", extent=extent, interpolation="none")
+            names, ticks = (
+                [*(model.units.symbols[u - 1] for u in units), "end"],
+                evenly_spaced(len(weights), 20),
+            )
+            panel.set_yticks(ticks, [names[tick] for tick in ticks])
+            panel.set(title="attention", xlabel="seconds", ylabel="output")
+            yield "attention", figure
+
+
+def _typical(data: Dataset, rows: Rows) -> int:
+    return rows[np.abs(np.array(data.values("seconds", rows)) - _SECONDS).argmin()]
+
+
+def _draw_outputs(panel: Any, chances: np.ndarray, period: float, units: Any) -> None:
+    times, best = (np.arange(len(chances)) + 0.5) * period, chances.argmax(axis=1)
+    panel.plot(times, chances[:, 0], ":", color="0.5", linewidth=0.8)
+    for unit in set(best[times < _SECONDS]) - {0, units.number_of(SPACE)}:
+        (line,) = panel.plot(times, chances[:, unit], linewidth=1)
+        frames = np.flatnonzero(best == unit)
+        for run in np.split(frames, np.flatnonzero(np.diff(frames) > 1) + 1):
+            style = {"color": line.get_color(), "ha": "center", "size": 7, "clip_on": True}
+            panel.text(times[run].mean(), 1.05, units.symbols[unit - 1], **style)
+
+
+def _marked(said: list[str], heard: list[str]) -> list[tuple[str, str, str]]:
+    """Runs of what was right, what was missed, and what was heard in its place."""
+    runs = []
+    for kind, first, stop, start, end in Levenshtein.opcodes(said, heard).as_list():
+        true, found = " ".join(said[first:stop]), " ".join(heard[start:end])
+        runs.append((true, "", "") if kind == "equal" else ("", true, found))
+    return runs

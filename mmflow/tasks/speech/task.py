@@ -1,30 +1,51 @@
-"""Speech recognition: its models and error rates."""
+"""Speech recognition, and naming each frame's phone: their models and scores."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from mmflow.data.shards import Dataset
+from mmflow.core.errors import MmflowError
+from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.evaluation.scores import Counts
-from mmflow.tasks.speech.ctc import Ctc
-from mmflow.tasks.speech.text import SPACE, normalize
+from mmflow.tasks.speech.listener import Listener
+from mmflow.tasks.speech.phones import at_frames, given_boundaries
+from mmflow.tasks.speech.text import SPACE, is_unspaced, normalize
 from mmflow.training.model import Model, Prediction, Task
+
+_FRAMEWISE = "mmflow.tasks.speech.framewise:Framewise"
 
 
 class Speech(Task):
     models = {
         "conv_ctc": "mmflow.tasks.speech.conv_ctc:ConvCtc",
         "deep_speech2": "mmflow.tasks.speech.deep_speech2:DeepSpeech2",
+        "framewise": "mmflow.tasks.speech.framewise:FramewiseWords",
+        "las": "mmflow.tasks.speech.las:Las",
+        "seq2seq": "mmflow.tasks.speech.seq2seq:Seq2Seq",
+        "wav2vec2": "mmflow.tasks.speech.wav2vec2:Wav2Vec2",
         "most_frequent": "mmflow.tasks.speech.baseline:MostFrequent",
     }
     baselines = ("most_frequent",)
     lower_is_better = True
     illustrator = "mmflow.tasks.speech.figures:SpeechFigures"
+    presenter = "mmflow.tasks.speech.presenter:SpeechPresenter"
 
     def target(self, data: Dataset) -> str:
         return "text"
+
+    def score(
+        self, model: Model, data: Dataset, rows: Rows, predictions: list[Prediction]
+    ) -> Counts:
+        texts = data.values("text", rows)
+        counts = dict(self.count(model, texts, predictions))
+        if lacks_spaces(data):  # then characters come first, and spaces do not count
+            pairs = texts, (prediction["text"] for prediction in predictions)
+            said, heard = ([normalize(text).replace(SPACE, "") for text in own] for own in pairs)
+            return {"cer": _errors(said, heard)} | {k: v for k, v in counts.items() if k != "cer"}
+        return counts
 
     def count(self, model: Model, truths: list[Any], predictions: list[Prediction]) -> Counts:
         said = [normalize(text) for text in truths]
@@ -33,10 +54,49 @@ class Speech(Task):
             "wer": _errors([text.split() for text in said], [text.split() for text in heard]),
             "cer": _errors(said, heard),
         }
-        if isinstance(model, Ctc) and model.units.kind == "phone":
-            phones = [[unit for unit in model.units.spell(text) if unit != SPACE] for text in said]
-            counts["per"] = _errors(phones, [p["phones"].split() for p in predictions])
+        if isinstance(model, Listener) and model.units.kind == "phone":
+            units = model.units
+            spelt = [[units.number_of(s) for s in units.spell(text) if s != SPACE] for text in said]
+            named = [list(map(units.number_of, p["phones"].split())) for p in predictions]
+            counts["per"] = _errors(spelt, named)
         return counts
+
+
+class Phones(Task):
+    models = {
+        "framewise": _FRAMEWISE,
+        "most_frequent": "mmflow.tasks.speech.baseline:MostFrequentPhone",
+    }
+    baselines = ("most_frequent",)
+    illustrator = "mmflow.tasks.speech.figures:PhoneFigures"
+    presenter = Speech.presenter
+
+    def target(self, data: Dataset) -> str:
+        if data.table["events"].null_count:
+            raise MmflowError(
+                "The task `phones` needs phone boundaries for every utterance. Use `speech`."
+            )
+        return "id"
+
+    def score(
+        self, model: Model, data: Dataset, rows: Rows, predictions: list[Prediction]
+    ) -> Counts:
+        audio, right, said = data.manifest["features"]["audio"], [], []
+        period = round(audio["sample_rate"] * audio["hop_ms"] / 1000) / audio["sample_rate"]
+        for row, prediction in zip(rows, predictions, strict=True):
+            names, counts = zip(*prediction["frames"], strict=True)
+            named = np.repeat(names, counts)
+            boundaries = given_boundaries(data, row)
+            right.append(((at_frames(boundaries, len(named), period) == named).sum(), len(named)))
+            said.append([name for _, name in boundaries if name])
+        errors = _errors(said, [prediction["phones"].split() for prediction in predictions])
+        return {"frame_accuracy": np.array(right), "phone_error_rate": errors}
+
+
+@functools.lru_cache(1)
+def lacks_spaces(data: Dataset) -> bool:
+    """Of the whole dataset, so that every fold has the same main metric."""
+    return is_unspaced("".join(data.values("text", evenly_spaced(len(data), 1_000))))
 
 
 def _errors(references: Sequence[Any], hypotheses: Sequence[Any]) -> np.ndarray:

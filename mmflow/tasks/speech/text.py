@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import regex
 from rapidfuzz import process
 from rapidfuzz.distance import Levenshtein
 
@@ -15,6 +16,9 @@ from mmflow.core.files import numbered_lines
 
 SPACE = " "  # the unit between words, for characters and phones
 _STRAY_APOSTROPHE = re.compile(r"(?<!\w)'|'(?!\w)")
+_UNSPACED = regex.compile(
+    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
+)
 _VARIANT = re.compile(r"\(\d+\)$")
 
 
@@ -37,21 +41,36 @@ def normalize(text: str) -> str:
     return " ".join(_STRAY_APOSTROPHE.sub(" ", text).split())
 
 
-def read_lexicon(path: Path) -> dict[str, list[str]]:
-    """Each word's first pronunciation, from lines such as `HELLO  HH AH L OW`."""
-    lexicon: dict[str, list[str]] = {}
+def is_unspaced(text: str) -> bool:
+    """Whether most of its letters are of scripts that put no spaces between words."""
+    return 2 * len(_UNSPACED.findall(text)) > sum(map(str.isalpha, text))
+
+
+def plain_phone(name: str) -> str:
+    """Lower case, and without a mark of stress, so that a lexicon's `AH0` is a corpus's `ah`."""
+    return name.lower().rstrip("012") or name
+
+
+def read_pronunciations(path: Path) -> dict[str, list[list[str]]]:
+    """Each word's, from lines such as `HELLO  HH AH L OW`."""
+    lexicon: dict[str, list[list[str]]] = {}
     for number, line in numbered_lines(path):
         if line.startswith((";;;", "#")):
             continue
         word, *phones = line.partition(" #")[0].split()
         if not phones:
             raise MmflowError(f"{path}, line {number}: write the phones of {word!r} after it.")
-        # `A.` and `'EM` lose their marks too, and must not displace the entries for `A` and `EM`.
-        word = _VARIANT.sub("", word).lower()
-        lexicon.setdefault(word, phones)
-    for word in list(lexicon):
-        lexicon.setdefault(normalize(word), lexicon[word])
-    return lexicon
+        lexicon.setdefault(_VARIANT.sub("", word).lower(), []).append(phones)
+    # `A.` and `'EM` lose their marks too, and must not displace the entries for `A` and `EM`.
+    plain = {word: ways for word, ways in lexicon.items() if normalize(word) == word}
+    for word, ways in lexicon.items():
+        if len(normalize(word).split()) == 1:
+            plain.setdefault(normalize(word), ways)
+    return plain
+
+
+def read_lexicon(path: Path) -> dict[str, list[str]]:
+    return {word: ways[0] for word, ways in read_pronunciations(path).items()}
 
 
 def survey_units(texts: Sequence[str], kind: str, lexicon_file: Path | None) -> dict[str, Any]:
@@ -94,6 +113,14 @@ class Units:
     def __len__(self) -> int:
         return len(self.symbols) + 1
 
+    def number_of(self, symbol: str) -> int:
+        """0 if there is none."""
+        loosely = self.numbers.get(plain_phone(symbol), 0) if self.kind == "phone" else 0
+        return self.numbers.get(symbol, loosely)
+
+    def cased(self, text: str) -> str:
+        return text.upper() if self.capitals else text
+
     def spell(self, text: str) -> list[str]:
         words = normalize(text).split()
         if self.kind == "word":
@@ -108,11 +135,11 @@ class Units:
             return [self.numbers[symbol] for symbol in self.spell(text)]
         except KeyError as symbol:
             raise MmflowError(
-                f"The `init_from` model has no unit {symbol}, which {text!r} needs. "
+                f"The model that this one starts from has no unit {symbol}, which {text!r} needs. "
                 "Train from scratch, or start from a model whose units cover this corpus."
             ) from None
 
-    def decode(self, numbers: Iterable[int]) -> dict[str, str]:
+    def decode(self, numbers: Iterable[int]) -> dict[str, Any]:
         symbols = [self.symbols[number - 1] for number in numbers]
         if self.kind == "phone":
             spellings = [part.split() for part in "\t".join(symbols).split(SPACE) if part.strip()]
@@ -120,7 +147,7 @@ class Units:
             extra = {"phones": " ".join(symbol for symbol in symbols if symbol != SPACE)}
         else:
             text, extra = " ".join((" " if self.kind == "word" else "").join(symbols).split()), {}
-        return {"text": text.upper() if self.capitals else text} | extra
+        return {"text": self.cased(text)} | extra
 
     def _nearest_word(self, phones: tuple[str, ...]) -> str:
         if phones not in self.words:

@@ -44,7 +44,7 @@ class Detector(Supervised):
         average: bool = False  # attributes, over the mirror image and the cells around a peak
         train: TrainSettings = TrainSettings(epochs=10, batch_size=8)
 
-    is_part = True
+    is_part = serves = True
 
     @classmethod
     def allowed(cls, config: Any, training: bool) -> frozenset[Annotation]:

@@ -45,7 +45,7 @@ class FaceNetwork(Watching):
         decoder_channels: PositiveInt = 16
         drawing_weight: PositiveFloat = 3_000  # of its squared error, beside the classifier's loss
 
-    is_part, stops_early = True, False
+    is_part, serves, stops_early = True, True, False
     trait_weights: torch.Tensor
 
     def __init__(self, config: Any, facts: Facts) -> None:

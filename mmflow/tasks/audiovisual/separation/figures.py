@@ -33,7 +33,7 @@ class SeparationFigures(Illustrator):
         looks = looks_of(model, picture[None])
         energies = overlaps(model, looks, duet.sources[0]).diagonal().reshape(looks.shape[:2])
         panels[3].imshow(lit(picture, energies))
-        panels[3].set(title="where the left sound, played alone, is heard", xticks=[], yticks=[])
+        panels[3].set(title="source of the left sound alone", xticks=[], yticks=[])
         shown = {0: ("mixture", duet.mixture)}
         for number, side in enumerate(["left", "right"]):
             yield f"{side},_separated", Recording(found[number], model.rate)

@@ -1,0 +1,78 @@
+"""Lhotse's manifests, as JSON Lines with or without gzip. Each supervision is an example.
+
+    *recordings*.jsonl.gz with *supervisions*.jsonl.gz, or else *cuts*.jsonl.gz
+
+`path` is a file of cuts, or a folder of manifests whose names give their split. An alignment named
+`phone` gives the events.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from mmflow.core.errors import MmflowError
+from mmflow.data.corpora import Reader, split_named_in
+from mmflow.data.corpora.audio_files import Roots
+from mmflow.data.example import BadMedia, Example
+from mmflow.data.tables import read_table
+
+
+class Lhotse(Reader):
+    def examples(self, path: Path) -> Iterator[Example]:
+        files = [path] if path.is_file() else sorted(path.glob("[!.]*.jsonl*"))
+        paired = [file for file in files if "supervisions" in file.name]
+        if not (files := paired or [f for f in files if "cuts" in f.name or f == path]):
+            raise MmflowError(
+                f"{path} holds no *supervisions*.jsonl or *cuts*.jsonl. Check `path`."
+            )
+        for file in files:
+            roots, recordings = Roots(file.parent), {}
+            if paired:
+                other = file.with_name(file.name.replace("supervisions", "recordings"))
+                recordings = {row.get("id"): row for _, row in read_table(other, ())}
+            for number, row in read_table(file, ()):
+                try:
+                    if paired:
+                        row = {"recording": recordings[row["recording_id"]], "supervisions": [row]}
+                    for supervision in row["supervisions"]:
+                        example = _example(
+                            supervision, row["recording"], row.get("start", 0), roots
+                        )
+                        example.split = None if file == path else split_named_in(file.name)
+                        yield example
+                except BadMedia as fault:
+                    raise MmflowError(f"{file}, line {number} {fault}.") from None
+                except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+                    raise MmflowError(
+                        f"{file}, line {number} is no supervision or cut of a known recording "
+                        f"({error}). Write the manifests again, without mixing or padding cuts."
+                    ) from None
+
+
+def _example(supervision: Any, recording: Any, offset: float, roots: Roots) -> Example:
+    channel = supervision.get("channel", 0)
+    channels = channel if isinstance(channel, list) else [channel]
+    sources = [source for source in recording["sources"] if source["channels"] == channels]
+    if not sources:
+        raise BadMedia("takes one channel of a file, and all would be mixed. Save each on its own")
+    if sources[0]["type"] != "file":
+        raise BadMedia(
+            f"has a source of the type {sources[0]['type']!r}. mmflow never runs or fetches what a "
+            "corpus names. Write the audio to files, as with lhotse's `save_audios`"
+        )
+    if any(own["name"] != "Resample" for own in recording.get("transforms") or ()):
+        raise BadMedia("has perturbed audio. Use the plain manifests; training perturbs by itself")
+    start, duration = offset + supervision["start"], float(supervision["duration"])
+    if start < 0 or not duration > 0:
+        raise BadMedia("lies outside its recording. Correct its start and duration")
+    # In a cut too, an alignment's times are the recording's. An item is a list, or once a mapping.
+    items = (supervision.get("alignment") or {}).get("phone", ())
+    pairs = (own[:2] if isinstance(own, list) else (own["symbol"], own["start"]) for own in items)
+    return Example(
+        id=supervision["id"],
+        media={"audio": roots.find(sources[0]["source"])},
+        text=None if supervision.get("text") is None else str(supervision["text"]),
+        group=supervision.get("speaker"),
+        span=None if not start and duration >= recording["duration"] else (start, duration),
+        events=[{"name": str(name), "seconds": time - start} for name, time in pairs] or None,
+    )

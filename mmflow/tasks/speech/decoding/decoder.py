@@ -1,0 +1,108 @@
+"""A decoder: its lexicon and n-gram model, kept among a model's facts; and its best transcripts."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from mmflow.core.errors import MmflowError
+from mmflow.tasks.speech.decoding import ngrams
+from mmflow.tasks.speech.decoding.prefix_search import Scoring, Spellings, search
+from mmflow.tasks.speech.decoding.settings import DecoderSettings
+from mmflow.tasks.speech.decoding.trees import first_edges, grow
+from mmflow.tasks.speech.text import SPACE, Units, normalize, read_pronunciations
+from mmflow.training.model import Facts
+
+
+def survey_decoder(settings: DecoderSettings, units: Units, texts: Iterable[str]) -> Facts:
+    entries: Iterable[ngrams.Entry] = ngrams.read_arpa(settings.lm) if settings.lm else ()
+    if settings.order:
+        entries = ngrams.kneser_ney((normalize(text).split() for text in texts), settings.order)
+    vocabulary, model = ngrams.build(entries, settings.lm)
+    numbers = {word: number for number, word in enumerate(vocabulary)}
+    listed = read_pronunciations(settings.lexicon) if settings.lexicon else {}
+    if units.kind == "phone":
+        spelt = listed or {word: [phones] for word, phones in units.lexicon.items()}
+    elif units.kind == "word":
+        spelt = {word: [[word]] for word in listed or units.symbols}
+    else:
+        spelt = {word: [list(word)] for word in listed or vocabulary[len(ngrams.MARKS) :]}
+    ending, words, spellings = [SPACE] * (SPACE in units.numbers), [], []
+    for word, ways in spelt.items():
+        for way in dict.fromkeys(tuple(map(units.number_of, way + ending)) for way in ways):
+            if all(way):
+                words.append(word)
+                spellings.append(way)
+    if spelt and not words:
+        source = settings.lexicon or settings.lm or "its lexicon"
+        raise MmflowError(
+            f"The model's units spell no word of {source}. Use one in the same language and phones."
+        )
+    owners = dict(zip(dict.fromkeys(words), itertools.count()))
+    in_model = np.array([numbers.get(word, ngrams.UNKNOWN) for word in owners], np.int64)
+    lexicon = _tree(
+        spellings, np.array([owners[word] for word in words], np.int64), in_model, model
+    )
+    # Characters can spell what no list holds, unless a lexicon says that there is nothing else.
+    is_open = units.kind == "char" and not settings.lexicon
+    unknown = (settings.unknown_penalty if words else 0) if is_open else None
+    arrays = {f"spellings.{name}": own for name, own in lexicon._asdict().items()}
+    arrays |= {f"ngrams.{name}": own for name, own in model._asdict().items()}
+    return arrays | {"decoder": {"words": list(owners), "unknown": unknown}}
+
+
+def _tree(
+    spellings: list[Any], words: np.ndarray, in_model: np.ndarray, model: ngrams.NGrams
+) -> Spellings:
+    padded = np.array(list(itertools.zip_longest(*spellings, fillvalue=-1)), np.int64).T
+    edges, nodes = grow(padded.reshape(len(spellings), max(map(len, spellings), default=0)))
+    ahead = np.full(len(edges) + 1, -np.inf)
+    np.maximum.at(ahead, nodes, model.chances[in_model[words] + 1])
+    for _ in range(padded.shape[-1]):
+        np.maximum.at(ahead, edges >> 32, ahead[1:].copy())
+    ahead[0], order = 0, np.argsort(nodes, kind="stable")
+    first_words = np.searchsorted(nodes[order], np.arange(len(edges) + 2))
+    return Spellings(edges, first_edges(edges), first_words, words[order], in_model, ahead)
+
+
+class Decoder:
+    def __init__(self, settings: DecoderSettings, units: Units, facts: Mapping[str, Any]) -> None:
+        self.settings, self.units, self.about = settings, units, facts["decoder"]
+        self.lexicon = Spellings(*(facts[f"spellings.{name}"] for name in Spellings._fields))
+        self.model = ngrams.NGrams(*(facts[f"ngrams.{name}"] for name in ngrams.NGrams._fields))
+        self.homophones = int(np.diff(self.lexicon.first_words).max())
+
+    def best(self, log_probs: np.ndarray, weight: float, bonus: float) -> list[tuple[str, float]]:
+        """Up to `n_best` transcripts, each with its score."""
+        settings, space = self.settings, self.units.numbers.get(SPACE, -1)
+        chances = np.exp(log_probs, dtype=float)
+        if space > 0:  # which ends the last word
+            chances = np.vstack([chances, np.arange(chances.shape[1]) == space])
+        unknown = -np.inf if self.about["unknown"] is None else -float(self.about["unknown"])
+        limits = (settings.beam, float(settings.threshold), float(settings.unit_threshold))
+        scoring = Scoring(float(weight), float(bonus), unknown, space, *limits)
+        prefixes, scores, trail = search(
+            chances, self.lexicon, self.model, scoring, self.homophones
+        )
+        if (whole := prefixes["node"] == 0).any():
+            prefixes, scores = prefixes[whole], scores[whole]
+        # Prefixes with the same words can differ in their last unit.
+        _, first, same = np.unique(prefixes["words"], return_index=True, return_inverse=True)
+        totals = np.full(len(first), -np.inf)
+        np.logaddexp.at(totals, same, scores)
+        ranked = np.argsort(-totals, kind="stable")[: settings.n_best]
+        return [
+            (self._text(trail, prefixes["trail"][first[at]]), float(totals[at])) for at in ranked
+        ]
+
+    def _text(self, trail: np.ndarray, place: int) -> str:
+        parts, spelling = [], False  # from the end; only an unknown word needs its units
+        while place:
+            place, token = trail[place].tolist()
+            if token < 0:
+                parts.append(self.about["words"][-1 - token] + SPACE)
+                spelling = False
+            elif spelling := spelling or self.units.symbols[token - 1] == SPACE:
+                parts.append(self.units.symbols[token - 1])
+        return self.units.cased("".join(reversed(parts)).strip())

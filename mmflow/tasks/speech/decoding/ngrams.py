@@ -1,0 +1,135 @@
+"""Back-off n-gram models: read from an ARPA file, or estimated. They hold natural logs."""
+
+import array
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from mmflow.core.errors import MmflowError
+from mmflow.core.files import numbered_lines
+from mmflow.tasks.speech.decoding.trees import child, first_edges, grow
+
+UNKNOWN, START, END = range(3)
+MARKS = ("<unk>", "<s>", "</s>")
+MAX_ORDER, MAX_NGRAMS = 8, 30_000_000
+_LN10 = math.log(10)
+
+Entry = tuple[Iterable[str], float, float]  # an n-gram, its log chance, and its back-off weight
+
+
+class NGrams(NamedTuple):
+    """A prefix tree with a node for each n-gram. A state is the node of the latest words."""
+
+    edges: np.ndarray
+    starts: np.ndarray
+    chances: np.ndarray
+    backoffs: np.ndarray
+    shorter: np.ndarray  # the node of the longest ending that is in the tree too
+
+
+@numba.njit(cache=True, nogil=True)
+def follow(model: NGrams, state: int, word: int) -> tuple[float, int]:
+    """The word's log chance, and the state after it."""
+    total, node = 0.0, child(model.edges, model.starts, state, word)
+    while node < 0:
+        total, state = total + model.backoffs[state], model.shorter[state]
+        node = child(model.edges, model.starts, state, word)
+    return total + model.chances[node], node
+
+
+def build(entries: Iterable[Entry], source: object) -> tuple[list[str], NGrams]:
+    """The words by their numbers, and the model. Of an n-gram's entries, the first counts."""
+    numbers = {mark: number for number, mark in enumerate(MARKS)}
+    words, lengths, values = array.array("i"), array.array("b"), array.array("f")
+    for ngram, chance, backoff in entries:
+        words.extend(own := [numbers.setdefault(word, len(numbers)) for word in ngram])
+        lengths.append(len(own))
+        values.extend((chance, backoff))
+    filled = np.arange(max(lengths, default=1)) < np.array(lengths)[:, None]
+    sequences = np.full((len(numbers) + len(filled), filled.shape[1]), -1, np.int32)
+    sequences[: len(numbers), 0], sequences[len(numbers) :][filled] = range(len(numbers)), words
+    edges, nodes = grow(sequences)
+    table = np.full((len(edges) + 1, 2), np.nan, np.float32)
+    table[0], table[nodes[len(numbers) :][::-1]] = 0, np.reshape(values, (-1, 2))[::-1]
+    singles = table[1 : len(numbers) + 1]
+    rarest = np.nanmin(singles[len(MARKS) :, 0], initial=0)
+    singles[np.isnan(singles[:, 0])] = rarest, 0  # as where the model has no <unk>
+    if np.isnan(table).any():
+        raise MmflowError(f"{source} has n-grams without their first words' entry. Build it again.")
+    starts, (chances, backoffs) = first_edges(edges), table.T.copy()
+    return list(numbers), NGrams(edges, starts, chances, backoffs, _endings(edges, starts))
+
+
+@numba.njit(cache=True)
+def _endings(edges: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    shorter = np.zeros(len(edges) + 1, np.int32)
+    for place in range(starts[1], len(edges)):
+        state, word = shorter[edges[place] >> 32], edges[place] & 0xFFFFFFFF
+        while child(edges, starts, state, word) < 0:
+            state = shorter[state]
+        shorter[place + 1] = child(edges, starts, state, word)
+    return shorter
+
+
+def read_arpa(path: Path) -> Iterator[Entry]:
+    """Words come in lower case. What precedes the line `\\data\\` is a comment."""
+    lines, order, declared = numbered_lines(path), 0, 0
+    if not any(line.lower() == "\\data\\" for _, line in lines):
+        raise MmflowError(f"{path} has no line \\data\\. Give a model in the ARPA text format.")
+    for number, line in lines:
+        if (line := line.lower()) == "\\end\\":
+            return
+        if line[0] == "\\" and (heading := re.fullmatch(r"\\(\d)-grams:", line)):
+            order = int(heading[1])
+        elif not order and (count := re.fullmatch(r"ngram\s+(\d+)\s*=\s*(\d+)", line)):
+            if (declared := declared + int(count[2])) > MAX_NGRAMS or int(count[1]) > MAX_ORDER:
+                raise MmflowError(
+                    f"{path} has over {MAX_NGRAMS:,} n-grams, or over {MAX_ORDER} orders. Prune it."
+                )
+        else:
+            fields = line.split()
+            try:
+                chance, backoff = map(float, [fields[0], *(fields[order + 1 :] or ["0"])])
+            except ValueError:
+                chance = backoff = math.nan
+            if not 0 < order < len(fields) or not chance + backoff < math.inf:
+                raise MmflowError(
+                    f"{path}, line {number} is no {order}-gram entry. Write a log probability, "
+                    "the words, and perhaps a back-off weight."
+                )
+            yield fields[1 : order + 1], max(chance, -99) * _LN10, max(backoff, -99) * _LN10
+    raise MmflowError(f"{path} ends before its line \\end\\. Copy it again.")
+
+
+def kneser_ney(sentences: Iterable[list[str]], order: int) -> Iterator[Entry]:
+    """Interpolated Kneser-Ney, with one discount for each order."""
+    counts = [Counter[tuple[str, ...]]() for _ in range(order + 1)]
+    for words in sentences:
+        marked = (MARKS[START], *words, MARKS[END])
+        for stop in range(2, len(marked) + 1):
+            counts[min(stop, order)][marked[max(stop - order, 0) : stop]] += 1
+    for size in range(order, 1, -1):  # lower orders count the contexts that a word follows
+        counts[size - 1].update(ngram[1:] for ngram in counts[size])
+    counts[1][MARKS[UNKNOWN],] += 0
+    chances: dict[tuple[str, ...], float] = {(): 1 / len(counts[1])}
+    backoffs: dict[tuple[str, ...], float] = {}
+    for level in counts[1:]:
+        often = Counter(level.values())
+        discount = min(max(often[1] / max(often[1] + 2 * often[2], 1), 0.1), 0.9)
+        totals, kinds = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
+        for ngram, count in level.items():
+            totals[ngram[:-1]] += count
+            kinds[ngram[:-1]] += count > 0
+        backoffs |= {context: discount * kinds[context] / totals[context] for context in totals}
+        for ngram, count in level.items():
+            own = max(count - discount, 0) / totals[ngram[:-1]]
+            chances[ngram] = own + backoffs[ngram[:-1]] * chances[ngram[1:]]
+    chances[MARKS[START],] = 1e-99
+    for ngram in filter(None, chances):
+        yield ngram, math.log(chances[ngram]), math.log(backoffs.get(ngram, 1))

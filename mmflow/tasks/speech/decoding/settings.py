@@ -1,0 +1,35 @@
+"""The `decoder` block. It stands apart, since reading params.yaml should not load numba."""
+
+from typing import Self
+
+import pydantic
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+
+from mmflow.core.settings import Settings, UserPath
+
+
+class DecoderSettings(Settings):
+    beam: int = pydantic.Field(default=32, ge=1, le=10_000)
+    n_best: PositiveInt = 1
+    lexicon: UserPath | None = None
+    lm: UserPath | None = None  # an ARPA file
+    order: int | None = pydantic.Field(default=None, ge=1, le=8)  # of a model of the training text
+    # Every pair is tried on the validation rows; of equals, the first wins.
+    weights: list[NonNegativeFloat] = pydantic.Field(default=[0.5, 0.25, 1, 2, 4], min_length=1)
+    bonuses: list[float] = pydantic.Field(default=[0, 1, -1, 2, -2, 4, -4], min_length=1)
+    unknown_penalty: NonNegativeFloat = 5
+    threshold: PositiveFloat = 20
+    unit_threshold: PositiveFloat = 10
+
+    @pydantic.model_validator(mode="after")
+    def _one_language_model(self) -> Self:
+        if self.lm and self.order:
+            raise ValueError("`lm` reads a model, and `order` estimates one. Take one out.")
+        return self
+
+    def grid(self) -> list[tuple[float, float]]:
+        """Without a language model, only bonuses that were asked for are tried."""
+        if self.lm or self.order:
+            return [(weight, bonus) for weight in self.weights for bonus in self.bonuses]
+        asked = self.bonuses != type(self)().bonuses
+        return [(0, bonus) for bonus in (self.bonuses if asked else [0])]

@@ -1,0 +1,28 @@
+"""Phone boundaries: an utterance's events, each of which starts a phone."""
+
+from typing import Any
+
+import numpy as np
+
+from mmflow.data.shards import Dataset
+from mmflow.tasks.speech.text import plain_phone
+
+_SILENCES = {"sil", "pau", "sp", "h#", "epi", "<eps>"}
+
+Boundaries = list[tuple[float, str]]  # each phone's start and name; silence is ""
+
+
+def given_boundaries(data: Dataset, row: int) -> Boundaries:
+    events: Any = data.values("events", np.array([row]))[0] or []
+    named = ((event["seconds"], plain_phone(event["name"] or "")) for event in events)
+    return [
+        (start, "" if name in _SILENCES else name) for start, name in named if start is not None
+    ]
+
+
+def at_frames(boundaries: Boundaries, frames: int, period: float) -> np.ndarray:
+    """The phone at the middle of each frame."""
+    places = np.searchsorted(
+        [start for start, _ in boundaries], np.arange(frames) * period, "right"
+    )
+    return np.array(["", *(name for _, name in boundaries)])[places]

@@ -1,0 +1,69 @@
+"""Timed words as CTM, Praat's TextGrid and SRT."""
+
+from collections.abc import Iterator
+from typing import Any
+
+Words = list[dict[str, Any]]
+
+_CUE_LETTERS, _CUE_PAUSE = 42, 0.7
+
+
+def as_ctm(words: Words, recording: str) -> str:
+    name = "_".join(recording.split())
+    line = "{} 1 {start:.3f} {:.3f} {} {confidence:.3f}\n".format
+    return "".join(line(name, w["end"] - w["start"], w["word"].split()[0], **w) for w in words)
+
+
+def as_textgrid(words: Words, seconds: float) -> str:
+    tiers = {"word": words, "phone": [phone for word in words for phone in word.get("phones", ())]}
+    tiers = {key: spans for key, spans in tiers.items() if spans or key == "word"}
+    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', ""]
+    lines += [
+        "xmin = 0",
+        f"xmax = {seconds}",
+        "tiers? <exists>",
+        f"size = {len(tiers)}",
+        "item []:",
+    ]
+    for number, (key, spans) in enumerate(tiers.items(), start=1):
+        intervals = list(_without_gaps(spans, key, seconds))
+        lines += [f"item [{number}]:", 'class = "IntervalTier"', f'name = "{key}s"', "xmin = 0"]
+        lines += [f"xmax = {seconds}", f"intervals: size = {len(intervals)}"]
+        for place, (start, end, text) in enumerate(intervals, start=1):
+            lines += [f"intervals [{place}]:", f"xmin = {start}", f"xmax = {end}"]
+            lines.append('text = "{}"'.format(text.replace('"', '""')))
+    return " \n".join(lines).replace('"TextGrid" \n ', '"TextGrid"\n') + " \n"
+
+
+def _without_gaps(spans: Words, key: str, seconds: float) -> Iterator[tuple[float, float, str]]:
+    time = 0.0
+    for span in [*spans, {"start": seconds, "end": seconds}]:
+        if span["start"] > time:
+            yield time, (time := span["start"]), ""
+        if span["end"] > time:
+            yield time, (time := span["end"]), span[key]
+
+
+def as_srt(words: Words) -> str:
+    """A cue ends with a sentence, at a pause, or where its line is full."""
+    cues: list[tuple[float, float, str]] = []
+    for word in words:
+        start, end, text = cues[-1] if cues else (0, -_CUE_PAUSE, "")
+        joined = f"{text} {word['word']}"
+        if (
+            word["start"] - end < _CUE_PAUSE
+            and len(joined) <= _CUE_LETTERS
+            and text[-1] not in ".?!。"
+        ):
+            cues[-1] = start, word["end"], joined
+        else:
+            cues.append((word["start"], word["end"], word["word"]))
+    return "".join(
+        f"{number}\n{_clock(start)} --> {_clock(end)}\n{text}\n\n"
+        for number, (start, end, text) in enumerate(cues, start=1)
+    )
+
+
+def _clock(seconds: float) -> str:
+    whole, thousandths = divmod(round(seconds * 1000), 1000)
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02},{thousandths:03}"
