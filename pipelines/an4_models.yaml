@@ -56,5 +56,4 @@ experiments:
         aligner: phone_ctc
         lexicon: /data/an4/etc/an4.dic
         encoder: {kind: conv, stride: 4, width: 128, blocks: 2, kernel: 5, channels: 16}
-        decoder: {order: 2, weights: [3, 2, 5, 8], bonuses: [-4, 0, -8, 4]}
         train: {epochs: 50}

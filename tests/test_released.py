@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import mmflow
-from mmflow.core.files import read_jsonl
+from mmflow.core.files import read_json, read_jsonl
 from mmflow.data.shards import Dataset
+from mmflow.evaluation.scores import pooled
 from mmflow.evaluation.splits import Fold
 from mmflow.report.page import render_page
 from mmflow.report.runs import finished_records, read_summary
@@ -31,6 +32,17 @@ def test_a_model_predicts_its_shards_as_it_did(folder):
             assert line.get(key) == before.get(key)
         assert len(line.get("objects", ())) == len(before.get("objects", ()))
         assert line.get("confidence") == pytest.approx(before.get("confidence"), abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["face_from_voice", "separation", "sound_from_video"])
+def test_an_audiovisual_model_scores_as_it_did(name):
+    data = Dataset.open(RELEASED / "2/data/shards" / name)
+    for label, scores in read_json(RELEASED / f"2/metrics/{name}.json").items():
+        loaded = mmflow.load(folder := RELEASED / "2/results" / name / label)
+        names = [line["id"] for line in read_jsonl(folder / "predictions.jsonl")]
+        rows = np.array([data.values("id").index(own) for own in names])
+        counts = loaded.task.score(loaded.model, data, rows, loaded.model.predict(data, rows))
+        assert pooled(counts) == pytest.approx(scores, abs=0.02)
 
 
 def test_a_checkpoint_resumes(tmp_path):

@@ -174,9 +174,14 @@ def test_a_wrong_transcript_has_low_confidence_or_is_refused(trained, speech_cor
 
 def test_chinese_is_timed_by_the_character():
     units = Units("char", [" ", *"你好世界ok"], {}, False)
-    words, labels, owners = spell_out(units, "你好、世界 OK - é.ok")
+    words, labels, owners = spell_out(units, "你好、世界 OK - é.ok", True)
     assert words == ["你", "好、", "世", "界", "OK -", "é.ok"]
     assert len(labels) == len(owners) == 11
+
+
+def test_a_recognised_word_is_timed_even_if_the_model_lacks_its_phones():
+    units = Units("phone", [" ", "A"], {"a": ["A"], "ab": ["A", "B"], "b": ["B"]}, False)
+    assert spell_out(units, "ab b a", False)[2].tolist() == [0, -1, 1, -1, 2]
 
 
 def test_an_hour_is_aligned_in_bounded_memory():

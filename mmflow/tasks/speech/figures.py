@@ -95,12 +95,13 @@ class SpeechFigures(PhoneFigures):
             shown = np.argsort(-rates, kind="stable")[:_SPEAKERS]
             figure, (panel,) = new_figure(height=2)
             names = [shorten(name, 14) for name in data.values("group", rows[first[shown]])]
-            panel.bar(range(len(shown)), 100 * rates[shown], tick_label=names)
+            bars = panel.bar(range(len(shown)), 100 * rates[shown], tick_label=names)
+            panel.bar_label(bars, fmt="%.0f" if len(shown) > 15 else "%.1f")
             panel.tick_params(axis="x", rotation=45 * (len(shown) > 10))
             panel.set(
                 xlabel="test speaker, worst first",
                 ylabel=f"{'CER' if by_letter else 'WER'}, %",
-                ylim=(0, None),
+                ylim=(0, max(1, 115 * rates.max())),
             )
             yield "speakers", figure
         if hasattr(model, "attention"):

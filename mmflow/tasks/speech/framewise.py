@@ -151,7 +151,10 @@ class FramewiseWords(Framewise):
 
     class Config(Framewise.Config):
         lexicon: UserPath
-        decoder: DecoderSettings = DecoderSettings(order=2)
+        # It scores each sound on many frames, which the language model must outweigh.
+        decoder: DecoderSettings = DecoderSettings(
+            order=2, weights=[3, 2, 5, 8], bonuses=[-4, 0, -8, 4]
+        )
 
     def learn(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
         """With no best path of words, epochs are compared under the decoder's first settings."""

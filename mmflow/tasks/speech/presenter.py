@@ -45,10 +45,8 @@ class SpeechPresenter(Presenter):
             )
         else:
             text = " ".join(_text_of(self.options.transcript).split())
-            found = {"text": text, "words": time_words(model, heard, period, text)}
+            found = {"text": text, "words": self._within(time_words(model, heard, period, text))}
         words, seconds = found["words"], round(self.seconds, 3)
-        for span in [*words, *(phone for word in words for phone in word.get("phones", ()))]:
-            span["start"], span["end"] = min(span["start"], seconds), min(span["end"], seconds)
         if not self.out:
             return found
         write_json(file := self.file_for(example, ".words.json"), found)
@@ -62,24 +60,25 @@ class SpeechPresenter(Presenter):
     def _recognise(self, start: float, log_probs: np.ndarray, period: float) -> Prediction:
         found = self.model.transcribe(log_probs)
         # The lexicon's nearest words can have more phones than there are outputs.
-        needed = frames_needed(spell_out(self.model.units, found["text"])[1].tolist())
+        needed = frames_needed(spell_out(self.model.units, found["text"], False)[1].tolist())
         times = max(1, -(-needed // len(log_probs)))
-        heard = [(0.0, log_probs.repeat(times, axis=0))]
-        words = time_words(self.model, heard, period / times, found["text"])
-        for span in [*words, *(phone for word in words for phone in word.get("phones", ()))]:
-            span |= {
-                key: round(min(start + span[key], self.seconds), 3) for key in ("start", "end")
-            }
-        return found | {"words": words}
+        heard = [(start, log_probs.repeat(times, axis=0))]
+        words = time_words(self.model, heard, period / times, found["text"], strict=False)
+        return found | {"words": self._within(words)}
+
+    def _within(self, spans: list[Prediction]) -> list[Prediction]:
+        """So that none outlasts the sound that has been read."""
+        for span in spans:
+            span |= {key: min(span[key], round(self.seconds, 3)) for key in ("start", "end")}
+            self._within(span.get("phones", []))
+        return spans
 
     def _pieces(self, example: Example) -> Iterator[tuple[float, Dataset]]:
         """Each one's start, and its features. `self.seconds` follows their end."""
         feature, rate = self.features["audio"], self.features["audio"].sample_rate
         longest = getattr(self.model, "longest_seconds", Listener.longest_seconds)
-        schema, manifest = (
-            shard_schema({"audio": feature}),
-            {"features": {"audio": feature.model_dump()}},
-        )
+        schema = shard_schema({"audio": feature})
+        manifest = {"features": {"audio": feature.model_dump()}}
         for samples in cut_at_pauses(stream_audio(example.media["audio"], rate), rate, longest):
             record = feature.arrays(samples) | {"seconds": len(samples) / rate}
             self.seconds += record["seconds"]

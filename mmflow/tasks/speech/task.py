@@ -10,7 +10,7 @@ from rapidfuzz.distance import Levenshtein
 from mmflow.core.errors import MmflowError
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.evaluation.scores import Counts
-from mmflow.tasks.speech.listener import Listener
+from mmflow.tasks.speech.listener import Listener, survey_frames
 from mmflow.tasks.speech.phones import at_frames, given_boundaries
 from mmflow.tasks.speech.text import SPACE, is_unspaced, normalize
 from mmflow.training.model import Model, Prediction, Task
@@ -72,6 +72,7 @@ class Phones(Task):
     presenter = Speech.presenter
 
     def target(self, data: Dataset) -> str:
+        survey_frames(data)
         if data.table["events"].null_count:
             raise MmflowError(
                 "The task `phones` needs phone boundaries for every utterance. Use `speech`."

@@ -23,9 +23,11 @@ _SINGLE = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _TOKEN = regex.compile(rf"\p{{P}}*[{_SINGLE}][\p{{M}}\p{{P}}]*|[^{_SINGLE}]+")
 
 
-def time_words(model: Ctc, heard: Heard, period: float, text: str) -> list[dict[str, Any]]:
+def time_words(
+    model: Ctc, heard: Heard, period: float, text: str, strict: bool = True
+) -> list[dict[str, Any]]:
     """Confidence is the mean chance that the model gave a unit, on the outputs that it takes."""
-    words, labels, owners = spell_out(model.units, text)
+    words, labels, owners = spell_out(model.units, text, strict)
     spans = np.concatenate([np.zeros((0, 3)), *_spans(heard, period, labels)])
     spans, labels, owners = (own[owners != _BETWEEN] for own in (spans, labels, owners))
     starts, ends, confidences = spans.T
@@ -48,24 +50,28 @@ def time_words(model: Ctc, heard: Heard, period: float, text: str) -> list[dict[
     return found
 
 
-def spell_out(units: Units, text: str) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """The words as they are written, their units, and each unit's word."""
+def spell_out(units: Units, text: str, strict: bool) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The words as they are written, their units, and each unit's word.
+
+    A word that the model cannot spell is an error if `strict`, and else takes any one unit.
+    """
     words: list[str] = []
     unknown, pairs, space = [], list[tuple[int, int]](), units.number_of(SPACE)
     for written in text.split():
-        for place, token in enumerate(
-            _TOKEN.findall(written) if units.kind == "char" else [written]
-        ):
-            own = [units.number_of(s) for s in units.spell(token) if space or s != SPACE]
+        tokens = _TOKEN.findall(written) if units.kind == "char" else [written]
+        for place, token in enumerate(tokens):
             if not normalize(token):  # a dash or the like
                 words[-1:] = [f"{word} {token}" for word in words[-1:]]
-            elif not (all(own) or (units.kind == "char" and set(own) - {0, space})):
+                continue
+            own = [units.number_of(s) for s in units.spell(token) if space or s != SPACE]
+            known = set(own) - {0, space}
+            if not (known and (all(own) or units.kind == "char")):
                 unknown.append(token)
-            else:
-                pairs += [(space, _BETWEEN)] if space and pairs and not place else []
-                pairs += [(unit, _BETWEEN if unit == space else len(words)) for unit in own if unit]
-                words.append(token)
-    if unknown := list(dict.fromkeys(unknown)):
+                own = own if known else [len(units) - 1]
+            pairs += [(space, _BETWEEN)] if space and pairs and not place else []
+            pairs += [(unit, _BETWEEN if unit == space else len(words)) for unit in own if unit]
+            words.append(token)
+    if strict and (unknown := list(dict.fromkeys(unknown))):
         raise MmflowError(
             f"The model cannot spell {len(unknown)} words of the transcript, such as "
             f"{', '.join(unknown[:5])}. Write numbers out, or use a model that has their units."
@@ -83,12 +89,7 @@ def _spans(heard: Heard, period: float, labels: np.ndarray) -> Iterator[np.ndarr
         while len(held) > 2 * _SETTLED_AFTER:
             ahead = 2 * _SETTLED_AFTER
             path = ctc_align(held[:ahead], labels[:ahead], open_end=True)[:_SETTLED_AFTER]
-            # Cut where a blank is, or else where a label starts.
-            cuts = (
-                np.flatnonzero(path % 2 == 0)
-                if (path[1:] % 2 == 0).any()
-                else np.diff(path).nonzero()[0] + 1
-            )
+            cuts = np.flatnonzero((path[1:] % 2 == 0) | (np.diff(path) > 0)) + 1  # within no label
             path = path[: cuts[-1]] if len(cuts) else path
             yield (spans := _measured(path, held, times, period, labels))
             held, times, labels = held[len(path) :], times[len(path) :], labels[len(spans) :]

@@ -2,6 +2,7 @@
 
 import copy
 import importlib.util
+import re
 from typing import Any, Literal, Self
 
 import pydantic
@@ -19,7 +20,8 @@ from mmflow.tasks.speech.text import SPACE
 from mmflow.training.model import Facts, Run
 from mmflow.training.neural import Batch, TrainSettings
 
-_SHORTEST = 4_000  # samples; the convolutions need a few frames, and so do the masks
+_SHORTEST = 800  # samples; the convolutions need a few frames
+_NO_SIZE = re.compile("^_|auto_map|implementation")  # settings that can name code to fetch
 
 
 class FineTuning(TrainSettings):
@@ -48,11 +50,14 @@ class Wav2Vec2(Ctc):
         import transformers
 
         # Its own masks come from NumPy's global generator, and skipped layers would stall workers.
-        settings = facts["network"] | {"layerdrop": 0, "apply_spec_augment": False}
+        settings = {key: own for key, own in facts["network"].items() if not _NO_SIZE.search(key)}
+        settings |= {"layerdrop": 0, "apply_spec_augment": False}
         settings |= {"mask_time_prob": 0, "mask_feature_prob": 0}
         with torch.device("meta"):
             network = transformers.AutoModelForCTC.from_config(
-                transformers.AutoConfig.for_model(**settings), dtype=torch.float32
+                transformers.AutoConfig.for_model(**settings),
+                dtype=torch.float32,
+                trust_remote_code=False,
             )
         self.network: Any = network.to_empty(device="cpu")
         self.network.freeze_feature_encoder()
@@ -81,7 +86,7 @@ class Wav2Vec2(Ctc):
             "units": {"kind": "char", "symbols": [*columns], "lexicon": {}, "capitals": capitals},
             "columns": [tokenizer.pad_token_id, *columns.values()],  # the blank's, then each unit's
             "normalized": extractor.do_normalize,
-            "network": {k: v for k, v in network.to_dict().items() if k != "_name_or_path"},
+            "network": network.to_dict() | {"_name_or_path": ""},
             "fresh": not config.reuse,
         }
 

@@ -23,6 +23,8 @@ def survey_decoder(settings: DecoderSettings, units: Units, texts: Iterable[str]
     numbers = {word: number for number, word in enumerate(vocabulary)}
     listed = read_pronunciations(settings.lexicon) if settings.lexicon else {}
     if units.kind == "phone":
+        for word, ways in listed.items():  # so that the model can time what its decoder hears
+            units.lexicon.setdefault(word, ways[0])
         spelt = listed or {word: [phones] for word, phones in units.lexicon.items()}
     elif units.kind == "word":
         spelt = {word: [[word]] for word in listed or units.symbols}
