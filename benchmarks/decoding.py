@@ -25,7 +25,7 @@ from mmflow.tasks.speech.decoding.settings import DecoderSettings
 from mmflow.training.fit import new_model
 
 LM = corpora() / "lm-lexicon/mfa/test_lm.arpa"
-SEARCH = {"beam": 100, "threshold": 15, "unit_threshold": 8}
+SEARCH = {"beam": 100, "threshold": 10, "unit_threshold": 5}  # pyctcdecode's defaults
 SCORING = {"weight": 0.5, "bonus": 1.0}
 
 

@@ -156,6 +156,14 @@ def test_a_wide_beam_equals_exhaustive_search(tmp_path, units, listed, with_mode
         assert [own for _, own in found] == pytest.approx([scores[t] for t, _ in found], abs=1e-5)
 
 
+def test_a_word_that_the_lexicon_lacks_does_not_cost_those_after_it(tmp_path):
+    (tmp_path / "lexicon").write_text("aab -\nb -\n")
+    settings = DecoderSettings(lexicon=tmp_path / "lexicon")
+    decoder = Decoder(settings, CHARACTERS, survey_decoder(settings, CHARACTERS, []))
+    sure = 25 * (np.eye(4)[[2, 2, 2, 1, *[3, 1] * 6]] - 1)  # "a b b b b b b"
+    assert decoder.best(sure, 0, 0)[0][0].endswith("b b b b")
+
+
 def test_the_best_path_need_not_be_the_best_transcript():
     log_probs, settings = np.log([[0.6, 1e-9, 0.4, 1e-9]] * 2), DecoderSettings(beam=2)
     decoder = Decoder(settings, CHARACTERS, survey_decoder(settings, CHARACTERS, []))

@@ -217,6 +217,12 @@ def _notes(schedule: Schedule, summary: dict[str, Any]) -> Iterator[str]:
         yield f"The test examples give nothing to score {metric} on, so it shows as 0."
     if (groups := summary["split"]["groups"]) < FEW_UNITS:
         yield f"With so few test groups ({groups}), intervals and paired tests are rough."
+    tests = summary["comparisons"]
+    if any(t["p"] == 2 * 0.5**groups for t in tests) and not any(t["significant"] for t in tests):
+        yield (
+            f"Some models win in all {groups} test groups, which are too few for that to be "
+            f"significant among {len(tests)} pairs. See the paired tests."
+        )
 
 
 def _assignments(schedule: Schedule) -> Iterator[dict[str, Any]]:

@@ -78,9 +78,9 @@ class Decoder:
     def best(self, log_probs: np.ndarray, weight: float, bonus: float) -> list[tuple[str, float]]:
         """Up to `n_best` transcripts, each with its score."""
         settings, space = self.settings, self.units.numbers.get(SPACE, -1)
-        chances = np.exp(log_probs, dtype=float)
-        if space > 0:  # which ends the last word
-            chances = np.vstack([chances, np.arange(chances.shape[1]) == space])
+        chances = np.zeros((len(log_probs) + (space > 0), log_probs.shape[1]))
+        chances[-1, space] = 1  # a further frame, whose space ends the last word
+        chances[: len(log_probs)] = np.exp(log_probs)
         unknown = -np.inf if self.about["unknown"] is None else -float(self.about["unknown"])
         limits = (settings.beam, float(settings.threshold), float(settings.unit_threshold))
         scoring = Scoring(float(weight), float(bonus), unknown, space, *limits)
@@ -95,13 +95,14 @@ class Decoder:
         np.logaddexp.at(totals, same, scores)
         ranked = np.argsort(-totals, kind="stable")[: settings.n_best]
         return [
-            (self._text(trail, prefixes["trail"][first[at]]), float(totals[at])) for at in ranked
+            (self._text(trail, int(prefixes["trail"][first[at]])), float(totals[at]))
+            for at in ranked
         ]
 
     def _text(self, trail: np.ndarray, place: int) -> str:
         parts, spelling = [], False  # from the end; only an unknown word needs its units
         while place:
-            place, token = trail[place].tolist()
+            place, token = trail.item(place, 0), trail.item(place, 1)
             if token < 0:
                 parts.append(self.about["words"][-1 - token] + SPACE)
                 spelling = False

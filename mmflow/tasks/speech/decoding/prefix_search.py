@@ -14,6 +14,7 @@ from mmflow.tasks.speech.decoding.ngrams import END, START, UNKNOWN, NGrams, fol
 from mmflow.tasks.speech.decoding.trees import child
 
 _MOST_UNITS = 64  # that extend a prefix in one frame
+_LIKELY_GAIN = 8  # how much likelier, in logs, its context may make a word
 _OFF_TREE = -1  # the node within a word that the lexicon lacks
 
 
@@ -39,28 +40,35 @@ class Scoring(NamedTuple):
 
 
 _PREFIX = np.dtype(
-    [("blank", "f8"), ("other", "f8"), ("key", "i8"), ("words", "i8")]  # the last two are hashes
+    [("blank", "f8"), ("other", "f8")]
+    + [(name, "i8") for name in ("key", "parent", "words")]  # hashes
     + [(name, "i4") for name in ("node", "last", "state", "trail", "token", "slot")]
 )
 
 
-@numba.njit
+@numba.njit(inline="always")
 def _hashed(key: int, token: int) -> int:
     key = (key ^ token) * 0x2545F4914F6CDD1D + 1
     return key ^ (key >> 29)
 
 
-@numba.njit
-def _place(table: np.ndarray, found: np.ndarray, count: int, key: int) -> int:
-    """The prefix with this key among `found`, or else `count`, which is made ready for it."""
+@numba.njit(inline="always")
+def _slot(table: np.ndarray, found: np.ndarray, key: int) -> int:
+    """Where the hash table has 1 + this key's place among `found`, or else 0."""
     slot = key & (len(table) - 1)
-    while table[slot]:
-        if found[table[slot] - 1].key == key:
-            return table[slot] - 1
+    while table[slot] and found[table[slot] - 1].key != key:
         slot = (slot + 1) & (len(table) - 1)
-    table[slot], new = count + 1, found[count]
-    new.key, new.slot, new.blank, new.other = key, slot, 0, 0
-    return count
+    return slot
+
+
+@numba.njit(inline="always")
+def _next_best(frame: np.ndarray, after: int) -> int:
+    """The unit that ranks next below `after`; or below 0, the best."""
+    limit, best, found = frame[after] if after else np.inf, -1.0, 0
+    for unit in range(1, len(frame)):
+        if best < frame[unit] and (frame[unit] < limit or (frame[unit] == limit and unit > after)):
+            best, found = frame[unit], unit
+    return found
 
 
 @numba.njit(cache=True, nogil=True)
@@ -76,36 +84,50 @@ def search(
     room = beam * (1 + min(chances.shape[1], _MOST_UNITS) * (homophones + 1))
     table = np.zeros(2 << int(np.log2(room) + 1), np.int32)
     kept, found = np.zeros(beam, _PREFIX), np.empty(room, _PREFIX)
-    trail, units = (
-        np.zeros((len(chances) * beam + 1, 2), np.int32),
-        np.empty(chances.shape[1], np.int64),
-    )
+    trail = np.zeros((len(chances) * beam + 1, 2), np.int32)
+    units = np.empty(min(chances.shape[1] - 1, _MOST_UNITS), np.int64)
+    joins = np.zeros(beam, np.int64)  # a bit for each unit that leads to another kept prefix
+    headroom = np.exp(max(bonus, 0) + weight * _LIKELY_GAIN)
     totals, narrow, unit_share = np.empty(room), np.exp(-threshold), np.exp(-unit_threshold)
-    kept[0].blank, kept[0].last, kept[0].state = 1, space, START + 1
+    kept[0].blank, kept[0].last, kept[0].state, kept[0].parent = 1, space, START + 1, -1
     size, written, scale = 1, 1, 0.0
     for frame in chances:
-        tried, least = 0, frame.max() * unit_share
-        if len(frame) > _MOST_UNITS:
-            least = max(least, np.partition(frame, -_MOST_UNITS)[-_MOST_UNITS])
-        for unit in range(1, len(frame)):
-            if frame[unit] >= least and frame[unit] > 0 and tried < _MOST_UNITS:
-                units[tried] = unit
-                tried += 1
-
+        ranked, unlikely = 0, frame.max() * unit_share
         for at in range(size):  # a blank, or the last unit again, leaves a prefix as it is
             old = kept[at]
-            _place(table, found, at, old.key)
-            slot = found[at].slot
-            found[at] = old
+            slot = _slot(table, found, old.key)
+            table[slot], found[at], joins[at] = at + 1, old, 0
             new = found[at]
             new.slot, new.token, new.blank = slot, 0, (old.blank + old.other) * frame[0]
             again = old.other + old.blank if old.last == space else old.other
             new.other = again * frame[old.last] if old.last > 0 else 0
-        count = size
+        count, best, weakest = size, 0.0, np.inf if size == beam else 0.0
+        for at in range(size):
+            total = found[at].blank + found[at].other
+            best, weakest = max(best, total), min(weakest, total)
+            parent = table[_slot(table, found, found[at].parent)] - 1
+            if parent >= 0:
+                joins[parent] |= 1 << found[at].last % 64
         for at in range(size):
             old = kept[at]
             paid = weight * lexicon.ahead[old.node] if old.node != _OFF_TREE else off_tree
-            for unit in units[:tried]:
+            for rank in range(len(units)):
+                if rank == ranked:  # few are ever needed, so they are not all sorted
+                    units[rank] = _next_best(frame, units[rank - 1] if rank else 0)
+                    ranked += 1
+                unit = units[rank]
+                # An unlikely unit is tried only where the lexicon has allowed nothing much better.
+                most = (old.blank + old.other) * frame[unit]
+                if frame[unit] < unlikely and most < best * unit_share:
+                    break
+                # What is too weak to enter the beam still adds to a prefix that is in it.
+                bit = 1 << unit % 64
+                floor = best * narrow if joins[at] & bit else max(best * narrow, weakest)
+                joins[at] &= ~bit
+                if most * headroom < floor:
+                    if joins[at]:
+                        continue
+                    break
                 mass = (old.blank if unit == old.last else old.blank + old.other) * frame[unit]
                 if not mass or (unit == space and old.node == 0):
                     continue
@@ -132,14 +154,26 @@ def search(
                         gain, then = weight * lexicon.ahead[node], node
                     else:
                         continue
+                    weighed = mass if gain == paid else mass * np.exp(gain - paid)
+                    if weighed < floor:
+                        continue
                     key = _hashed(old.key if then else words, unit if then else -unit)
-                    place = _place(table, found, count, key)
-                    new = found[place]
-                    if place == count:
+                    slot = _slot(table, found, key)
+                    table[slot] = table[slot] or count + 1
+                    new = found[table[slot] - 1]
+                    if table[slot] > count:
+                        new.key, new.parent, new.slot, new.blank, new.other = (
+                            key,
+                            old.key,
+                            slot,
+                            0,
+                            0,
+                        )
                         new.words, new.node, new.last, new.state = words, then, unit, state
                         new.trail, new.token = old.trail, token
                         count += 1
-                    new.other += mass if gain == paid else mass * np.exp(gain - paid)
+                    new.other += weighed
+                    best = max(best, new.other)
 
         for at in range(count):
             totals[at], table[found[at].slot] = found[at].blank + found[at].other, 0
@@ -147,9 +181,10 @@ def search(
         if not best:
             break  # no word of the lexicon fits
         least, scale = max(best * narrow, 1e-300), scale + np.log(best)
-        if (totals[:count] >= least).sum() > beam:
-            least = np.partition(totals[:count], count - beam)[count - beam]
-        ties, size = beam - (totals[:count] > least).sum(), 0
+        ties, size = beam, 0
+        if count > beam:
+            least = max(least, np.partition(totals[:count], count - beam)[count - beam])
+            ties -= (totals[:count] > least).sum()
         for at in range(count):
             ties -= totals[at] == least
             if totals[at] > least or (totals[at] == least and ties >= 0):

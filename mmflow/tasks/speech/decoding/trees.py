@@ -24,7 +24,7 @@ def first_edges(edges: np.ndarray) -> np.ndarray:
     return np.searchsorted(edges, np.arange(len(edges) + 2) << 32)
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(inline="always")
 def child(edges: np.ndarray, starts: np.ndarray, node: int, symbol: int) -> int:
     """-1 if there is none."""
     low, high, wanted = starts[node], starts[node + 1], node << 32 | symbol
