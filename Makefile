@@ -5,8 +5,10 @@ export PATH := $(BIN):$(PATH)
 
 .PHONY: repro test lint install pins benchmark
 
+# Without DVC's own lines. The report is forced, so that every run ends with the results.
 repro: install
-	"$(BIN)/dvc" repro
+	@"$(BIN)/dvc" repro --quiet prepare train || ! echo "For DVC's own messages, run: dvc repro"
+	@"$(BIN)/dvc" repro --quiet --single-item --force report
 
 # Two files at once. Threads that spin while they wait would starve each other.
 test: install
@@ -34,17 +36,10 @@ pins: install
 # The peers get an environment of their own, so that they never hold back mmflow's pins.
 .venv-peers/installed: benchmarks/peers.txt .venv/installed
 	"$(BIN)/uv" venv --quiet --allow-existing --python "$(BIN)/python" .venv-peers
-	"$(BIN)/uv" pip install --quiet --python .venv-peers --overrides requirements.txt --requirements $<
+	"$(BIN)/uv" pip install --quiet --python .venv-peers --overrides requirements.txt \
+		--requirements requirements.txt --requirements $< --editable .
 	touch $@
 
+# For some parts only: make benchmark PARTS="readers steps"
 benchmark: .venv-peers/installed
-	"$(BIN)/python" benchmarks/speech_data.py
-	"$(BIN)/python" benchmarks/classify.py
-	"$(BIN)/python" benchmarks/scale.py
-	"$(BIN)/python" benchmarks/training_step.py
-	"$(BIN)/python" benchmarks/questions.py
-	"$(BIN)/python" benchmarks/separation.py
-	"$(BIN)/python" benchmarks/decoding.py
-	"$(BIN)/python" benchmarks/word_times.py
-	"$(BIN)/python" benchmarks/time_to_wer.py
-	.venv-peers/bin/python benchmarks/warping.py
+	.venv-peers/bin/python benchmarks/run.py $(PARTS)

@@ -3,18 +3,16 @@
 The language model's text overlaps these utterances, so it shows speed, and no gain in WER.
 """
 
-import contextlib
 import json
 import subprocess
-import tempfile
-import time
+import sys
 from pathlib import Path
 
 import jiwer
 import numpy as np
 import torch
 import transformers
-from measure import CHECKOUT, PEERS, corpora
+from measure import CHECKOUT, corpora, make_project, record, scratch_folder, timed
 
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
@@ -38,77 +36,67 @@ def pretrained(corpus: str, folder: str):
     }
     experiment = {"dataset": "d", "task": "speech", "models": {"wav2vec2": {}}}
     experiment["split"] = {"grouped": False}
-    Path("params.yaml").write_text(
-        json.dumps({"datasets": {"d": block}, "experiments": {"e": experiment}})
-    )
+    make_project(Path.cwd(), datasets={"d": block}, experiments={"e": experiment})
     prepare(project := Project(), "d")
     schedule = Schedule(parse_experiment(project, "e"))
     plan = schedule.plan.models[0]
     return new_model(schedule.finals(plan)[0], plan.kind, schedule.data).eval(), schedule.data
 
 
-def timed(work, inputs):
+def each(work, inputs):
     work(inputs[0])
-    start = time.perf_counter()
-    return list(map(work, inputs)), time.perf_counter() - start
+    return timed(lambda: list(map(work, inputs)), once=True)
 
 
-def show(name, said, heard, seconds, ours=None):
-    wer = jiwer.wer([text.lower() for text in said], [text.lower() for text in heard])
-    print(
-        f"{name}: WER {wer:.2%}, {seconds:.3f} s"
-        + (f", {seconds / ours:.1f}x ours" if ours else "")
-    )
+def wer(said, heard):
+    return f"{jiwer.wer([text.lower() for text in said], [text.lower() for text in heard]):.2%}"
 
 
 def networks(model, data, said):
     rows = range(len(data))
-    outputs, ours = timed(lambda row: model.hear(data, row), rows)
-    show("mmflow", said, [model.transcribe(own)["text"] for own in outputs], ours)
+    ours = each(lambda row: model.hear(data, row), rows)
     processor = transformers.AutoProcessor.from_pretrained(model.config.name)
     network = transformers.AutoModelForCTC.from_pretrained(model.config.name)
 
     @torch.inference_mode()
-    def theirs(row):
+    def plain(row):
         inputs = processor(data.arrays("audio")[row], sampling_rate=16_000, return_tensors="pt")
         return processor.decode(network(**inputs).logits[0].argmax(dim=1))
 
-    show("transformers, float32", said, *timed(theirs, rows), ours)
-    return outputs
+    theirs, heard = each(plain, rows), [model.transcribe(own)["text"] for own in ours.output]
+    peers, note = (
+        {"transformers": theirs.seconds},
+        f"{wer(said, heard)} v {wer(said, theirs.output)}",
+    )
+    record("Transcribing, `wav2vec2`", "Python", "11 min", ours, peers, f"WER {note}")
+    return ours.output
 
 
-def searches(units, outputs, said):
+def searches(given, units, outputs, said):
     """pyctcdecode allows unknown words, and flashlight does not; we do as each does."""
     np.savez("outputs.npz", *outputs)
-    for peer, counts in ("pyctcdecode", [0]), ("flashlight", [3, 8]):
+    for peer, feature in ("pyctcdecode", "Beam search"), ("flashlight", "Beam search, lexicon"):
         files = {"lm": LM} | ({"lexicon": Path("lexicon")} if peer == "flashlight" else {})
         settings = DecoderSettings(**SEARCH, **files)
         decoder = Decoder(settings, units, facts := survey_decoder(settings, units, []))
         Path("lexicon").write_text("".join(f"{word} -\n" for word in facts["decoder"]["words"]))
-        texts, ours = timed(lambda own, d=decoder: d.best(own, **SCORING)[0][0], outputs)
-        show("  mmflow", said, texts, ours)
-        for count in counts:
-            job = {"peer": peer, "lm": str(LM), "outputs": "outputs.npz", "units": count}
-            job |= SEARCH | SCORING | {"symbols": units.symbols, "words": facts["decoder"]["words"]}
-            Path("job.json").write_text(json.dumps(job))
-            command = [PEERS, CHECKOUT / "benchmarks/decoder_peers.py", "job.json"]
-            done = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
-            show(
-                f"  {peer}{f', {count} units' * bool(count)}",
-                said,
-                done["texts"],
-                done["seconds"],
-                ours,
-            )
+        ours = each(lambda own, d=decoder: d.best(own, **SCORING)[0][0], outputs)
+        # Of flashlight's settings, 3 units a frame is the fastest that still decodes.
+        job = {"peer": peer, "lm": str(LM), "outputs": "outputs.npz", "units": 3}
+        job |= SEARCH | SCORING | {"symbols": units.symbols, "words": facts["decoder"]["words"]}
+        Path("job.json").write_text(json.dumps(job))
+        command = [sys.executable, CHECKOUT / "benchmarks/decoder_peers.py", "job.json"]
+        done = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
+        note = f"WER {wer(said, ours.output)} v {wer(said, done['texts'])}"
+        record(feature, "Python", given, ours, {peer: done["seconds"]}, note)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+    with scratch_folder():
         model, data = pretrained("librispeech", "librispeech")
         outputs = networks(model, data, said := data.values("text"))
-        print("Sure outputs:")
-        searches(model.units, outputs, said)
-        print("With noise on the logits, as from a weak model:")
+        searches("sure outputs", model.units, outputs, said)
         random = np.random.default_rng(0)
         noisy = (torch.tensor(0.4 * own + random.normal(0, 1, own.shape)) for own in outputs)
-        searches(model.units, [own.float().log_softmax(dim=1).numpy() for own in noisy], said)
+        noisy = [own.float().log_softmax(dim=1).numpy() for own in noisy]
+        searches("noisy outputs", model.units, noisy, said)

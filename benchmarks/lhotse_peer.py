@@ -1,4 +1,4 @@
-"""lhotse's side of speech_data.py. Runs in the peers' environment."""
+"""lhotse's side of speech_data.py."""
 
 import os
 import sys
@@ -14,7 +14,6 @@ WRITERS = {"lilcom": lhotse.LilcomChunkyWriter, "numpy": lhotse.NumpyFilesWriter
 
 
 def extract(corpus: str, out: str, jobs: str, storage: str) -> None:
-    """Prints the seconds that extraction alone took, without imports or listing."""
     # One thread a job, in the processes that lhotse spawns too. Otherwise they fight for cores.
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
@@ -30,12 +29,10 @@ def extract(corpus: str, out: str, jobs: str, storage: str) -> None:
         low_freq=0,
         high_freq=8000,
     )
-    start = time.perf_counter()
     cuts = cuts.compute_and_store_features(
         lhotse.Fbank(config), f"{out}/features", num_jobs=int(jobs), storage_type=WRITERS[storage]
     )
     cuts.to_file(f"{out}/cuts.jsonl")
-    print(time.perf_counter() - start)
 
 
 def load(out: str, workers: str, batch_seconds: str) -> None:

@@ -1,18 +1,21 @@
-"""Timing a command, with the peak memory of all its processes."""
+"""Timing commands and calls, with their peak memory, and recording that for run.py's table."""
 
+import ctypes
+import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 CHECKOUT = Path(__file__).parents[1]
-PEERS = CHECKOUT / ".venv-peers" / "bin" / "python"
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -20,8 +23,8 @@ CORES = len(os.sched_getaffinity(0))
 class Measured:
     seconds: float
     peak_mb: float
-    output: str
-    own_seconds: float  # of processor time, outside the kernel, which leaves out the disk
+    output: object  # a command's text, or what a call returned
+    own_seconds: float = 0  # of processor time, outside the kernel, which leaves out the disk
 
 
 def corpora() -> Path:
@@ -44,10 +47,60 @@ def measure(folder: Path, *command: object) -> Measured:
                 tree = [p.memory_info() for p in (process, *process.children(recursive=True))]
                 peak = max(peak, sum(memory.rss - memory.shared for memory in tree))
             with suppress(subprocess.TimeoutExpired, psutil.TimeoutExpired):
-                process.wait(0.25)
+                process.wait(min(0.25, (time.perf_counter() - start) / 20))
         seconds = time.perf_counter() - start
         log.seek(0)
         output = log.read()
     if process.returncode:
         sys.exit(f"{command} failed:\n{output}")
     return Measured(seconds, peak / 1e6, output, os.times().children_user - used)
+
+
+def timed(call: Callable[[], object], once: bool = False) -> Measured:
+    """The quickest of at least two calls, after one that warms up. Memory is how far it rises."""
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
+    before, times = _peak_mb(), []
+    while not times or (not once and (len(times) < 3 or sum(times[1:]) < 0.3)):
+        start = time.perf_counter()
+        output = call()
+        times.append(time.perf_counter() - start)
+    return Measured(min(times[not once :]), max(0, _peak_mb() - before), output)
+
+
+def _peak_mb() -> float:
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1e3
+
+
+def record(
+    feature: str,
+    interface: str,
+    given: str,
+    ours: Measured,
+    peers: dict[str, float] | None = None,
+    note: str = "",
+    large: bool = True,
+) -> None:
+    """`peers` holds their seconds. Record a small input first; `large` places one that is alone."""
+    case = {"feature": feature, "interface": interface, "input": given, "seconds": ours.seconds}
+    case |= {"peak_mb": ours.peak_mb, "peers": peers or {}, "note": note, "large": large}
+    print(json.dumps(case), flush=True)
+
+
+def race(feature: str, given: str, ours: Callable, peers: dict[str, Callable]) -> None:
+    """In Python, without imports on either side."""
+    seconds = {name: timed(peer).seconds for name, peer in peers.items()}
+    record(feature, "Python", given, timed(ours), seconds)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Also the working folder."""
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        yield Path(folder)
+
+
+def make_project(folder: Path, **params: dict) -> Path:
+    folder.mkdir(exist_ok=True)
+    (folder / "params.yaml").write_text(json.dumps(params, default=str))
+    return folder

@@ -1,20 +1,12 @@
-"""The executor, preparing a CLEVR-sized questions file, and batched module networks.
-
-python benchmarks/questions.py [executor] [prepare] [modules]
-"""
+"""The executor, preparing a CLEVR-sized questions file, and batched module networks."""
 
 import json
 import sys
-import tempfile
-import time
-import timeit
-from contextlib import chdir
-from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from measure import CHECKOUT, corpora, measure
+from measure import CHECKOUT, corpora, make_project, measure, record, scratch_folder, timed
 
 from mmflow.config.project import Project
 from mmflow.core.code import load_class
@@ -33,19 +25,13 @@ from clevr_oracle import interpret
 
 
 def write_params(folder, corpus, features):
-    block = {"corpus": "clevr", "path": str(corpus), "features": features}
-    (folder / "params.yaml").write_text(json.dumps({"datasets": {"d": block}}))
+    make_project(folder, datasets={"d": {"corpus": "clevr", "path": corpus, "features": features}})
 
 
 def prepared(folder, corpus, features):
     write_params(folder, corpus, features)
-    with chdir(folder):
-        prepare(Project(), "d")
+    prepare(Project(), "d")
     return Dataset.open(folder / "data/shards/d")
-
-
-def best(function, repeat=7):
-    return min(timeit.repeat(function, number=1, repeat=repeat))
 
 
 def executor(folder):
@@ -58,16 +44,16 @@ def executor(folder):
 
     encoded = encode()
     assert execute(*encoded, rows).texts() == [interpret(*pair) for pair in pairs]
-    plain = best(lambda: [interpret(*pair) for pair in pairs])
-    ours, encoding = best(lambda: execute(*encoded, rows)), best(encode)
-    print(f"{len(data):,} programs: Python {plain * 1e3:.1f} ms, executor {ours * 1e3:.2f} ms,")
-    print(f"  {plain / ours:.0f}x. Encoding from Arrow, once a dataset: {encoding * 1e3:.1f} ms")
+    peers = {"a plain interpreter": timed(lambda: [interpret(*pair) for pair in pairs]).seconds}
+    note = f"after {timed(encode).seconds * 1e3:.0f} ms of encoding, once a dataset"
+    ours = timed(lambda: execute(*encoded, rows))
+    record("CLEVR's executor", "Python", f"{len(data):,} programs", ours, peers, note)
 
 
 def prepare_large(folder):
     """The real questions and scenes, repeated under new names, at ten questions a scene."""
     source = corpora() / "clevr"
-    for count in 700_000, 1_400_000:
+    for count in 70_000, 700_000:
         for name, size in ("questions", count), ("scenes", count // 10):
             items = json.loads((source / name / f"CLEVR_train_{name}.json").read_text())[name]
             with (folder / f"CLEVR_train_{name}.json").open("w") as file:
@@ -78,10 +64,8 @@ def prepare_large(folder):
                     file.write(", " * bool(n) + json.dumps(item))
                 file.write("]}")
         write_params(folder, folder, {})
-        done = measure(folder, "mmflow", "prepare", "d")
-        megabytes = (folder / "CLEVR_train_questions.json").stat().st_size / 1e6
-        print(
-            f"{count:,} questions ({megabytes:.0f} MB): {done.seconds:.1f} s, {done.peak_mb:.0f} MB"
+        record(
+            "Questions to shards", "CLI", f"{count:,}", measure(folder, "mmflow", "prepare", "d")
         )
 
 
@@ -119,28 +103,28 @@ def modules(folder):
     data = prepared(folder, folder / "raw", {"image": {"kind": "picture", "size": [96, 64]}})
     rows = np.arange(len(data))
 
-    def seconds(kind, pieces=1):
+    def steps(kind, pieces=1):
         model = kind(config := kind.Config(), kind.survey(config, data, rows))
-        optimizer, times = torch.optim.AdamW(model.parameters(), fused=True), []
-        for own in model.plan(data, rows, 0)[:12]:
-            start = time.perf_counter()
-            for part in np.array_split(own, pieces):
-                model.loss(model.inputs(data, part) | model.targets(data, part)).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            times.append(time.perf_counter() - start)
-        return np.median(times)
+        optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+
+        def train():
+            for own in model.plan(data, rows, 0)[:3]:
+                for part in np.array_split(own, pieces):
+                    model.loss(model.inputs(data, part) | model.targets(data, part)).backward()
+                optimizer.step()
+                optimizer.zero_grad()
+
+        return timed(train)
 
     for name in "nmn", "n2nmn", "iep":
         kind = load_class(Vqa.models[name], Model)
-        ours, alone = seconds(kind), seconds(kind, 64)
-        print(f"{name}: {ours:.3f} s, question by question {alone:.3f} s, {alone / ours:.1f}x")
-    recursion = seconds(OneByOne)
-    print(f"iep, only its engine question by question: {recursion:.3f} s, {recursion / ours:.1f}x")
+        peers = {"question by question": steps(kind, 64).seconds}
+        if kind is Iep:
+            peers["only the engine question by question"] = steps(OneByOne).seconds
+        record(f"Batched modules, `{name}`", "Python", "3 steps of 64", steps(kind), peers)
 
 
 if __name__ == "__main__":
-    parts = {"executor": executor, "prepare": prepare_large, "modules": modules}
-    for part in sys.argv[1:] or parts:
-        with tempfile.TemporaryDirectory() as scratch:
-            parts[part](Path(scratch))
+    for benchmark in executor, prepare_large, modules:
+        with scratch_folder() as folder:
+            benchmark(folder)

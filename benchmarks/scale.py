@@ -7,11 +7,10 @@ times at which results were written, from the second to the last, which leaves o
 import json
 import os
 import sys
-import tempfile
 import wave
 from pathlib import Path
 
-from measure import measure
+from measure import Measured, make_project, measure, record, scratch_folder
 from speech_data import repeat_corpus
 
 HOURS = 40
@@ -24,12 +23,6 @@ PLAN = (
 )
 
 
-def project(folder: Path, params: dict) -> Path:
-    folder.mkdir()
-    (folder / "params.yaml").write_text(json.dumps(params))
-    return folder
-
-
 def on_cores(count: int) -> list[str]:
     return ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:count]))]
 
@@ -40,19 +33,19 @@ def steady(work: dict[Path, float]) -> float:
     return sum(amount for _, amount in done[2:]) / (done[-1][0] - done[1][0])
 
 
-def extraction(scratch: Path) -> list[tuple[float, float]]:
+def extraction(scratch: Path) -> list[tuple[float, Measured]]:
     seconds, rows = repeat_corpus(corpus := scratch / "corpus", HOURS), []
     for workers in 1, 2:
         dataset = {"corpus": "librispeech", "path": str(corpus), "workers": workers}
-        folder = project(scratch / f"extract{workers}", {"datasets": {"d": dataset}})
-        whole = measure(folder, *on_cores(workers), "mmflow", "prepare", "d").seconds
+        folder = make_project(scratch / f"extract{workers}", datasets={"d": dataset})
+        whole = measure(folder, *on_cores(workers), "mmflow", "prepare", "d")
         records = folder.glob(".mmflow/cache/shards/*/*.json")
         sizes = {f: sum(s["bytes"] for s in json.loads(f.read_text())["shards"]) for f in records}
         rows.append((steady(sizes) / sum(sizes.values()) * seconds, whole))
     return rows
 
 
-def folds(scratch: Path) -> list[tuple[float, float]]:
+def folds(scratch: Path) -> list[tuple[float, Measured]]:
     model = {"model": "conv_ctc", "width": 96, "blocks": 3, "stride": 4, "train": {"epochs": 6}}
     split = {"method": "kfold", "folds": FITS}
     params = {
@@ -64,10 +57,10 @@ def folds(scratch: Path) -> list[tuple[float, float]]:
     }
     rows = []
     for workers in 1, 2:
-        folder = project(scratch / f"folds{workers}", params)
+        folder = make_project(scratch / f"folds{workers}", **params)
         measure(folder, "mmflow", "generate")
         measure(folder, "mmflow", "prepare", "d")
-        whole = measure(folder, *on_cores(workers), "mmflow", "train", "e").seconds
+        whole = measure(folder, *on_cores(workers), "mmflow", "train", "e")
         curves = folder.glob(".mmflow/cache/fits/*/curve.jsonl")
         rows.append((60 * steady({curve.with_name("fit.json"): 1 for curve in curves}), whole))
     return rows
@@ -86,44 +79,32 @@ def write_tiny_corpus(folder: Path, size: int) -> None:
             table.write(f"{speaker.name}/{number}.wav,word {number},{speaker.name}\n")
 
 
-def growth(scratch: Path, size: int) -> dict[str, str]:
+def growth(scratch: Path, size: int) -> None:
     write_tiny_corpus(corpus := scratch / f"tiny{size}", size)
     experiment = {"dataset": "d", "task": "speech", "split": {"method": "kfold"}}
     params = {
         "datasets": {"d": {"corpus": "manifest", "path": str(corpus / "list.csv")}},
         "experiments": {"e": experiment | {"models": {"conv_ctc": {}}}},
     }
-    folder = project(scratch / f"growth{size}", params)
+    folder = make_project(scratch / f"growth{size}", **params)
     steps = {
         "Listing and hashing (`fingerprint`)": ["mmflow", "fingerprint"],
         "Listing again": ["mmflow", "fingerprint"],
         "Listing, planning chunks and extracting (`prepare`)": ["mmflow", "prepare", "d"],
         "Opening the shards and planning five folds": [sys.executable, "-c", PLAN],
     }
-    runs = {name: measure(folder, *command) for name, command in steps.items()}
-    return {
-        name: f"{run.seconds:.1f} s | {run.own_seconds:.1f} s | {run.peak_mb:,.0f} MB"
-        for name, run in runs.items()
-    }
-
-
-def print_throughput(scratch: Path) -> None:
-    print("| | Steady, 1 worker | 2 workers | Ratio | Whole command, 1 | 2 |\n" + "|---" * 6 + "|")
-    for name, benchmark in ("Audio, times real time", extraction), ("Folds a minute", folds):
-        (one, slow), (two, fast) = benchmark(scratch)
-        rates = f"{one:,.1f} | {two:,.1f} | {two / one:.2f}x"
-        print(f"| {name} | {rates} | {slow:.1f} s | {fast:.1f} s |", flush=True)
-
-
-def print_growth(scratch: Path) -> None:
-    small, large = (growth(scratch, size) for size in SIZES)
-    print(f"\n| | {SIZES[0]:,} | Processor | Memory | {SIZES[1]:,} | Processor | Memory |")
-    print("|---" * 7 + "|")
-    for name in small:
-        print(f"| {name} | {small[name]} | {large[name]} |")
+    for name, command in steps.items():
+        record(name, "CLI", f"{size:,} files", measure(folder, *command))
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        for part in sys.argv[1:] or ["throughput", "growth"]:
-            {"throughput": print_throughput, "growth": print_growth}[part](Path(folder))
+    for name, given, benchmark in [
+        ("Audio to shards, two workers", f"{HOURS} h", extraction),
+        ("Folds, two workers", f"{FITS} folds", folds),
+    ]:
+        with scratch_folder() as folder:
+            (one, slow), (two, fast) = benchmark(folder)
+        record(name, "CLI", given, fast, {"one worker": slow.seconds}, f"steady: {two / one:.1f}x")
+    for size in SIZES:
+        with scratch_folder() as folder:
+            growth(folder, size)

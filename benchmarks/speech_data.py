@@ -1,19 +1,16 @@
 """Raw audio to shards, and shards to padded batches, beside lhotse on the same cores.
 
 The corpus is $MMFLOW_CORPORA/librispeech, repeated under new speaker names. A first build decodes
-every file, repeated or not. A steady rate is the extra audio of the large corpus over the extra
-time that it takes, which leaves out start-up.
+every file, repeated or not.
 """
 
-import json
 import shutil
-import tempfile
-import time
+import sys
 from pathlib import Path
 
 import numpy as np
 import soundfile
-from measure import CORES, PEERS, Measured, corpora, measure
+from measure import CORES, Measured, corpora, make_project, measure, record, scratch_folder, timed
 
 from mmflow.data.corpora.librispeech import LibriSpeech
 from mmflow.data.shards import Dataset
@@ -22,6 +19,11 @@ from mmflow.training.batches import plan_epoch
 
 HOURS = (2, 20)
 BATCH_SIZE = 16
+INTERFACES = [
+    ("CLI", None, ["mmflow", "prepare", "d"]),
+    ("CLI, on Ray Data", CORES, ["mmflow", "prepare", "d"]),
+    ("`dvc repro`", None, ["dvc", "repro", "prepare@d"]),
+]
 PEER = Path(__file__).with_name("lhotse_peer.py")
 
 
@@ -42,64 +44,43 @@ def repeat_corpus(folder: Path, hours: int) -> float:
 
 def ours(folder: Path, corpus: Path, workers: int | None, *command: str) -> Measured:
     measure(folder.parent, "mmflow", "init", folder)
-    dataset = {"corpus": "librispeech", "path": str(corpus), "workers": workers}
-    (folder / "params.yaml").write_text(json.dumps({"datasets": {"d": dataset}}))
-    return measure(folder, *command)
+    dataset = {"corpus": "librispeech", "path": corpus, "workers": workers}
+    return measure(make_project(folder, datasets={"d": dataset}), *command)
 
 
-def our_epoch(shards: Path) -> float:
-    """Seconds for the second of two epochs, as float32 features with their spelt transcripts."""
+def batches(shards: Path, hours: int, seconds: float) -> None:
+    """As float32 features, and on our side with their spelt transcripts."""
     data, config = Dataset.open(shards), Ctc.Config()
     rows = np.arange(len(data))
     model = Ctc(config, Ctc.survey(config, data, rows))
-    for epoch in range(2):
-        start = time.perf_counter()
-        for batch in plan_epoch(model.lengths(data, rows), BATCH_SIZE, 0, epoch):
+
+    def epoch() -> None:
+        for batch in plan_epoch(model.lengths(data, rows), BATCH_SIZE, 0, 0):
             (model.inputs(data, batch) | model.targets(data, batch))["features"].float()
-    return time.perf_counter() - start
+
+    def loader(workers: int) -> float:
+        size = BATCH_SIZE * seconds / len(data)
+        done = measure(Path.cwd(), sys.executable, PEER, "load", f"numpy{hours}", workers, size)
+        return float(done.output.split()[-1])
+
+    peers = {"lhotse's loader": min(loader(0), loader(CORES))}
+    record("Shards to padded batches", "Python", f"{hours} h", timed(epoch), peers)
 
 
 def main(scratch: Path) -> None:
-    audio, runs = [], {}
     for hours in HOURS:
-        audio.append(repeat_corpus(corpus := scratch / f"corpus{hours}", hours))
-        for name, workers, command in [
-            ("mmflow prepare", None, ["mmflow", "prepare", "d"]),
-            ("mmflow prepare, on Ray Data", CORES, ["mmflow", "prepare", "d"]),
-            ("dvc repro", None, ["dvc", "repro", "prepare@d"]),
-        ]:
-            project = scratch / f"{name}{hours}"
-            runs.setdefault(name, []).append(ours(project, corpus, workers, *command))
+        seconds, peers = repeat_corpus(corpus := scratch / f"corpus{hours}", hours), {}
         for storage in "lilcom", "numpy":
             (out := scratch / f"{storage}{hours}").mkdir()
-            run = measure(scratch, PEERS, PEER, "extract", corpus, out, CORES, storage)
-            runs.setdefault(f"lhotse, {storage}", []).append(run)
-
-    print(f"Audio to 80-band log-mel on {CORES} cores\n")
-    print("| | 2 h | 20 h | Steady rate | Peak memory, 2 h | 20 h |\n|---|---|---|---|---|---|")
-    for name, (small, large) in runs.items():
-        extra = large.seconds - small.seconds
-        if name.startswith("lhotse"):  # its own clock, which spares it the listing too
-            extra = float(large.output.split()[-1]) - float(small.output.split()[-1])
-        print(
-            f"| {name} | {small.seconds:.1f} s | {large.seconds:.1f} s "
-            f"| {(audio[1] - audio[0]) / extra:,.0f}x | {small.peak_mb:.0f} MB "
-            f"| {large.peak_mb:.0f} MB |"
-        )
-
-    shards = project / "data" / "shards" / "d"
-    epochs = {"mmflow": our_epoch(shards)}
-    batch_seconds = BATCH_SIZE * audio[1] / len(Dataset.open(shards))
-    for storage in "lilcom", "numpy":
-        for workers in 0, CORES:
-            out = scratch / f"{storage}{HOURS[1]}"
-            output = measure(scratch, PEERS, PEER, "load", out, workers, batch_seconds).output
-            epochs[f"lhotse, {storage}, {workers} workers"] = float(output.split()[-1])
-    print("\nFeatures to padded batches\n\n| | An epoch of 20 h | Rate |\n|---|---|---|")
-    for name, seconds in epochs.items():
-        print(f"| {name} | {seconds:.2f} s | {audio[1] / seconds:,.0f}x |")
+            done = measure(scratch, sys.executable, PEER, "extract", corpus, out, CORES, storage)
+            peers[f"lhotse, {storage}"] = done.seconds
+        for number, (interface, workers, command) in enumerate(INTERFACES):
+            done = ours(project := scratch / f"{hours}-{number}", corpus, workers, *command)
+            note = f"{peers['lhotse, lilcom'] / done.seconds:.1f}x its default" * (hours > 2)
+            record("Audio to shards", interface, f"{hours} h", done, peers, note)
+        batches(project / "data" / "shards" / "d", hours, seconds)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(Path(folder))
+    with scratch_folder() as folder:
+        main(folder)

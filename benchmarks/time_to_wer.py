@@ -5,15 +5,13 @@ speakers, held out of the training set. The peer is stopped at three times our t
 """
 
 import contextlib
-import json
-import tempfile
 import time
 from pathlib import Path
 
 import jiwer
 import numpy as np
 import torch
-from measure import corpora
+from measure import corpora, make_project, record, scratch_folder, timed
 from torch import nn
 
 from mmflow.config.experiments import parse_experiment
@@ -38,21 +36,17 @@ OURS |= {"train": {"epochs": 50, "lr": 0.003, "weight_decay": 0.2}}
 
 
 def ours(schedule):
-    plan, start = schedule.plan.models[0], time.perf_counter()
+    plan, curve = schedule.plan.models[0], Path("curve.jsonl")
     fit = schedule.finals(plan)[0]
 
     def watch(step, steps):
-        if (curve := Path("curve.jsonl")).exists() and read_jsonl(curve)[-1][
-            "validation_wer"
-        ] <= GOAL:
+        if curve.exists() and read_jsonl(curve)[-1]["validation_wer"] <= GOAL:
             raise StopIteration
 
     with contextlib.suppress(StopIteration):
         model = new_model(fit, plan.kind, schedule.data)
         model.fit(schedule.data, fit.fold, Run(schedule.plan.task, Path(), 0, progress=watch))
-    last, seconds = read_jsonl(Path("curve.jsonl"))[-1], time.perf_counter() - start
-    print(f"mmflow: {last['validation_wer']:.1%} after {seconds:.0f} s, {last['epoch']:.0f} epochs")
-    return fit.fold, seconds
+    return fit.fold, read_jsonl(curve)[-1]["validation_wer"]
 
 
 class DeepSpeech2(nn.Module):
@@ -89,7 +83,7 @@ def peer(data, fold, limit):
         torch.utils.data.DataLoader(rows.tolist(), 16, rows is fold.train, collate_fn=collate)
         for rows in (fold.train, fold.validation)
     )
-    model, start, best, epochs = DeepSpeech2(40, len(letters)), time.perf_counter(), np.inf, 0
+    model, start, best = DeepSpeech2(40, len(letters)), time.perf_counter(), np.inf
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
     while best > GOAL and time.perf_counter() - start < limit:
         for features, lengths, said in train:
@@ -107,11 +101,8 @@ def peer(data, fold, limit):
                 log_probs, counts = model.eval()(features, lengths)
             for path, count in zip(log_probs.argmax(2).T, counts, strict=True):
                 heard.append("".join(letters[at] for at in path[:count].unique_consecutive()))
-        best, epochs = (
-            min(best, jiwer.wer([texts[row] for row in fold.validation], heard)),
-            epochs + 1,
-        )
-    print(f"plain loop: {best:.1%} after {time.perf_counter() - start:.0f} s, {epochs} epochs")
+        best = min(best, jiwer.wer([texts[row] for row in fold.validation], heard))
+    return time.perf_counter() - start, best
 
 
 if __name__ == "__main__":
@@ -126,10 +117,11 @@ if __name__ == "__main__":
         "split": {"validation": 0.07},
         "models": {"m": OURS},
     }
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        Path("params.yaml").write_text(
-            json.dumps({"datasets": {"d": dataset}, "experiments": {"e": experiment}})
-        )
+    with scratch_folder() as folder:
+        make_project(folder, datasets={"d": dataset}, experiments={"e": experiment})
         prepare(project := Project(), "d")
-        fold, seconds = ours(schedule := Schedule(parse_experiment(project, "e")))
-        peer(schedule.data, fold, 3 * seconds)
+        schedule = Schedule(parse_experiment(project, "e"))
+        fold, wer = (done := timed(lambda: ours(schedule), once=True)).output
+        seconds, best = peer(schedule.data, fold, 3 * done.seconds)
+    note = f"WER {wer:.1%}; the peer was stopped at {best:.0%}"
+    record("Training to 10% WER", "Python", "AN4", done, {"Deep Speech 2": seconds}, note)

@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, which keeps --help quick."""
 
+import gc
 import json
 import signal
 import sys
@@ -228,7 +229,11 @@ def report() -> None:
 def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's Ctrl-C
+    # Importing torch makes a million objects, and full collections would take a third of its time.
+    gc.set_threshold(5_000, 20, 100)
     try:
         app(prog_name="mmflow")
     except (mmflow.MmflowError, OSError) as error:
         sys.exit(f"Error: {error}")
+    finally:
+        gc.freeze()  # or leaving would take another half second

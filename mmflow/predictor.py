@@ -12,6 +12,7 @@ from mmflow.core.code import load_class
 from mmflow.core.devices import pick_device
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_lines
+from mmflow.core.machine import expanded
 from mmflow.data.events import look_beside_video
 from mmflow.data.example import SUFFIXES, BadMedia, Example
 from mmflow.data.features import Record, finish_in_batches, parse_features
@@ -29,7 +30,7 @@ _HELD_BYTES = 16 << 20  # of features, before they are predicted and let go
 
 class Predictor:
     def __init__(self, model_dir: File, trust_code: bool = False) -> None:
-        self.folder = Path(model_dir).expanduser()
+        self.folder = expanded(model_dir)
         self.card = read_card(self.folder)
         if self.card["task"] not in TASKS:
             raise MmflowError(
@@ -169,7 +170,7 @@ class Predictor:
             if "error" in record:
                 raise MmflowError(record["error"])
             case = Case(record["example"], self._dataset([record], kind.refers_to), 0)
-        folder = out and Path(out).expanduser()
+        folder = out and expanded(out)
         return kind(self.model, self._all, case, folder, kind.Options.parse(options, "predict:"))
 
     def _modalities_of(self, file: Path) -> list[str]:
@@ -234,10 +235,10 @@ def _example(modality: str, source: Any) -> Example:
         if modality not in ("image", "series"):
             raise BadMedia("must be a file's path")
         return Example("", {modality: np.asarray(source)})
-    if modality == "video" and (path := Path(source).expanduser().absolute()).exists():
+    if modality == "video" and (path := expanded(source).absolute()).exists():
         look_beside_video(example := Example(path.stem, {modality: path}))
         return example
-    if not (path := Path(source).expanduser()).is_file():
+    if not (path := expanded(source)).is_file():
         raise BadMedia(
             "is not a file. Check the path" + ", or pass text as text" * (modality == "text")
         )

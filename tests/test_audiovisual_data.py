@@ -152,3 +152,15 @@ def test_streamed_audio_equals_loaded_audio(tmp_path):
     blocks = list(stream_audio(file, 16_000))
     assert len(blocks) > 2
     np.testing.assert_allclose(np.concatenate(blocks), load_audio(file, 16_000, 60)[0], atol=1e-5)
+
+
+def test_a_video_can_have_sound_at_any_rate(tmp_path):
+    tone = np.sin(2 * np.pi * 440 * np.arange(21_000) / 21_000) / 2
+    write_video(tmp_path / "a.mp4", np.zeros((8, 16, 16, 3), np.uint8), 8, tone, 21_000)
+    heard = np.concatenate(list(stream_audio(tmp_path / "a.mp4", 16_000)))
+    assert np.abs(np.fft.rfft(heard[:16_000])).argmax() == 440
+
+
+def test_a_stream_is_never_empty(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.zeros(1), 48_000)
+    assert sum(map(len, stream_audio(tmp_path / "a.wav", 4_000))) == 1

@@ -5,7 +5,11 @@ from helpers import CHECKOUT, run
 
 from mmflow import MmflowError
 from mmflow.commands.check import check
-from mmflow.core.code import digest_code, source_files
+from mmflow.config.datasets import parse_dataset
+from mmflow.config.experiments import parse_experiment
+from mmflow.core.code import digest_code, load_class, source_files
+from mmflow.tasks import TASKS
+from mmflow.training.model import Task
 
 DEMO = (CHECKOUT / "params.yaml").read_text()
 
@@ -65,13 +69,19 @@ def test_runaway_aliases_are_refused(project):
     "file", sorted((CHECKOUT / "pipelines").glob("*.yaml")), ids=lambda f: f.stem
 )
 def test_every_pipeline_parses(project, file, tmp_path):
-    from mmflow.config.datasets import parse_dataset
-    from mmflow.config.experiments import parse_experiment
-
     (tmp_path / "an4.dic").touch()
     opened = project(file.read_text().replace("/data/an4/etc/", ""))
-    assert parse_dataset(opened, file.stem).features
-    assert len(parse_experiment(opened, file.stem).models) > 1
+    name = "speech" if file.stem == "zoo" else file.stem
+    assert parse_dataset(opened, name).features
+    assert len(parse_experiment(opened, name).models) > 1
+
+
+def test_the_zoo_holds_every_model_under_its_own_name(project):
+    opened = project((CHECKOUT / "pipelines/zoo.yaml").read_text())
+    plans = [parse_experiment(opened, name) for name in opened.names("experiments")]
+    held = {(p.settings.task, m.name) for p in plans for m in p.models if m.label == m.name}
+    tasks = {name: load_class(reference, Task) for name, reference in TASKS.items()}
+    assert held == {(name, model) for name, task in tasks.items() for model in task.models}
 
 
 @pytest.mark.parametrize("module", ["mmflow.stages.prepare", "mmflow.tasks.speech.conv_ctc"])

@@ -11,6 +11,7 @@ import subprocess
 import sys
 
 import pytest
+from documents import blocks, commands
 from helpers import (
     CHECKOUT,
     TINY_CTC,
@@ -21,7 +22,9 @@ from helpers import (
     wait_until,
     with_train,
 )
+from typer.testing import CliRunner
 
+from mmflow.cli import app
 from mmflow.core.files import read_json, read_jsonl
 
 pytestmark = pytest.mark.pipeline
@@ -75,7 +78,8 @@ def demo(tmp_path_factory, installed):
     ]
     if not shutil.which("unshare") or subprocess.run([*traced, "true"]).returncode:
         traced = []
-    run(parent / "my démo", *traced, "dvc", "repro", PYTHONPATH=installed)
+    output = run(parent / "my démo", *traced, "dvc", "repro", PYTHONPATH=installed)
+    (parent / "output").write_text(output)
     return parent / "my démo"
 
 
@@ -87,6 +91,62 @@ def test_a_whole_run_stays_on_loopback(demo):
     for call, text in set(addresses):
         address = ipaddress.ip_address(text)
         assert (getattr(address, "ipv4_mapped", None) or address).is_loopback, (call, text)
+
+
+def test_the_terminal_is_calm_and_ends_with_the_results(demo):
+    output = (demo.parent / "output").read_text()
+    assert not re.search(r"Warning|WARNING|INFO|pid=|raylet|\x1b", output)
+    ending = output.partition("mmflow report")[2]
+    assert re.search(r"speech +WER +ctc +\d.*% most_frequent", ending)
+    assert "Open results/report.html" in ending
+
+
+def browse(demo, *arguments):
+    closed = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "closed"]
+    if not all(map(shutil.which, ["chromium", "unshare"])) or subprocess.call([*closed, "true"]):
+        pytest.skip("needs chromium, iproute2 and permission to make a network namespace")
+    output = run(demo, *closed, sys.executable, CHECKOUT / "tests/browse.py", *arguments)
+    return json.loads(output.splitlines()[-1])
+
+
+def test_the_report_in_a_browser(demo):
+    found = browse(demo, "report", "results/report.html")
+    assert found["too_wide"] == []
+    assert len(found["images"]) > 20
+    assert all(found["images"])
+    assert {kind for kind, *_ in found["played"]} == {"audio", "video"}
+    assert all(seconds > 1 and width != 0 for _, seconds, width in found["played"])
+    assert f"{read_json(demo / 'metrics/speech.json')['ctc']['wer']:.1%}" in found["overview"]
+
+
+def test_mlflows_comparison_in_a_browser(demo):
+    link = re.search(r"shapes: (http\S+)", (demo.parent / "output").read_text())[1]
+    text = browse(demo, "comparison", link)["text"]
+    assert re.search(r"Comparing \d+ Runs", text)
+    for label, scores in read_json(demo / "metrics/shapes.json").items():
+        assert label in text
+        assert f"{round(scores['accuracy'], 3):g}" in text
+
+
+def test_the_manuals_examples_on_the_demo(demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "results").symlink_to(demo / "results")
+    (tmp_path / "pictures").mkdir()
+    samples = dict.fromkeys(["a.wav", "b.mp3"], "speech/wav/*/*.wav")
+    samples |= dict.fromkeys(["star.png", "pictures/*.png"], "shapes/images/*")
+    for name, pattern in (samples | {"duet.mp4": "instruments/duets/*.mp4"}).items():
+        shutil.copy(min(demo.glob(f"data/generated/{pattern}")), name)
+    shown = [own for own in commands() if len(own) > 1 and (demo / own[1] / "model.json").exists()]
+    assert len(shown) >= 3
+    for arguments in shown:
+        assert json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
+    exec(blocks("python", "commands.md")[0], {})
+
+
+def test_the_demo_aligns_by_what_it_sees(demo):
+    scores = read_json(demo / "metrics/action.json")
+    tcc, *baselines = (own["warped_phase_accuracy"] for own in scores.values())
+    assert tcc > max(baselines) + 0.1
 
 
 def test_the_demo_learns_and_is_tracked(demo):
@@ -117,7 +177,6 @@ def test_the_demo_learns_and_is_tracked(demo):
 def test_the_demo_separates_sounds(demo):
     scores = read_json(demo / "metrics/instruments.json")
     assert scores["sound_of_pixels"]["nsdr"] > scores["nmf"]["nsdr"] > 5
-    assert "<audio" in (demo / "results/report.html").read_text()
 
 
 def test_the_demos_attention_model_owes_its_lead_to_the_images(demo):

@@ -64,3 +64,12 @@ def test_results_are_reported():
     assert f"{score:.1%}" in render_page(results, summaries)
     records = finished_records(results / "speech", summaries["speech"])
     assert [record.name for record in records] == ["conv_ctc", "deep_speech2", "most_frequent"]
+
+
+def test_a_folder_that_is_not_ours_is_refused_by_name(tmp_path):
+    for text in "[]", '{"format": 1}':
+        (tmp_path / "model.json").write_text(text)
+        with pytest.raises(mmflow.MmflowError, match=r"model\.json was not written by mmflow"):
+            mmflow.load(tmp_path)
+    with pytest.raises(mmflow.MmflowError, match="~no-such-user/m has no model"):
+        mmflow.load("~no-such-user/m")

@@ -61,7 +61,7 @@ def test_a_moved_model_predicts_raw_files_as_it_did_shards(trained, speech_corpu
     output = run(tmp_path, "mmflow", "predict", "model", "absent.wav", "a b.flac", fails=True)
     absent, present = map(json.loads, output.splitlines()[:2])
     assert "is not a file" in absent["error"]
-    assert present == {"file": "a b.flac", "text": stored[right]["truth"]}
+    assert (present["file"], present["text"]) == ("a b.flac", stored[right]["truth"])
     assert "Traceback" not in output
 
 

@@ -11,6 +11,8 @@ from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
 from typing import Any, Self, cast
 
+from mmflow.core.machine import expanded
+
 SCHEME = "s3://"
 
 _listings: dict[str, dict[str, Any]] = {}  # folder: name: pyarrow's FileInfo
@@ -19,8 +21,8 @@ _listings: dict[str, dict[str, Any]] = {}  # folder: name: pyarrow's FileInfo
 def locate(text: str) -> Path:
     """A bucket's path, or an absolute local one."""
     if not text.startswith(SCHEME):
-        return Path(os.path.expanduser(text)).absolute()
-    if "@" in text.split("/")[2] or "endpoint_override=" in text:
+        return expanded(text).absolute()
+    if not (bucket := text.split("/")[2]) or "@" in bucket or "endpoint_override=" in text:
         # Not quoted, since it may hold a secret.
         raise ValueError(
             "write only s3://BUCKET/PREFIX. Put keys in AWS_ACCESS_KEY_ID and "

@@ -17,6 +17,7 @@ from typing import Any
 
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.hashing import digest, digest_file
+from mmflow.core.machine import expanded
 
 PACKAGE = Path(__file__).parents[1]
 
@@ -37,7 +38,7 @@ def resolve(name: str, built_in: Mapping[str, str], where: str) -> str:
 
 def user_file(reference: str) -> Path | None:
     source = reference.rpartition(":")[0]
-    return Path(source).expanduser().absolute() if source.endswith(".py") else None
+    return expanded(source).absolute() if source.endswith(".py") else None
 
 
 def load_class(reference: str, base: type) -> Any:

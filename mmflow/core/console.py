@@ -13,6 +13,7 @@ def progress_bars() -> Progress:
         BarColumn(bar_width=24),
         TaskProgressColumn(),
         TimeRemainingColumn(compact=True),
+        TextColumn("left"),
         TextColumn("{task.fields[status]}", markup=False),
         console=console,
         refresh_per_second=2,

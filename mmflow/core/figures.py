@@ -9,6 +9,7 @@ from mmflow.core.files import replacing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_INITIALS = {"ap", "auc", "cer", "f1", "nsdr", "per", "sar", "sdr", "sir", "wer"}
 _STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -39,3 +40,9 @@ def save_figure(figure: "Figure", path: Path) -> None:
 def shorten(text: str, width: int = 90) -> str:
     text = " ".join(text.split())
     return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def spoken(name: str) -> str:
+    """A metric's or a figure's name, as a reader would write it."""
+    words = name.replace("_", " ").split()
+    return " ".join(word.upper() if word in _INITIALS else word for word in words)

@@ -145,6 +145,15 @@ def read_jsonl(path: Path) -> list[Any]:
         return [json.loads(line) for line in file]
 
 
+def read_versioned(path: Path, newest: int, *keys: str) -> dict[str, Any]:
+    """One of our own JSON files, which has a `format` and these keys."""
+    if isinstance(found := read_json(path), dict) and "format" in found:
+        check_format(path, found["format"], newest)
+        if found.keys() >= set(keys):
+            return found
+    raise MmflowError(f"{path} was not written by mmflow, or has been edited. Check the folder.")
+
+
 def check_format(path: Path, found: Any, newest: int) -> None:
     if not isinstance(found, int) or found > newest:
         raise MmflowError(

@@ -13,3 +13,8 @@ def core_count() -> int:
 
 def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mmflow"
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With ~ as the home folder. Unlike `Path.expanduser`, it leaves a slip like ~data alone."""
+    return Path(os.path.expanduser(path))

@@ -8,9 +8,10 @@ import pydantic
 
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.hashing import digest_path
+from mmflow.core.machine import expanded
 
 # Absolute, because Ray workers do not share the driver's working folder.
-UserPath = Annotated[Path, pydantic.AfterValidator(lambda path: path.expanduser().absolute())]
+UserPath = Annotated[Path, pydantic.AfterValidator(lambda path: expanded(path).absolute())]
 Share = Annotated[float, pydantic.Field(ge=0, lt=1)]
 
 

@@ -33,14 +33,16 @@ def load_audio(
 
 def stream_audio(path: Path, sample_rate: int) -> Iterator[np.ndarray]:
     """The same samples a block at a time, from a file of any length."""
-    resampler = None
+    resampler, count = None, 0
     for block, rate in _decode(path, math.inf, None):
         if rate != sample_rate:
             resampler = resampler or soxr.ResampleStream(rate, sample_rate, 1)
             block = resampler.resample_chunk(block)
+        count += len(block)
         yield block
     if resampler:
-        yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+        rest = resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+        yield rest if count + len(rest) else np.zeros(1, np.float32)
 
 
 def _decode(path: Path, max_seconds: float, span: Span) -> _Blocks:

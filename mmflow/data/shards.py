@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import check_format, read_json, replacing
+from mmflow.core.files import read_versioned, replacing
 from mmflow.core.hashing import digest_file
 from mmflow.data.features import Feature, Record
 from mmflow.data.questions import QUESTION_COLUMNS
@@ -158,8 +158,7 @@ class Dataset:
         fix = f"Run `dvc repro`, or outside DVC `mmflow prepare {folder.name}`."
         if not (folder / "manifest.json").is_file():
             raise MmflowError(f"{folder} holds no shards. {fix}")
-        manifest = read_json(folder / "manifest.json")
-        check_format(folder / "manifest.json", manifest.get("format"), FORMAT)
+        manifest = read_versioned(folder / "manifest.json", FORMAT, "features", "shards")
         tables: dict[str, list[pa.RecordBatch]] = {}
         for shard in manifest["shards"]:
             try:

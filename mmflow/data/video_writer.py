@@ -40,7 +40,9 @@ def write_video(
 
 def _write_sound(container: Any, sound: Iterable[Any], sample_rate: int) -> Iterator[float]:
     """A block at each step, which gives the seconds written so far."""
-    track, written = container.add_stream("aac", sample_rate, layout="mono"), 0
+    rates = sorted(av.Codec("aac", "w").audio_rates or ())  # the encoder resamples to one of them
+    rate = next((own for own in rates if own >= sample_rate), rates[-1])
+    track, written = container.add_stream("aac", rate, layout="mono"), 0
     for block in filter(len, [sound] if isinstance(sound, np.ndarray) else sound):
         frame = av.AudioFrame.from_ndarray(block.astype(np.float32)[None], "fltp", "mono")
         frame.sample_rate, frame.pts = sample_rate, written

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from mmflow.core.figures import new_figure, shorten
+from mmflow.core.figures import new_figure, shorten, spoken
 from mmflow.report.runs import Curve
 
 if TYPE_CHECKING:
@@ -11,15 +11,16 @@ if TYPE_CHECKING:
 _MOST_LINES = 10
 
 
-def draw_curves(curves: list[Curve], metric: str) -> "Figure":
-    titles = {"loss": "training loss", f"validation_{metric}": f"validation {metric}"}
-    names = [name for name in titles if any(name in point for point in curves[0])]
+def draw_curves(curves: list[Curve]) -> "Figure":
+    """The loss, and the validation score that picks the epoch."""
+    validated = [name for point in curves[0] for name in point if name.startswith("validation_")]
+    names = ["loss", *validated[:1]]
     figure, panels = new_figure(columns=len(names))
     for panel, name in zip(panels, names, strict=True):
         for curve in curves[:_MOST_LINES]:
             points = [(point["epoch"], point[name]) for point in curve if name in point]
             panel.plot(*zip(*points, strict=True), marker="." if len(points) < 10 else None)
-        panel.set(xlabel="epoch", ylabel=titles[name])
+        panel.set(xlabel="epoch", ylabel="training loss" if name == "loss" else spoken(name))
     return figure
 
 
@@ -39,7 +40,7 @@ def draw_search(trials: list[dict[str, Any]], metric: str, lower_is_better: bool
             panel.plot(*zip(*sorted(points), strict=True), marker=".", label=shorten(others, 40))
         shown = range(0, len(ticks), 1 + len(ticks) // 12)
         panel.set_xticks(shown, [shorten(ticks[n], 16) for n in shown])
-        panel.set(xlabel=key, ylabel=f"validation {metric}")
+        panel.set(xlabel=key, ylabel=f"validation {spoken(metric)}")
         if len(keys) > 1:
             panel.legend(frameon=False, fontsize=8, loc="lower left", bbox_to_anchor=(0, 1))
     return figure

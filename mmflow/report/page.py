@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from mmflow.core.figures import spoken
 from mmflow.core.files import read_json
 from mmflow.report.terminal import (
     LEADING,
@@ -16,6 +17,7 @@ from mmflow.report.terminal import (
     format_score,
     format_value,
     leaderboard,
+    overview,
     parts,
 )
 
@@ -42,6 +44,8 @@ def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> s
         figures=figures,
         marked=marked,
         leaderboard=leaderboard,
+        overview=list(overview(summaries)),
+        spoken=spoken,
         parts=parts,
         beaten_by=beaten_by,
         choices=_choices,

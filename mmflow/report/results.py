@@ -49,7 +49,7 @@ def describe_models(schedule: Schedule) -> dict[str, Any]:
     tags = git_state() | {"data_hash": manifest["hash"]}
     shared = plan.settings.model_dump(mode="json", exclude={"models"})
     shared = dotted(shared | {"features": manifest["features"]})
-    entries = {}
+    entries, roles = {}, {**dict.fromkeys(plan.task.baselines, "baseline"), **plan.task.roles}
     for model in plan.models:
         first = model.candidates[0]
         searched = {
@@ -62,6 +62,7 @@ def describe_models(schedule: Schedule) -> dict[str, Any]:
             "params": {"model": model.name} | own | shared,
             "tags": tags,
             "is_part": model.kind.is_part,
+            "role": roles.get(model.name, "model"),
             "fits": [
                 {"fold": fold.number, "seed": seed}
                 for seed in model.seeds
@@ -186,7 +187,7 @@ def _write_model(
             for point in curve
         )
         write_jsonl(folder / "curve.jsonl", points)
-        figures["curves"] = draw_curves(curves, metric)
+        figures["curves"] = draw_curves(curves)
     if "search" in entry:
         figures["search"] = draw_search(entry["search"], metric, task.lower_is_better)
     for name, figure in figures.items():

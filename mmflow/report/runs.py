@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from mmflow.core.files import check_format, read_json, read_jsonl
+from mmflow.core.files import read_jsonl, read_versioned
 from mmflow.tracking import Record
 
 FORMAT = 1
@@ -16,11 +16,8 @@ Curve = list[dict[str, float]]
 
 
 def read_summary(folder: Path) -> dict[str, Any] | None:
-    if not (file := folder / "summary.json").exists():
-        return None
-    summary = read_json(file)
-    check_format(file, summary.get("format"), FORMAT)
-    return summary
+    file = folder / "summary.json"
+    return read_versioned(file, FORMAT, "models") if file.exists() else None
 
 
 def read_curve(folder: Path) -> Curve:

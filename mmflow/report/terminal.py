@@ -1,23 +1,26 @@
-"""An experiment's scores as a table."""
+"""Scores as tables: each experiment's own, and one of them all."""
 
 import textwrap
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rich import box
 from rich.table import Column, Table
 
 from mmflow.core.console import console
+from mmflow.core.figures import spoken
 
 LEADING = 3  # metrics in a leaderboard
 
 
 def leaderboard(summary: dict[str, Any]) -> tuple[list[str], list[tuple[str, dict[str, Any]]]]:
-    """The metrics that all models have, and each label with its entry, best first."""
+    """The metrics that all models have, and labels with entries: best first, ceilings last."""
     ranked = sorted(
         (item for item in summary["models"].items() if item not in parts(summary)),
         key=lambda item: item[1]["scores"][summary["metric"]],
         reverse=not summary["lower_is_better"],
     )
+    ranked.sort(key=lambda item: item[1].get("role") == "ceiling")
     names = ranked[0][1]["scores"] if ranked else []
     return [name for name in names if all(name in entry["scores"] for _, entry in ranked)], ranked
 
@@ -53,6 +56,29 @@ def beaten_by(summary: dict[str, Any], label: str) -> list[str]:
     return beaten
 
 
+def overview(summaries: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
+    """For each trained model: experiment, metric, label, score, and the best baseline's score."""
+    for name, summary in summaries.items():
+        ranked = leaderboard(summary)[1] if summary else []
+        scores = {label: format_score(entry, summary["metric"])[0] for label, entry in ranked}
+        baselines = (label for label, entry in ranked if entry.get("role") == "baseline")
+        floor = next((f"{scores[label]} {label}" for label in baselines), "")
+        models = [label for label, entry in ranked if entry.get("role", "model") == "model"]
+        for place, label in enumerate(models):
+            shared = ("", "", "") if place else (name, spoken(summary["metric"]), floor)
+            yield *shared[:2], label, scores[label], shared[2]
+
+
+def print_overview(summaries: Mapping[str, Any]) -> None:
+    whole = (Column(title, overflow="fold") for title in ("experiment", "metric", "model"))
+    score = Column("test", justify="right", no_wrap=True)
+    table = Table(*whole, score, "best baseline", box=box.SIMPLE_HEAD, collapse_padding=True)
+    for row in overview(summaries):
+        table.add_row(*row)
+    if table.rows:
+        console.print(table)
+
+
 def print_scores(summary: dict[str, Any]) -> None:
     metrics, ranked = leaderboard(summary)
     labels = Column(summary["experiment"], no_wrap=True)
@@ -65,16 +91,17 @@ def print_scores(summary: dict[str, Any]) -> None:
         if not part or len(metrics) < 3 or m == metrics[0]
     ]
     for metric, is_interval in cells:
-        title = "95% interval" if is_interval else f"test {metric}".replace("_", " ")
+        title = "95% interval" if is_interval else f"test {spoken(metric)}"
         title = textwrap.fill(title, 12, break_long_words=False)
         table.add_column(
             title, justify="left" if is_interval else "right", style="dim" * is_interval
         )
     for label, entry in ranked:
-        table.add_row(label, *(format_score(entry, metric)[part] for metric, part in cells))
+        scores = (format_score(entry, metric)[part] for metric, part in cells)
+        table.add_row(label, *scores, style="dim" * (entry.get("role", "model") != "model"))
     console.print(table)
     for label, entry in parts(summary):
-        scores = (f"{m.replace('_', ' ')} {format_score(entry, m)[0]}" for m in entry["scores"])
+        scores = (f"{spoken(m)} {format_score(entry, m)[0]}" for m in entry["scores"])
         console.print(f"  {label}: {', '.join(scores)}")
     for note in summary["notes"]:
         console.print(f"  {note}")

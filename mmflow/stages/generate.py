@@ -8,7 +8,7 @@ from mmflow.core.files import replacing
 
 def generate(project: Project, name: str) -> None:
     _, generator = parse_generator(project, name)
-    with replacing(project.generated / name) as scratch:
+    with replacing(project.generated / name) as scratch, console.status(f"Generating {name}"):
         scratch.mkdir()
         generator.write(scratch)
     console.print(f"Generated data/generated/{name}")

@@ -7,7 +7,7 @@ from mmflow.core.console import console
 from mmflow.core.files import write_text
 from mmflow.report.page import render_page
 from mmflow.report.runs import finished_records, read_summary
-from mmflow.report.terminal import print_scores
+from mmflow.report.terminal import print_overview
 from mmflow.tracking import Tracker
 
 
@@ -21,8 +21,8 @@ def report(project: Project) -> None:
             tracker = Tracker(project.home, name)
             tracker.show(finished_records(folders[name], summary))
             pages[name] = tracker.page()
-            print_scores(summary)
-    console.print("Open results/report.html.")
+    print_overview(summaries)
+    console.print("Open results/report.html for intervals, figures, sound and video.")
     if any(pages.values()) and not os.environ.get("MLFLOW_TRACKING_URI"):
         console.print("To compare runs, start `mlflow ui --workers 1` and open:")
         for name in filter(pages.get, pages):

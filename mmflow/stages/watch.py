@@ -73,10 +73,15 @@ class Watch:
                     self._bar[label], completed=share, status=status, visible=share < 1
                 )
                 if logging and 0 < share < 1:
-                    console.print(f"{label}: {share:.0%}  {status}")
+                    left = _time_left(self._bars.tasks[self._bar[label]].time_remaining)
+                    console.print(f"{label}: {share:.0%}{left}  {status}")
             if time.monotonic() - tracked > _TRACK_SECONDS:
                 self._tracker.show(self._records("RUNNING"))
                 tracked = time.monotonic()
+
+
+def _time_left(seconds: float | None) -> str:
+    return "" if seconds is None else ", {}:{:02} left".format(*divmod(round(seconds), 60))
 
 
 def _share_done(fit: Fit) -> float:

@@ -29,6 +29,7 @@ class Task:
 
     models: ClassVar[Mapping[str, str]]  # name: reference
     baselines: ClassVar[tuple[str, ...]]  # trivial models, which join every experiment
+    roles: ClassVar[Mapping[str, str]] = {}  # name: a further "baseline", or a "ceiling"
     units: ClassVar[Mapping[str, str]] = {}  # of metrics that are not shown as percentages
     lower_is_better: ClassVar[bool] = False
     asks: ClassVar[bool] = False  # an input comes with a question

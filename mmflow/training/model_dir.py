@@ -19,7 +19,7 @@ import torch
 
 from mmflow.core.code import load_class, own_files, user_file
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import check_format, read_json, replacing, write_json
+from mmflow.core.files import read_versioned, replacing, write_json
 from mmflow.core.machine import user_cache
 from mmflow.data.shards import Dataset, Rows
 from mmflow.training.checkpoint import save_tensors
@@ -61,9 +61,7 @@ def read_card(folder: Path) -> dict[str, Any]:
         raise MmflowError(
             f"{folder} has no model.json. A model's folder is results/EXPERIMENT/LABEL."
         )
-    card = read_json(folder / "model.json")
-    check_format(folder / "model.json", card.get("format"), FORMAT)
-    return card
+    return read_versioned(folder / "model.json", FORMAT, "task", "model", "features", "settings")
 
 
 def _read_tensors(folder: Path, facts: bool) -> dict[str, torch.Tensor]:

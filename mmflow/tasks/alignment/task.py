@@ -47,6 +47,9 @@ class Alignment(Task):
         """While the model trains there is only Kendall's tau, which needs no labels."""
         clips, typical = clips_of(data, rows), model.typical()
         names = ["kendall_tau", *(_WITH_EVENTS if typical and _has(data, "events") else ())]
+        if typical and not data.table["events"].null_count:
+            # Tau cannot rank models: on trimmed clips, the order of the frames alone is near 1.
+            names = ["warped_phase_accuracy", "phase_accuracy", *names]
         counts = {name: np.zeros((len(clips), 2)) for name in names}
         for action in {clip.action for clip in clips}:
             own = [number for number, clip in enumerate(clips) if clip.action == action]

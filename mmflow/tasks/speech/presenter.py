@@ -9,6 +9,7 @@ import numpy as np
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_lines, write_json, write_text
+from mmflow.core.machine import expanded
 from mmflow.data.audio import stream_audio
 from mmflow.data.example import Example
 from mmflow.data.shards import Dataset, shard_schema, to_batch
@@ -100,5 +101,5 @@ def _joined(pieces: list[Prediction]) -> Prediction:
 def _text_of(transcript: str | Path) -> str:
     named = str(transcript).lower().endswith((".txt", ".lab"))
     if isinstance(transcript, Path) or named or os.path.isfile(transcript):
-        return "".join(read_lines(Path(transcript).expanduser()))
+        return "".join(read_lines(expanded(transcript)))
     return transcript

@@ -34,6 +34,7 @@ _MODELS = {
 class Vqa(Task):
     models = {name: f"mmflow.tasks.vqa.{place}" for name, place in _MODELS.items()}
     baselines = ("most_frequent",)
+    roles = {"question_only": "baseline"}
     asks = True
     illustrator = "mmflow.tasks.vqa.figures:VqaFigures"
     presenter = "mmflow.tasks.vqa.presenter:VqaPresenter"

@@ -22,6 +22,7 @@ class Separation(Task):
         "ideal_ratio_mask": f"{_HERE}.baselines:IdealRatioMask",
     }
     baselines = ("mixture", "nmf", "ideal_binary_mask", "ideal_ratio_mask")
+    roles = dict.fromkeys(baselines[2:], "ceiling")
     units = dict.fromkeys(_METRICS, "dB")
     caveats = ("The ideal masks are ceilings, which see the true sources; nmf is told the labels.",)
     illustrator = f"{_HERE}.figures:SeparationFigures"

@@ -1,0 +1,148 @@
+"""Each neural model's training steps, beside a plain float32 loop that a DataLoader feeds; and each
+task's scoring.
+
+The models and the generated corpora are those of pipelines/zoo.yaml. On a GPU, or with `--paper`,
+one model of each family runs at its paper's size. It needs no peer, nor Ray, MLflow or DVC.
+"""
+
+import sys
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import ruamel.yaml
+import torch
+from measure import CHECKOUT, CORES, make_project, record, scratch_folder, timed
+
+from mmflow.config.experiments import parse_experiment
+from mmflow.config.project import Project
+from mmflow.config.schedule import Schedule
+from mmflow.core.devices import pick_device
+from mmflow.stages.generate import generate
+from mmflow.stages.prepare import prepare
+from mmflow.training.fit import new_model, run_job
+from mmflow.training.loop import Trainer
+from mmflow.training.model import Run
+from mmflow.training.neural import Neural
+
+DEVICE = pick_device()
+ON_GPU = DEVICE.type == "cuda"
+AT_PAPER_SIZE = ON_GPU or "--paper" in sys.argv
+STEPS = 30 if ON_GPU else 1 if AT_PAPER_SIZE else 3
+BATCH_SIZES = (8, 32) if ON_GPU else (2,) if AT_PAPER_SIZE else (4, 32)
+CORPORA = {
+    "action": {"actors": 10},
+    "faces": {"speakers": 30},
+    "impacts": {"videos": 8},
+    "instruments": {"videos": 10},
+    "scenes": {"scenes": 100},
+    "shapes": {"painters": 8},
+    "speech": {"speakers": 8, "utterances": 12},
+}
+RESNET = {"backbone": "resnet18.a1_in1k"}
+PAPER = {
+    "deep_speech2": {"channels": 32, "width": 1024, "layers": 5},
+    "tcc": {"backbone": "resnet50.a1_in1k", "channels": 256, "width": 256, "size": 128},
+    "ban": {"width": 1280, "glimpses": 8},
+    "iep": {"width": 128, "hidden": 512, "parser_width": 256},
+    "sound_of_pixels": {"vision": RESNET, "frames": 3, "steps": 256, "width": 64, "levels": 7},
+    "visually_indicated_sounds": {"vision": RESNET, "width": 256, "layers": 3},
+    "speech2face": {"width": 64, "hidden": 4096, "seconds": 6},
+}
+
+
+def zoo() -> dict:
+    text = (CHECKOUT / "pipelines/zoo.yaml").read_text()
+    params = ruamel.yaml.YAML(typ="safe", pure=True).load(text)
+    for name, size in CORPORA.items():
+        params["generate"][name] |= size
+    for name in ("action", "impacts", "instruments") if AT_PAPER_SIZE else ():
+        params["datasets"][name]["features"]["video"]["size"] = 224
+    for name, experiment in list(params["experiments"].items()):
+        models = experiment["models"]
+        for label, block in models.items():
+            models[label] = block | (PAPER.get(label, {}) if AT_PAPER_SIZE else {})
+            models[label].pop("search", None)
+            if "train" in block:
+                models[label]["train"] = {"epochs": 1}
+        if AT_PAPER_SIZE and not models.keys() & PAPER:
+            del params["experiments"][name]
+    return params
+
+
+def our_steps(trainer: Trainer, size: int) -> None:
+    model, rows = trainer.model, np.resize(trainer.rows, size * STEPS)
+    train = model.config.train.model_copy(update={"batch_size": size})
+    model.config, trainer.position.step = model.config.model_copy(update={"train": train}), 0
+    batches = [rows[positions] for positions in model.plan(trainer.data, rows, 0)]
+    for parts in trainer.feeder.feed(batches, 0):
+        trainer._step(parts)
+    trainer._read_losses()  # so the GPU has finished
+
+
+def plain_steps(model: Neural, optimizer: torch.optim.Optimizer, loader) -> None:
+    for batch in loader:
+        (loss := model.loss(model.on_device(batch))).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
+        optimizer.step()
+        optimizer.zero_grad()
+        loss.item()
+
+
+def train_both_ways(schedule: Schedule, plan, name: str) -> None:
+    fit, data = schedule.finals(plan)[0], schedule.data
+    model, plain = (new_model(fit, plan.kind, data).to(DEVICE).train() for _ in range(2))
+    fold = replace(fit.fold, validation=fit.fold.validation[:0])
+    run = Run(schedule.plan.task, fit.folder / "steps", 0, DEVICE)
+    trainer = Trainer(model, data, fold, run)
+    plain.learnable(data, fold.train)
+    optimizer = torch.optim.AdamW(plain.parameters(), 1e-4)
+    for size in BATCH_SIZES:
+        loader = torch.utils.data.DataLoader(
+            np.resize(trainer.rows, size * STEPS).tolist(),
+            size,
+            shuffle=True,
+            collate_fn=lambda rows: plain.sample(data, np.array(rows), np.random.default_rng(0)),
+            **(
+                {"num_workers": 4, "pin_memory": True, "persistent_workers": True} if ON_GPU else {}
+            ),
+        )
+        peer = timed(partial(plain_steps, plain, optimizer, loader)).seconds
+        ours, given = timed(partial(our_steps, trainer, size)), f"{STEPS} steps of {size}"
+        note = torch.cuda.get_device_name() if ON_GPU else ""
+        record(f"Training `{name}`", "Python", given, ours, {"a plain loop": peer}, note)
+
+
+def score(schedule: Schedule) -> None:
+    """Of the last baseline, so that the network's time does not count."""
+    task, data, plan = schedule.plan.task, schedule.data, schedule.plan.models[-1]
+    fit = schedule.finals(plan)[0]
+    model = new_model(fit, plan.kind, data)
+    model.fit(data, fit.fold, Run(task, fit.folder, 0))
+    for rows in fit.fold.test, np.arange(len(data)):
+        ours = timed(partial(task.score, model, data, rows, model.predict(data, rows)))
+        name = f"Scoring, task `{schedule.plan.settings.task}`"
+        record(name, "Python", f"{len(rows):,} examples", ours)
+
+
+if __name__ == "__main__":
+    with scratch_folder() as folder:
+        make_project(folder, **zoo())
+        project = Project()
+        for stage, section in (generate, "generate"), (prepare, "datasets"):
+            for name in project.names(section):
+                stage(project, name)
+        seen = {"positions"}
+        for name in project.names("experiments"):
+            schedule = Schedule(parse_experiment(project, name))
+            for plan in schedule.plan.models:
+                for fit in schedule.early(plan):
+                    run_job([fit], CORES)
+            for plan in schedule.plan.models:
+                wanted = plan.label in PAPER or not AT_PAPER_SIZE
+                if wanted and issubclass(plan.kind, Neural) and plan.label not in seen:
+                    seen.add(plan.label)
+                    train_both_ways(schedule, plan, plan.label)
+            if not (AT_PAPER_SIZE or schedule.plan.settings.task in seen):
+                seen.add(schedule.plan.settings.task)
+                score(schedule)
