@@ -6,6 +6,7 @@ one model of each family runs at its paper's size. It needs no peer, nor Ray, ML
 """
 
 import sys
+import time
 from dataclasses import replace
 from functools import partial
 
@@ -70,7 +71,8 @@ def zoo() -> dict:
     return params
 
 
-def our_steps(trainer: Trainer, size: int) -> None:
+def our_steps(trainer: Trainer, size: int) -> float:
+    start, trainer.feeder.waited_seconds = time.perf_counter(), 0
     model, rows = trainer.model, np.resize(trainer.rows, size * STEPS)
     train = model.config.train.model_copy(update={"batch_size": size})
     model.config, trainer.position.step = model.config.model_copy(update={"train": train}), 0
@@ -78,6 +80,7 @@ def our_steps(trainer: Trainer, size: int) -> None:
     for parts in trainer.feeder.feed(batches, 0):
         trainer._step(parts)
     trainer._read_losses()  # so the GPU has finished
+    return time.perf_counter() - start
 
 
 def plain_steps(model: Neural, optimizer: torch.optim.Optimizer, loader) -> None:
@@ -109,7 +112,8 @@ def train_both_ways(schedule: Schedule, plan, name: str) -> None:
         )
         peer = timed(partial(plain_steps, plain, optimizer, loader)).seconds
         ours, given = timed(partial(our_steps, trainer, size)), f"{STEPS} steps of {size}"
-        note = torch.cuda.get_device_name() if ON_GPU else ""
+        waited = f"{trainer.feeder.waited_seconds / ours.output:.0%} waiting for data"
+        note = f"{torch.cuda.get_device_name()}, {waited}" if ON_GPU else ""
         record(f"Training `{name}`", "Python", given, ours, {"a plain loop": peer}, note)
 
 

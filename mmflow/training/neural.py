@@ -104,6 +104,10 @@ class Neural(Model):
     def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
         from mmflow.training.loop import Trainer
 
+        for name, module in [] if self.config.init_from else self.named_modules():
+            trained = name.partition(".")[0] in self.uses(self.config)
+            if not trained and (fetch := getattr(type(module), "fetch_published_weights", None)):
+                fetch(module)
         return Trainer(self, data, fold, run).train()
 
     @torch.no_grad()

@@ -1,6 +1,7 @@
 """A timm model as a backbone, and that made fast for inference."""
 
 import copy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ class Backbone(nn.Module):
         dilated: bool = False,  # keeps the later stages, and dilates them in place of striding
     ) -> None:
         super().__init__()
+        self._published = partial(Backbone, name, size, weights, map_stride, True, dilated)
         quieten_hub()
         import timm
 
@@ -61,6 +63,10 @@ class Backbone(nn.Module):
                 f"Cannot load the backbone {name!r}: {error}\nCheck `name` and `size`. Where the "
                 "hub cannot be reached, name a downloaded safetensors file under `weights`."
             ) from None
+
+    def fetch_published_weights(self) -> None:
+        """A model is built without them, so that loading a trained one downloads nothing."""
+        self.load_state_dict(self._published().state_dict())
 
     def _cut_at(self, stride: int, name: str) -> list[int]:
         strides = [stage["reduction"] for stage in self.model.feature_info]

@@ -14,13 +14,12 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from mmflow.data.shards import Dataset, Rows
-from mmflow.evaluation.splits import Fold
 from mmflow.tasks.alignment.clips import Track, clips_of
 from mmflow.tasks.alignment.encoder import Encoder, EncoderSettings
 from mmflow.tasks.alignment.learned import Sampling, Training
 from mmflow.tasks.alignment.synchrony import Synchronizer
 from mmflow.tasks.alignment.tcc import CycleSettings, cycle_loss, similarity
-from mmflow.training.model import Facts, Run
+from mmflow.training.model import Facts
 from mmflow.training.neural import Batch, Neural
 
 
@@ -40,11 +39,6 @@ class CrossModalTcc(Synchronizer, Neural):
                 "video": Encoder(config, facts["shapes"]["video"]),
             }
         )
-
-    def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
-        if not self.config.init_from:
-            self.encoders["video"].load_pretrained(self.facts["shapes"]["video"][0])
-        return super().fit(data, fold, run)
 
     def sample(self, data: Dataset, rows: Rows, random: np.random.Generator) -> Batch:
         """Both tracks cover the same stretch of a clip, each at its own pace."""

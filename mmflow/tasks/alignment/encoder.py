@@ -55,7 +55,7 @@ class Encoder(nn.Module):
         if config.backbone:
             if not self.on_pixels:
                 raise MmflowError("`backbone` is tuned on pixels. Use `video: {kind: frames}`.")
-            self.backbone = self._backbone(side, pretrained=False)
+            self.backbone = self._backbone(side)
             side, _, depth = self.backbone.output_shape
         elif self.on_pixels:
             while side > _LARGEST_MAP:
@@ -83,21 +83,17 @@ class Encoder(nn.Module):
                 nn.init.kaiming_normal_(layer.weight)
         self.to(memory_format=torch.channels_last)
 
-    def _backbone(self, side: int, pretrained: bool) -> nn.Module:
+    def _backbone(self, side: int) -> nn.Module:
         from mmflow.data.features.timm_network import Backbone
 
         config = self.config
         assert config.backbone
-        backbone = Backbone(config.backbone, side, config.weights, config.map_stride, pretrained)
+        backbone = Backbone(config.backbone, side, config.weights, config.map_stride, False)
         for layer in backbone.modules():
             is_norm = isinstance(layer, nn.BatchNorm2d | nn.LayerNorm | nn.GroupNorm)
             for parameter in layer.parameters(recurse=False):
                 parameter.requires_grad = is_norm or config.tune == "all"
         return backbone
-
-    def load_pretrained(self, side: int) -> None:
-        if self.backbone:
-            self.backbone.load_state_dict(self._backbone(side, pretrained=True).state_dict())
 
     def gather(
         self, tracks: list[Track], steps: list[np.ndarray], random: np.random.Generator

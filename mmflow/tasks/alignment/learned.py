@@ -10,11 +10,10 @@ from pydantic import PositiveFloat, PositiveInt
 from mmflow.core.errors import MmflowError
 from mmflow.core.settings import Settings, Share
 from mmflow.data.shards import Dataset, Rows
-from mmflow.evaluation.splits import Fold
 from mmflow.tasks.alignment.aligner import Aligner
 from mmflow.tasks.alignment.clips import Clip, Track, clips_of
 from mmflow.tasks.alignment.encoder import Encoder, EncoderSettings
-from mmflow.training.model import Facts, Run
+from mmflow.training.model import Facts
 from mmflow.training.neural import Batch, Neural, TrainSettings
 
 
@@ -53,11 +52,6 @@ class Learned(Aligner, Neural):
         super().__init__(config, facts)
         self.encoder = Encoder(config, facts["shape"])
         self._partners: dict[str, list[Clip]] = {}
-
-    def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
-        if not self.config.init_from:
-            self.encoder.load_pretrained(self.facts["shape"][0])
-        return super().fit(data, fold, run)
 
     def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
         """Also notes the clips that partners are drawn from."""

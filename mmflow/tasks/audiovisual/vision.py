@@ -1,16 +1,12 @@
 """The network that looks at frames: a small new one, or a pretrained backbone."""
 
-from typing import Any, Self
+from typing import Self
 
 import torch
 from pydantic import Field, PositiveInt
 from torch import nn
 
 from mmflow.core.settings import Settings, UserPath
-from mmflow.data.shards import Dataset
-from mmflow.evaluation.splits import Fold
-from mmflow.training.model import Run
-from mmflow.training.neural import Neural
 
 _MOTION_GAIN = 8
 
@@ -33,25 +29,18 @@ class FrameNetwork(nn.Module):
     def __init__(self, vision: Vision, size: int, maps: bool = False, motion: bool = False) -> None:
         """A backbone pools, unless `maps` are wanted. With `motion`, channels are grey frames."""
         super().__init__()
-        self.vision, self.size, self.maps, self.motion = vision, size, maps, motion
+        self.vision, self.motion = vision, motion
         if vision.backbone:
-            self.backbone = self._backbone(pretrained=False).requires_grad_(vision.tune)
+            from mmflow.data.features.timm_network import Backbone
+
+            stride = 16 if maps else None
+            self.backbone = Backbone(vision.backbone, size, vision.weights, stride, False, maps)
+            self.backbone.requires_grad_(vision.tune)
             self.width: int = self.backbone.output_shape[-1]
         else:
             pairs = zip([3, *vision.channels], vision.channels, strict=False)
             self.layers = nn.Sequential(*(convolution(*pair, 3, 2, 1) for pair in pairs))
             self.width = vision.channels[-1]
-
-    def _backbone(self, pretrained: bool) -> Any:
-        from mmflow.data.features.timm_network import Backbone
-
-        assert self.vision.backbone
-        name, weights, stride = self.vision.backbone, self.vision.weights, 16 if self.maps else None
-        return Backbone(name, self.size, weights, stride, pretrained, dilated=self.maps)
-
-    def load_pretrained(self) -> None:
-        if self.vision.backbone:
-            self.backbone.load_state_dict(self._backbone(pretrained=True).state_dict())
 
     def train(self, mode: bool = True) -> Self:
         return super().train(mode and any(p.requires_grad for p in self.parameters()))
@@ -64,13 +53,3 @@ class FrameNetwork(nn.Module):
             before, now, after = x.unbind(-1)
             x = torch.stack([_MOTION_GAIN * (before - now), now, _MOTION_GAIN * (after - now)], -1)
         return self.layers(x.permute(0, 3, 1, 2))
-
-
-class Watching(Neural):
-    """A model whose own `FrameNetwork`s start from their published weights."""
-
-    def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
-        for network in self.children():
-            if isinstance(network, FrameNetwork) and not self.config.init_from:
-                network.load_pretrained()
-        return super().fit(data, fold, run)

@@ -70,7 +70,7 @@ class Detector(Supervised):
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         width, self.stride = config.width, 8 if config.backbone else 4
-        backbone = config.backbone and self._backbone(pretrained=False)
+        backbone = config.backbone and self._backbone()
         self.body: Any = backbone or Stem(width, 4, 2)
         if backbone:
             with torch.no_grad():
@@ -84,15 +84,13 @@ class Detector(Supervised):
         self.to(memory_format=torch.channels_last)
         self._found: weakref.WeakKeyDictionary[Dataset, Any] = weakref.WeakKeyDictionary()
 
-    def _backbone(self, pretrained: bool) -> Any:
+    def _backbone(self) -> Any:
         from mmflow.data.features.timm_network import Backbone
 
         config = self.config
-        return Backbone(config.backbone, self.facts["size"][0], config.weights, 16, pretrained)
+        return Backbone(config.backbone, self.facts["size"][0], config.weights, 16, False)
 
     def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
-        if self.config.backbone and not self.config.init_from:
-            self.body.load_state_dict(self._backbone(pretrained=True).state_dict())
         summary = super().fit(data, fold, run)
         self._found.clear()  # of the last epoch, which need not be the one that was kept
         return summary

@@ -13,9 +13,9 @@ from mmflow.data.images import shift_frames
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.audiovisual.footage import Footage, survey_footage
-from mmflow.tasks.audiovisual.vision import FrameNetwork, Vision, Watching, convolution
+from mmflow.tasks.audiovisual.vision import FrameNetwork, Vision, convolution
 from mmflow.training.model import Facts, Prediction, Run
-from mmflow.training.neural import Batch
+from mmflow.training.neural import Batch, Neural
 
 _AVERAGED = 8  # clips
 _READ_OUT_FROM = 5_000  # faces
@@ -32,13 +32,13 @@ def traits_of(data: Dataset, rows: Rows) -> list[dict[str, str]]:
     return [dict(label.split("=", 1) for label in own if "=" in label) for own in labels]
 
 
-class FaceNetwork(Watching):
+class FaceNetwork(Neural):
     """The features must tell the training speakers apart, and let the decoder draw them.
 
     With few speakers, the first aim alone gives arbitrary codes, which no voice could predict.
     """
 
-    class Config(Watching.Config):
+    class Config(Neural.Config):
         vision: Vision = Vision(channels=[16, 32, 64, 64])
         features: PositiveInt = 16  # a pretrained backbone gives its own
         decoder_width: PositiveInt = 128  # of its first layer

@@ -13,15 +13,15 @@ from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.data.windows import overlapping
 from mmflow.tasks.audiovisual.footage import Footage, shown_at
 from mmflow.tasks.audiovisual.impacts.foley import Foley
-from mmflow.tasks.audiovisual.vision import FrameNetwork, Vision, Watching
+from mmflow.tasks.audiovisual.vision import FrameNetwork, Vision
 from mmflow.training.model import Facts
-from mmflow.training.neural import Batch
+from mmflow.training.neural import Batch, Neural
 
 _SURVEYED = 200  # videos that the principal components come from
 
 
-class VisuallyIndicatedSounds(Foley, Watching):
-    class Config(Watching.Config):
+class VisuallyIndicatedSounds(Foley, Neural):
+    class Config(Neural.Config):
         vision: Vision = Vision(channels=[16, 32, 64, 64])
         width: PositiveInt = 128
         layers: PositiveInt = 1

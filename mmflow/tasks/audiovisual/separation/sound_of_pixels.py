@@ -14,15 +14,15 @@ from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.audiovisual.footage import Footage
 from mmflow.tasks.audiovisual.separation.duets import Duet, Separator
 from mmflow.tasks.audiovisual.separation.spectra import Spectra, magnitude
-from mmflow.tasks.audiovisual.vision import FrameNetwork, Vision, Watching, convolution
+from mmflow.tasks.audiovisual.vision import FrameNetwork, Vision, convolution
 from mmflow.training.model import Facts
-from mmflow.training.neural import Batch
+from mmflow.training.neural import Batch, Neural
 
 _EQUALISER_BANDS = 12
 
 
-class SoundOfPixels(Separator, Watching):
-    class Config(Watching.Config):
+class SoundOfPixels(Separator, Neural):
+    class Config(Neural.Config):
         vision: Vision = Vision()
         frames: PositiveInt = 1  # that show a source, around the middle of its sound
         frame_gap: NonNegativeFloat = 3  # seconds

@@ -36,19 +36,13 @@ class FrozenFeatures(nn.Module):
     """Pixels and a pretrained backbone's maps around each object. Computed once for an image."""
 
     def __init__(self, config: Any, width: int) -> None:
-        super().__init__()
-        self._arguments = config.backbone, width, config.weights, 16
-        self.backbone = self._build(pretrained=False)
-        self.size = 3 + sum(m.shape[1] for m in self.backbone.pyramid(self.backbone.blank(), 3))
-        self._known: weakref.WeakKeyDictionary[Dataset, Any] = weakref.WeakKeyDictionary()
-
-    def _build(self, pretrained: bool) -> Any:
         from mmflow.data.features.timm_network import Backbone
 
-        return Backbone(*self._arguments, pretrained).requires_grad_(False)
-
-    def load_pretrained(self) -> None:
-        self.backbone.load_state_dict(self._build(pretrained=True).state_dict())
+        super().__init__()
+        self.backbone = Backbone(config.backbone, width, config.weights, 16, pretrained=False)
+        self.requires_grad_(False)
+        self.size = 3 + sum(m.shape[1] for m in self.backbone.pyramid(self.backbone.blank(), 3))
+        self._known: weakref.WeakKeyDictionary[Dataset, Any] = weakref.WeakKeyDictionary()
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)

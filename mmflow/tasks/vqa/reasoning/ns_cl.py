@@ -11,7 +11,6 @@ from torch import Tensor
 from mmflow.core.settings import Share, UserPath
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.scores import Counts
-from mmflow.evaluation.splits import Fold
 from mmflow.tasks.vqa.answers import rightness, tally
 from mmflow.tasks.vqa.detector import Detector, true_centres
 from mmflow.tasks.vqa.executor import ANSWERS
@@ -26,7 +25,7 @@ from mmflow.tasks.vqa.reasoning.soft_executor import SURE, Concepts, execute_sof
 from mmflow.tasks.vqa.reasoning.symbolic import Symbolic, object_step
 from mmflow.tasks.vqa.scenes import annotations_of
 from mmflow.tasks.vqa.wording import words_of
-from mmflow.training.model import Facts, Prediction, Run
+from mmflow.training.model import Facts, Prediction
 from mmflow.training.neural import Batch, TrainSettings
 
 _MENTIONS = ("mentions", "joined", "named")
@@ -60,11 +59,6 @@ class NsCl(Symbolic):
         super().__init__(config, facts)
         self.detector = Detector.inside(facts["detector"])
         self.perception = Perception(config, facts["size"][0])
-
-    def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
-        if self.perception.frozen and not self.config.init_from:
-            self.perception.frozen.load_pretrained()
-        return super().fit(data, fold, run)
 
     def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
         """A program without an image still teaches the parser."""
