@@ -10,9 +10,9 @@ repro: install
 	@"$(BIN)/dvc" repro --quiet prepare train || ! echo "For DVC's own messages, run: dvc repro"
 	@"$(BIN)/dvc" repro --quiet --single-item --force report
 
-# Two files at once. Threads that spin while they wait would starve each other.
+# Two files at once, a thread each: threads that wait for each other crawl on shared cores.
 test: install
-	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	"$(BIN)/ruff" check .

@@ -45,7 +45,6 @@ datasets:
   speech:
     corpus: sphinx
     path: data/generated/speech
-    workers: 2  # through Ray Data, as a large corpus would go
     features:
       audio: {kind: log_mel, mels: 40}
 
@@ -61,7 +60,7 @@ experiments:
     task: separation
     split: {validation: 0}
     models:
-      sound_of_pixels: {steps: 32, levels: 5, train: {epochs: 18, batch_size: 8}}
+      sound_of_pixels: {steps: 32, levels: 5, colouring: 0, train: {epochs: 24, batch_size: 8}}
   scenes:
     dataset: scenes
     task: vqa

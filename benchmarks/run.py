@@ -53,7 +53,8 @@ if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:
         print(f"Running {part}", file=sys.stderr)
         command = [sys.executable, Path(__file__).with_name(f"{part}.py")]
-        done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+        done = subprocess.run(command, capture_output=True, text=True)
+        print(done.stderr[-3_000:] * bool(done.returncode), end="", file=sys.stderr)
         cases += [json.loads(line) for line in done.stdout.splitlines() if line.startswith('{"f')]
         failed += [part] * bool(done.returncode)
     print(table(cases))

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import signal
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import mmflow
+from mmflow.core.machine import collect_garbage_lazily
 
 if TYPE_CHECKING:
     from mmflow.config.project import Project
@@ -21,6 +23,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+# They have nothing to clean up, and unloading torch would be an eighth of their time.
+_LEAVE_AT_ONCE = (["check"], ["predict"])
 ModelDir = Annotated[Path, typer.Argument(help="Such as results/EXPERIMENT/LABEL.")]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Run the Python that a model from elsewhere carries.")
@@ -229,11 +233,15 @@ def report() -> None:
 def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's Ctrl-C
-    # Importing torch makes a million objects, and full collections would take a third of its time.
-    gc.set_threshold(5_000, 20, 100)
+    collect_garbage_lazily()
     try:
         app(prog_name="mmflow")
     except (mmflow.MmflowError, OSError) as error:
         sys.exit(f"Error: {error}")
+    except SystemExit as ending:
+        if not ending.code and sys.argv[1:2] in _LEAVE_AT_ONCE and "ray" not in sys.modules:
+            sys.stdout.flush()
+            os._exit(0)
+        raise
     finally:
         gc.freeze()  # or leaving would take another half second

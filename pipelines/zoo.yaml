@@ -88,7 +88,7 @@ experiments:
     task: separation
     split: *whole
     models:
-      sound_of_pixels: {steps: 32, levels: 5, train: {epochs: 24, batch_size: 8}}
+      sound_of_pixels: {steps: 32, levels: 5, colouring: 0, train: {epochs: 24, batch_size: 8}}
   scenes:
     dataset: scenes
     task: vqa

@@ -2,13 +2,15 @@ import os
 from pathlib import Path
 
 import pytest
-import torch
 from helpers import TINY_CTC, make_project
 
 from mmflow.config.project import Project
+from mmflow.core.machine import collect_garbage_lazily
 from mmflow.data.shards import Dataset
 from mmflow.demo.speech import SpeechCorpus
 from mmflow.stages.prepare import prepare
+
+collect_garbage_lazily()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -19,14 +21,9 @@ def _no_outside_services(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("user-cache"))
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _one_thread_beside_other_test_processes():
-    """Two threads that wait for each other run far slower than one when cores are shared."""
-    with pytest.MonkeyPatch.context() as patch:
-        if os.environ.get("PYTEST_XDIST_WORKER"):
-            torch.set_num_threads(1)
-            patch.setattr(torch, "set_num_threads", lambda _: None)
-        yield
+def pytest_collection_modifyitems(items):
+    """The two longest files start first, or one process would end long after the other."""
+    items.sort(key=lambda item: item.path.name not in ("test_pipeline.py", "test_cluster.py"))
 
 
 @pytest.fixture(scope="session")

@@ -97,7 +97,8 @@ datasets:
     audio: {kind: waveform, sample_rate: 4000}, video: {kind: frames, size: 24}}}
 experiments:
   duets: {dataset: duets, task: separation, split: {validation: 0}, models: {sound_of_pixels:
-    {steps: 16, levels: 4, spectra: {rows: 128}, train: {epochs: 14, batch_size: 8, lr: 0.005}}}}
+    {steps: 16, levels: 4, spectra: {rows: 128}, colouring: 0,
+     train: {epochs: 14, batch_size: 8, lr: 0.005}}}}
   hits: {dataset: hits, task: sound_from_video, split: {validation: 0}, models: {
     visually_indicated_sounds: {seconds: 0.7, width: 32, train: {epochs: 10, batch_size: 8}}}}
   faces: {dataset: faces, task: face_from_voice, split: {validation: 0}, models: {

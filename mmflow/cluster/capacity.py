@@ -65,10 +65,10 @@ class Need:
             for node in nodes
         )
 
-    def widened(self, nodes: list[Node], wanted: int) -> Self:
+    def widened(self, nodes: list[Node], wanted: int, most: int | None = None) -> Self:
         """With the most cores that still let as many of `wanted` workers run side by side."""
         least = max(1, min(wanted, self.places(nodes)))
-        sizes = range(int(max(node.cores for node in nodes)), 1, -1)
+        sizes = range(most or int(max(node.cores for node in nodes)), 1, -1)
         wider = (replace(self, cores=size) for size in sizes)
         return next((need for need in wider if need.places(nodes) >= least), self)
 

@@ -19,7 +19,7 @@ from mmflow.cluster.session import cluster_address, in_background, ray_session
 from mmflow.cluster.stored_fits import FitOrder, Sender, inputs_of, restore_fits, restore_progress
 from mmflow.core.code import load_class
 from mmflow.core.console import console
-from mmflow.core.machine import core_count
+from mmflow.core.machine import core_count, thread_count
 from mmflow.core.storage import Storage
 from mmflow.training.fit import Fit
 from mmflow.training.model import Batched, Model
@@ -84,7 +84,7 @@ class Runner(ExitStack):
             _need(job, this_machine()).refuse_if_impossible(this_machine())
         attempts = self._prepare(spread) if spread else []
         for job in here:
-            yield job, _attempt(FitOrder(job, self._storage), core_count())
+            yield job, _attempt(FitOrder(job, self._storage), thread_count())
         yield from self._side_by_side(attempts)
 
     def _prepare(self, jobs: list[Job]) -> list[_Attempt]:
@@ -100,7 +100,9 @@ class Runner(ExitStack):
             paths = [first.shards, *(path for fit in kinds for path in inputs_of(fit))]
             check_reach(self._storage, first.folder.parents[1], [] if self._storage else paths)
         wanted = sum(need.workers for need in needs)
-        widened = {need: need.widened(nodes, wanted) for need in set(needs)}
+        # Ray sets OMP_NUM_THREADS for a job's driver, so on a cluster it says nothing of the user.
+        most = None if cluster_address() else thread_count()
+        widened = {need: need.widened(nodes, wanted, most) for need in set(needs)}
         return [
             _Attempt(FitOrder(job, self._storage, self._sent(job)), widened[need])
             for job, need in zip(jobs, needs, strict=True)

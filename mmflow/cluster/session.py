@@ -27,6 +27,7 @@ _QUIET = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_COLLECTIVE_TIMEOUT_S": "1800",
     "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a fit resumes from its checkpoint in any case
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # a task that asked for no GPU sees none
 }
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -74,8 +75,11 @@ def ray_session() -> Iterator[None]:
         # Even with the dashboard and usage statistics off, Ray's API server asks cloud metadata
         # addresses where it runs. Nothing here needs that process, so it is never started.
         # Without its dashboard's packages, Ray's agent serves no metrics and starts sooner.
+        # The two monitors would take a second each, and have nothing to scale or to print.
         with (
             mock.patch("ray._private.node.Node.start_api_server"),
+            mock.patch("ray._private.node.Node.start_monitor"),
+            mock.patch("ray._private.node.Node.start_log_monitor"),
             mock.patch("ray._private.utils.get_dashboard_dependency_error"),
         ):
             ray.init(
@@ -83,6 +87,7 @@ def ray_session() -> Iterator[None]:
                 num_cpus=core_count(),
                 object_store_memory=512 << 20,  # only plans pass through it, never features
                 include_dashboard=False,
+                _system_config={"preload_python_modules": ["mmflow.cluster.preload"]},
                 **quiet,
             )
     try:

@@ -47,7 +47,7 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def find_files(root: Path, suffix: str = "") -> Iterator[Path]:
+def find_files(root: Path, suffix: str | tuple[str, ...] = "") -> Iterator[Path]:
     """Files below `root` whose name ends in `suffix`, in any case. Follows links, skips hidden."""
     if isinstance(root, BucketPath):
         for file in root.descendants():
@@ -65,9 +65,10 @@ def find_files(root: Path, suffix: str = "") -> Iterator[Path]:
             continue
         visited.add(real)
         subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__")))
+        parent = Path(folder)
         for name in sorted(names):
             if name.lower().endswith(suffix) and not name.startswith("."):
-                yield Path(folder, name)
+                yield parent / name
 
 
 @contextmanager

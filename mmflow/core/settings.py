@@ -18,7 +18,9 @@ Share = Annotated[float, pydantic.Field(ge=0, lt=1)]
 class Settings(pydantic.BaseModel):
     """A block of params.yaml. The content of every `Path` in it counts as a setting too."""
 
-    model_config = pydantic.ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = pydantic.ConfigDict(
+        frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
 
     # Keys that say where or how fast the work runs. They are no part of a result's identity.
     operational: ClassVar[frozenset[str]] = frozenset()

@@ -118,15 +118,14 @@ def _synthesise(name: str, size: int, random: Random) -> np.ndarray:
 def _recorded(folder: Path) -> dict[str, tuple[Player, Player]]:
     """For each instrument, a player of its training notes and one of its test notes."""
     notes: dict[str, dict[str, list[np.ndarray]]] = {}
-    for file in find_files(folder):
-        if file.suffix.lower() in SUFFIXES["audio"]:
-            try:
-                samples = load_audio(file, _RATE, 600)[0]
-            except BadMedia as reason:
-                raise MmflowError(f"{file} {reason}.") from None
-            onset = np.argmax(np.abs(samples) > 0.05 * np.abs(samples).max())
-            pitches = notes.setdefault(file.parent.name, {})
-            pitches.setdefault(file.stem.partition("-")[0], []).append(samples[onset:])
+    for file in find_files(folder, SUFFIXES["audio"]):
+        try:
+            samples = load_audio(file, _RATE, 600)[0]
+        except BadMedia as reason:
+            raise MmflowError(f"{file} {reason}.") from None
+        onset = np.argmax(np.abs(samples) > 0.05 * np.abs(samples).max())
+        pitches = notes.setdefault(file.parent.name, {})
+        pitches.setdefault(file.stem.partition("-")[0], []).append(samples[onset:])
     if len(notes) < 2 or min(map(len, notes.values())) < 2:
         raise MmflowError(
             f"{folder} needs a folder for each of two or more instruments, with two or more "

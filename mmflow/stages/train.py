@@ -12,7 +12,7 @@ from mmflow.config.schedule import Schedule
 from mmflow.core.console import console
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.files import read_jsonl
-from mmflow.core.machine import core_count
+from mmflow.core.machine import thread_count
 from mmflow.data.shards import evenly_spaced
 from mmflow.evaluation.splits import Fold
 from mmflow.report.results import describe_models, write_results
@@ -97,7 +97,7 @@ def _debug_model(schedule: Schedule, model: ModelPlan, fold: Fold, folder: Path)
     for key, part in schedule.parts_of(model, model.candidates[0]).items():
         _debug_model(schedule, part, fold, folder / key)
     uses = {key: folder / key / "model" for key in fit.uses}
-    run_job([replace(fit, folder=folder, settings=settings, uses=uses)], core_count())
+    run_job([replace(fit, folder=folder, settings=settings, uses=uses)], thread_count())
     for file in "curve.jsonl", "predictions.jsonl":
         for line in read_jsonl(path) if (path := folder / file).exists() else []:
             console.print(f"{model.label}: {line}")

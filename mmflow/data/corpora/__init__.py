@@ -86,9 +86,8 @@ def text_files(path: Path, suffixes: tuple[str, ...]) -> list[tuple[str, Path]]:
         return [(path.name, path)]
     files = [
         (file.relative_to(path).as_posix(), file)
-        for file in find_files(path)
-        if file.suffix.lower() in suffixes
-        and not file.name.lower().startswith(("readme", "license", "licence", "copying"))
+        for file in find_files(path, suffixes)
+        if not file.name.lower().startswith(("readme", "license", "licence", "copying"))
     ]
     if not files:
         raise MmflowError(f"{path} holds no {', '.join(suffixes)} file. Point `path` at the file.")

@@ -38,14 +38,13 @@ class Folders(Reader):
             raise MmflowError(
                 f"{path}: no one file holds {' and '.join(self.modalities)}. Use a manifest."
             )
-        every = list(find_files(path))
-        found = [file for file in every if file.suffix.lower() in suffixes]
+        found = list(find_files(path, tuple(suffixes)))
         if self.modalities == ("video",) and not found:  # each clip is a folder of frames
-            folders = {file.parent for file in every if file.suffix.lower() in SUFFIXES["image"]}
+            folders = {file.parent for file in find_files(path, SUFFIXES["image"])}
             # SPLIT/CLASS/image is no clip.
             found = sorted(f for f in folders if f.parent.name.lower() not in SPLIT_NAMES)
-        files = {file.parts[len(path.parts) :]: file for file in found}
-        files = {parts: file for parts, file in files.items() if len(parts) > 1}
+        depth = len(path.parts)
+        files = {parts: file for file in found if len(parts := file.parts[depth:]) > 1}
         if not files:
             raise MmflowError(
                 f"{path} holds no class folders with {self.modalities[0]} files. "
@@ -59,22 +58,21 @@ class Folders(Reader):
                 f"{path / strays[0]} lies beside split folders, and is no split with class folders "
                 "in it. Move it away, or sort its files into classes."
             )
+        media, has_text = [m for m in self.modalities if m != "text"], "text" in self.modalities
         for parts, file in files.items():
             label, *below = parts[1:] if splits else parts
             if not below:
                 raise MmflowError(f"{file} is in no class folder. Move it into one.")
             yield Example(
                 id="/".join(parts),
-                media={modality: file for modality in self.modalities if modality != "text"},
-                text="".join(read_lines(file)) if "text" in self.modalities else None,
+                media=dict.fromkeys(media, file),
+                text="".join(read_lines(file)) if has_text else None,
                 label=label,
-                group=self._group(file, "/".join(below)),
+                group=self._group(file, "/".join(below)) if self.group_pattern else None,
                 split=SPLIT_NAMES[parts[0].lower()] if splits else None,
             )
 
-    def _group(self, file: Path, name: str) -> str | None:
-        if not self.group_pattern:
-            return None
-        if not (match := re.search(self.group_pattern, name)):
+    def _group(self, file: Path, name: str) -> str:
+        if not (match := re.search(self.group_pattern or "", name)):
             raise MmflowError(f"{file} does not match `group_pattern`. Rename it, or mend that.")
         return match[min(1, match.re.groups)]

@@ -19,9 +19,8 @@ _NAME = re.compile(r"(\d)_(.+)_(\d+)")
 
 class Fsdd(Reader):
     def examples(self, path: Path) -> Iterator[Example]:
-        for file in find_files(path / "recordings" if (path / "recordings").is_dir() else path):
-            if file.suffix.lower() not in SUFFIXES["audio"]:
-                continue
+        folder = path / "recordings" if (path / "recordings").is_dir() else path
+        for file in find_files(folder, SUFFIXES["audio"]):
             if not (name := _NAME.fullmatch(file.stem)):
                 raise MmflowError(f"{file} is not named DIGIT_SPEAKER_TAKE. Rename or move it.")
             yield Example(

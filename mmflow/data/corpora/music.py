@@ -38,9 +38,7 @@ class Music(Reader):
             for name in _listed(file)
         ]
         if not splits:
-            sounds = (
-                f for f in find_files(path / "audio") if f.suffix.lower() in SUFFIXES["audio"]
-            )
+            sounds = find_files(path / "audio", SUFFIXES["audio"])
             listed = [(PurePosixPath(*file.parts[-2:]), None) for file in sounds]
         finder = AudioFinder()  # of frame folders too, which keep their video's suffix
         for name, own in listed:

@@ -6,31 +6,27 @@ from pathlib import Path
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import find_files
 from mmflow.data.corpora import Reader
-from mmflow.data.example import SPLIT_NAMES, SUFFIXES, Example, Split
+from mmflow.data.example import SPLIT_NAMES, SUFFIXES, Example
 
 
 class Videos(Reader):
     default_features = {"audio": {"kind": "waveform"}, "video": {"kind": "frames"}}
 
     def examples(self, path: Path) -> Iterator[Example]:
-        for file, folders, split in videos_below(path):
-            yield Example(
-                id=file.relative_to(path).as_posix(),
-                media={"audio": file, "video": file},
-                label=folders[-1] if folders else None,
-                split=split,
-            )
+        for example, folders in videos_below(path):
+            example.label = folders[-1] if folders else None
+            yield example
 
 
-def videos_below(path: Path) -> list[tuple[Path, list[str], Split | None]]:
+def videos_below(path: Path) -> list[tuple[Example, list[str]]]:
     """Each video with the folders that lead to it, but for the one that names its split."""
     found = []
-    for file in find_files(path):
-        if file.suffix.lower() in SUFFIXES["video"]:
-            folders = file.parts[len(path.parts) : -1]
-            splits = [SPLIT_NAMES[name.lower()] for name in folders if name.lower() in SPLIT_NAMES]
-            others = [name for name in folders if name.lower() not in SPLIT_NAMES]
-            found.append((file, others, splits[0] if splits else None))
+    for file in find_files(path, SUFFIXES["video"]):
+        *folders, _ = parts = file.parts[len(path.parts) :]
+        splits = [SPLIT_NAMES[name.lower()] for name in folders if name.lower() in SPLIT_NAMES]
+        others = [name for name in folders if name.lower() not in SPLIT_NAMES]
+        media = {"audio": file, "video": file}
+        found.append((Example("/".join(parts), media, split=splits[0] if splits else None), others))
     if not found:
         raise MmflowError(f"{path} holds no video file. Point `path` at the folder with them.")
     return found

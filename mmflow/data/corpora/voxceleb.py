@@ -24,17 +24,14 @@ class VoxCeleb(Reader):
 
     def examples(self, path: Path) -> Iterator[Example]:
         videos, traits = videos_below(path), _traits(path)
-        has_train = any(split == "train" for *_, split in videos)
-        for file, folders, split in videos:
+        has_train = any(example.split == "train" for example, _ in videos)
+        for example, folders in videos:
             if not (folders := [name for name in folders if name.lower() != "mp4"]):
-                raise MmflowError(f"{file} is in no speaker's folder. Move it into one.")
-            yield Example(
-                id=file.relative_to(path).as_posix(),
-                media={"audio": file, "video": file},
-                group=folders[0],
-                labels=traits.get(folders[0].lower(), []),
-                split="train" if split == "validation" and not has_train else split,
-            )
+                raise MmflowError(f"{example.file()} is in no speaker's folder. Move it into one.")
+            example.group, example.labels = folders[0], traits.get(folders[0].lower(), [])
+            if example.split == "validation" and not has_train:
+                example.split = "train"
+            yield example
 
 
 def _traits(path: Path) -> dict[str, list[str]]:

@@ -32,9 +32,9 @@ def parse_numbers(text: str) -> np.ndarray:
     """Numbers with white space, semicolons or commas between them, but only one of these."""
     text = text.strip().strip(",;")
     parts = text.split(";") if ";" in text else text.split()
-    if len(parts) == 1 or all(part.endswith(",") for part in parts[:-1]):
+    if "," in text and all(part.endswith(",") for part in parts[:-1]):
         parts = text.split(",")
     try:
-        return np.array(parts, np.float32)
+        return np.fromiter(map(float, parts or [""]), np.float32)
     except ValueError as error:
         raise BadMedia(f"is not a list of numbers with decimal points ({error})") from None

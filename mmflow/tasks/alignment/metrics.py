@@ -115,6 +115,8 @@ def event_error(views: list[View]) -> np.ndarray:
 
 def roc_area(scores: np.ndarray, odd: np.ndarray, normal: np.ndarray) -> np.ndarray:
     """For each odd clip: how many normal ones score lower, with ties as halves, and of how many."""
-    ranked = np.sort(scores[normal])
-    below = (np.searchsorted(ranked, scores, "left") + np.searchsorted(ranked, scores, "right")) / 2
-    return np.stack([below, np.full(len(scores), len(ranked))], axis=1) * odd[:, None]
+    ranked, counts = np.sort(scores[normal]), np.zeros((len(scores), 2))
+    rows = np.flatnonzero(odd)[np.argsort(scores[odd])]  # in order, which searches far faster
+    counts[rows, 0] = sum(np.searchsorted(ranked, scores[rows], s) for s in ("left", "right")) / 2
+    counts[rows, 1] = len(ranked)
+    return counts

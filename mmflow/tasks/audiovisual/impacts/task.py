@@ -79,10 +79,11 @@ def precision_sums(found: list[np.ndarray]) -> np.ndarray:
     """For each video, the sum over its right onsets of all videos' precision at that rise."""
     rises, right = np.hstack(found)
     order = np.argsort(-rises)
-    taken = np.searchsorted(-rises[order], -rises, side="right")  # equal rises are taken together
-    precisions = np.cumsum(right[order])[taken - 1] / taken
+    ranked, right = -rises[order], right[order]
+    taken = np.searchsorted(ranked, ranked[right > 0], "right")  # equal rises are taken together
+    precisions = np.cumsum(right)[taken - 1] / taken
     owners = np.repeat(np.arange(len(found)), [own.shape[1] for own in found])
-    return np.bincount(owners, precisions * right, len(found))
+    return np.bincount(owners[order[right > 0]], precisions, len(found))
 
 
 def _qualities(hits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
