@@ -22,6 +22,7 @@ stages:
         - generate.${key}
       outs:
         - data/generated/${key}
+        - data/digests/.generated/${key}
 
   prepare:
     foreach: ${datasets}
@@ -29,7 +30,7 @@ stages:
       cmd: mmflow prepare ${key}
       deps:
         - .mmflow/fingerprints/prepare-${key}
-        - data/generated
+        - data/digests/.generated
       params:
         - datasets.${key}
       outs:

@@ -1,10 +1,11 @@
 """The command line. Each command imports what it needs when it runs, which keeps --help quick."""
 
-import gc
+import atexit
 import json
 import os
 import signal
 import sys
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,8 +24,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-# They have nothing to clean up, and unloading torch would be an eighth of their time.
-_LEAVE_AT_ONCE = (["check"], ["predict"])
 ModelDir = Annotated[Path, typer.Argument(help="Such as results/EXPERIMENT/LABEL.")]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Run the Python that a model from elsewhere carries.")
@@ -234,14 +233,20 @@ def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's Ctrl-C
     collect_garbage_lazily()
+    succeeded = threading.Event()
+    atexit.register(_leave_at_once, succeeded)  # the first to be registered runs last
     try:
         app(prog_name="mmflow")
     except (mmflow.MmflowError, OSError) as error:
         sys.exit(f"Error: {error}")
     except SystemExit as ending:
-        if not ending.code and sys.argv[1:2] in _LEAVE_AT_ONCE and "ray" not in sys.modules:
-            sys.stdout.flush()
-            os._exit(0)
+        if not ending.code:
+            succeeded.set()
         raise
-    finally:
-        gc.freeze()  # or leaving would take another half second
+
+
+def _leave_at_once(succeeded: threading.Event) -> None:
+    """All is cleaned up by now, and unloading torch would take another half second."""
+    if succeeded.is_set():
+        sys.stdout.flush()
+        os._exit(0)

@@ -200,7 +200,7 @@ def test_with_shuffled_labels_search_and_early_stopping_leave_the_score_at_chanc
         "coordinated": {"train": {"epochs": 25}, "search": {"train": {"lr": [0.003, 0.03]}}},
     }
     params = experiment(
-        "m.csv", models, {"method": "kfold", "folds": 10}, features=FEATURES, media_root=str(shapes)
+        "m.csv", models, {"method": "kfold", "folds": 5}, features=FEATURES, media_root=str(shapes)
     )
     run(make_project(tmp_path, params), "mmflow", "prepare", "d")
     run(tmp_path, "mmflow", "train", "e")

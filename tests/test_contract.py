@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from contextlib import chdir
 from dataclasses import replace
 
 import numpy as np
@@ -29,17 +30,22 @@ each_model = pytest.mark.parametrize(("task", "name"), NEURAL)
 
 @pytest.fixture(scope="module")
 def schedules(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(make_project(tmp_path_factory.mktemp("contract"), contract_params()))
-        project = Project()
-        for task in CORPORA:
-            generate(project, task)
-            prepare(project, task)
-        schedules = {task: Schedule(parse_experiment(project, task)) for task in CORPORA}
-    for schedule in schedules.values():
-        for fit in (fit for model in schedule.plan.models for fit in schedule.early(model)):
-            run_job([fit], 1)
-    return schedules
+    """By task. Each is prepared when it is first wanted."""
+    folder = make_project(tmp_path_factory.mktemp("contract"), contract_params())
+
+    class Schedules(dict):
+        def __missing__(self, task):
+            with chdir(folder):
+                project = Project()
+                path = project.root / CORPORA[task][1]["path"]
+                generate(project, project.generator_of(path))
+                prepare(project, task)
+                self[task] = schedule = Schedule(parse_experiment(project, task))
+            for fit in (fit for model in schedule.plan.models for fit in schedule.early(model)):
+                run_job([fit], 1)
+            return schedule
+
+    return Schedules()
 
 
 def plan_of(schedule, name):

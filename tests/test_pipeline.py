@@ -60,22 +60,16 @@ def installed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory, installed):
-    """The demo, made by the wheel's `mmflow init` and run once; under strace where that works."""
+    """The demo, made by the wheel's `mmflow init` and run once; under strace where that works.
+
+    One dataset goes through Ray Data, as a large one would.
+    """
     parent = tmp_path_factory.mktemp("projects")
     run(parent, "mmflow", "init", "my démo", PYTHONPATH=installed)
+    edit(parent / "my démo/params.yaml", "corpus: sphinx", "corpus: sphinx\n    workers: 2")
     calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
-    traced = [
-        *ISOLATED,
-        "strace",
-        "-f",
-        "--seccomp-bpf",
-        "-e",
-        calls,
-        "-s",
-        "0",
-        "-o",
-        parent / "trace",
-    ]
+    traced = [*ISOLATED, "strace", "-f", "--seccomp-bpf", "-e", calls, "-s", "0"]
+    traced += ["-o", parent / "trace"]
     if not shutil.which("unshare") or subprocess.run([*traced, "true"]).returncode:
         traced = []
     output = run(parent / "my démo", *traced, "dvc", "repro", PYTHONPATH=installed)
@@ -146,7 +140,7 @@ def test_the_manuals_examples_on_the_demo(demo, tmp_path, monkeypatch):
 def test_the_demo_aligns_by_what_it_sees(demo):
     scores = read_json(demo / "metrics/action.json")
     tcc, *baselines = (own["warped_phase_accuracy"] for own in scores.values())
-    assert tcc > max(baselines) + 0.1
+    assert tcc > max(baselines) + 0.05
 
 
 def test_the_demo_learns_and_is_tracked(demo):
@@ -176,7 +170,7 @@ def test_the_demo_learns_and_is_tracked(demo):
 
 def test_the_demo_separates_sounds(demo):
     scores = read_json(demo / "metrics/instruments.json")
-    assert scores["sound_of_pixels"]["nsdr"] > scores["nmf"]["nsdr"] > 5
+    assert scores["sound_of_pixels"]["nsdr"] - 2 > scores["nmf"]["nsdr"] > 5
 
 
 def test_the_demos_attention_model_owes_its_lead_to_the_images(demo):

@@ -36,6 +36,8 @@ class Project:
         self.generated = self.root / "data" / "generated"
         self.shards = self.root / "data" / "shards"
         self.digests = self.root / "data" / "digests"
+        # `prepare` waits for these, since DVC would look at every generated file for each dataset.
+        self.generated_marks = self.digests / ".generated"
         self.results = self.root / "results"
         self.plots = self.root / "plots"
         self.metrics = self.root / "metrics"

@@ -82,7 +82,7 @@ def print_overview(summaries: Mapping[str, Any]) -> None:
 def print_scores(summary: dict[str, Any]) -> None:
     metrics, ranked = leaderboard(summary)
     labels = Column(summary["experiment"], no_wrap=True)
-    table, metrics = Table(labels, box=box.SIMPLE_HEAD), metrics[:LEADING]
+    table, metrics = Table(labels, box=box.SIMPLE_HEAD, collapse_padding=True), metrics[:LEADING]
     # Three intervals would not fit in 80 columns.
     cells = [
         (m, part)
@@ -93,9 +93,8 @@ def print_scores(summary: dict[str, Any]) -> None:
     for metric, is_interval in cells:
         title = "95% interval" if is_interval else f"test {spoken(metric)}"
         title = textwrap.fill(title, 12, break_long_words=False)
-        table.add_column(
-            title, justify="left" if is_interval else "right", style="dim" * is_interval
-        )
+        side: Any = "left" if is_interval else "right"
+        table.add_column(title, justify=side, style="dim" * is_interval, no_wrap=bool(is_interval))
     for label, entry in ranked:
         scores = (format_score(entry, metric)[part] for metric, part in cells)
         table.add_row(label, *scores, style="dim" * (entry.get("role", "model") != "model"))

@@ -61,7 +61,7 @@ def fingerprint(project: Project) -> None:
     for stage, value in prints.items():
         write_text(project.fingerprints / stage, value + "\n")
     # Stages depend on these folders even when nothing is written to them, and DVC warns if empty.
-    for folder in project.generated, project.digests:
+    for folder in project.generated, project.generated_marks:
         write_text(folder / ".keep", "")
 
 

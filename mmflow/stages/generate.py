@@ -3,7 +3,7 @@
 from mmflow.config.generators import parse_generator
 from mmflow.config.project import Project
 from mmflow.core.console import console
-from mmflow.core.files import replacing
+from mmflow.core.files import replacing, write_text
 
 
 def generate(project: Project, name: str) -> None:
@@ -11,4 +11,5 @@ def generate(project: Project, name: str) -> None:
     with replacing(project.generated / name) as scratch, console.status(f"Generating {name}"):
         scratch.mkdir()
         generator.write(scratch)
+    write_text(project.generated_marks / name, "")
     console.print(f"Generated data/generated/{name}")
