@@ -91,7 +91,7 @@ def test_the_terminal_is_calm_and_ends_with_the_results(demo):
     output = (demo.parent / "output").read_text()
     assert not re.search(r"Warning|WARNING|INFO|pid=|raylet|\x1b", output)
     ending = output.partition("mmflow report")[2]
-    assert re.search(r"speech +WER +ctc +\d.*% most_frequent", ending)
+    assert re.search(r"speech: WER\s+ctc +\d.*% most_frequent", ending)
     assert "Open results/report.html" in ending
 
 

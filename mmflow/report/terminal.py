@@ -70,11 +70,12 @@ def overview(summaries: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
 
 
 def print_overview(summaries: Mapping[str, Any]) -> None:
-    whole = (Column(title, overflow="fold") for title in ("experiment", "metric", "model"))
-    score = Column("test", justify="right", no_wrap=True)
-    table = Table(*whole, score, "best baseline", box=box.SIMPLE_HEAD, collapse_padding=True)
-    for row in overview(summaries):
-        table.add_row(*row)
+    labels, scores = Column("", overflow="fold"), Column("test", justify="right", no_wrap=True)
+    table = Table(labels, scores, "best baseline", box=box.SIMPLE_HEAD)
+    for name, metric, label, score, baseline in overview(summaries):
+        if name:
+            table.add_row(f"{name}: {metric}", style="bold")
+        table.add_row(f"  {label}", score, baseline)
     if table.rows:
         console.print(table)
 
