@@ -52,12 +52,17 @@ class SoundFromVideo(Task):
             sums = terms * counted, np.ones(len(terms)) * counted
             return np.stack([np.bincount(owners, own, len(rows)) for own in sums], axis=1)
 
+        def pearson(real: np.ndarray, made: np.ndarray) -> np.ndarray:
+            """The squares sum to the number of hits, and keep any resample's ratio within ±1."""
+            x, y = _standard(real), _standard(made)
+            return np.stack([mean(x * y)[:, 0], mean((x * x + y * y) / 2)[:, 0]], axis=1)
+
         return {
             "onset_ap": np.stack([precision_sums(found), mean(level)[:, 1]], axis=1),
             "material_accuracy": mean(right[0], known),
-            "loudness_r": mean(_standard(level) * _standard(made_level)),
+            "loudness_r": pearson(level, made_level),
             "loudness_error": mean(np.abs(level - made_level)),
-            "centroid_r": mean(_standard(centroid) * _standard(made_centroid)),
+            "centroid_r": pearson(centroid, made_centroid),
             "centroid_error": mean(np.abs(centroid - made_centroid)),
             "material_accuracy_of_examples": mean(right[1], known),
             "material_accuracy_of_real_sounds": mean(right[2], known),
