@@ -49,6 +49,7 @@ def comparison(page, url):
     )
     try:
         wait_until(is_up, 120)
+        page.set_viewport_size({"width": 3_000, "height": 1_000})  # it draws only what is in view
         page.goto(url)
         page.get_by_text("linear_both").first.wait_for()
         page.locator(".ag-header-select-all input:visible").first.check()

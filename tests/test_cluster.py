@@ -92,7 +92,7 @@ def new_project(network, speech_params, speech_corpus):
                 "features": {"image": {"size": 8}},
             },
         }
-        models = {"knn": {"search": {"k": [1, 3]}}}
+        models = {"linear": {"search": {"l2": [0.01, 1]}}}
         params["experiments"]["s"] = {"dataset": "shapes", "task": "classify", "models": models}
         return make_project(folder, params)
 

@@ -11,5 +11,5 @@ def generate(project: Project, name: str) -> None:
     with replacing(project.generated / name) as scratch, console.status(f"Generating {name}"):
         scratch.mkdir()
         generator.write(scratch)
-    write_text(project.generated_marks / name, "")
+    write_text(project.generated_marks / name, f"{name}\n")
     console.print(f"Generated data/generated/{name}")
