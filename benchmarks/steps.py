@@ -100,7 +100,7 @@ def train_both_ways(schedule: Schedule, plan, name: str) -> None:
     trainer = Trainer(model, data, fold, run)
     plain.learnable(data, fold.train)
     optimizer = torch.optim.AdamW(plain.parameters(), 1e-4)
-    for size in BATCH_SIZES:
+    for size in (1, 4) if name == "wav2vec2" else BATCH_SIZES:
         loader = torch.utils.data.DataLoader(
             np.resize(trainer.rows, size * STEPS).tolist(),
             size,

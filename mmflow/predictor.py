@@ -11,7 +11,7 @@ import numpy as np
 from mmflow.core.code import load_class
 from mmflow.core.devices import pick_device
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import read_lines
+from mmflow.core.files import read_text
 from mmflow.core.machine import expanded
 from mmflow.data.events import look_beside_video
 from mmflow.data.example import SUFFIXES, BadMedia, Example
@@ -242,5 +242,5 @@ def _example(modality: str, source: Any) -> Example:
         raise BadMedia(
             "is not a file. Check the path" + ", or pass text as text" * (modality == "text")
         )
-    text = "".join(read_lines(path)) if modality == "text" else None
+    text = read_text(path) if modality == "text" else None
     return Example(path.stem, {modality: path}, text)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import ruamel.yaml
 
 from mmflow.core.errors import MmflowError, suggest
-from mmflow.core.files import read_lines
+from mmflow.core.files import read_text
 from mmflow.core.settings import Settings
 
 Section = Literal["generate", "datasets", "experiments"]
@@ -85,7 +85,7 @@ def _read_params(path: Path) -> Any:
             "Change to a project's folder, or make one with `mmflow init DIR`."
         )
     try:
-        params = ruamel.yaml.YAML(typ="safe", pure=True).load("".join(read_lines(path)))
+        params = ruamel.yaml.YAML(typ="safe", pure=True).load(read_text(path))
     except ruamel.yaml.error.MarkedYAMLError as error:
         line = error.problem_mark.line + 1
         hint = "Indent with spaces, write each key once, and put a space after each colon."

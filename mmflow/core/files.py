@@ -23,6 +23,11 @@ def read_lines(path: Path) -> Iterator[str]:
         yield from file
 
 
+def read_text(path: Path) -> str:
+    with open_text(path) as file:
+        return file.read()
+
+
 @contextmanager
 def open_text(path: Path) -> Iterator[IO[str]]:
     try:

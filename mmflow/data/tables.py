@@ -61,7 +61,8 @@ def _separated_rows(path: Path, expected: Collection[str]) -> Iterator[Row]:
             cells = [_unquoted(cell) if separator == "\t" else cell.strip() for cell in cells]
             if not any(cells) or _is_header(cells, header):
                 continue
-            if any(cells[len(header) :]) or _swallowed_rows(cells, separator, len(header)):
+            swallowed = previous_end > number and _swallowed_rows(cells, separator, len(header))
+            if swallowed or any(cells[len(header) :]):
                 raise MmflowError(
                     f"{path}, line {number} does not fit the header's {len(header)} columns. Put "
                     f'a value that holds {separator!r} in "quotes", and close every quote.'
@@ -80,7 +81,7 @@ def _unquoted(cell: str) -> str:
 
 def _is_header(cells: list[str], header: list[str]) -> bool:
     """Files that were joined end to end repeat their header."""
-    return column_key(cells[0]) == header[0] and [column_key(cell) for cell in cells] == header
+    return column_key(cells[0]) == header[0] and list(map(column_key, cells)) == header
 
 
 def _swallowed_rows(cells: list[str], separator: str, width: int) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 import pydantic
 
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import find_files, read_lines
+from mmflow.core.files import find_files, read_text
 from mmflow.data.corpora import Reader
 from mmflow.data.example import SPLIT_NAMES, SUFFIXES, Example
 
@@ -66,7 +66,7 @@ class Folders(Reader):
             yield Example(
                 id="/".join(parts),
                 media=dict.fromkeys(media, file),
-                text="".join(read_lines(file)) if has_text else None,
+                text=read_text(file) if has_text else None,
                 label=label,
                 group=self._group(file, "/".join(below)) if self.group_pattern else None,
                 split=SPLIT_NAMES[parts[0].lower()] if splits else None,

@@ -116,12 +116,13 @@ class Manifest(Reader):
             yield number, {role: row[key] for role, key in roles_of(tuple(row)).items()}
 
     def _table(self, path: Path, file: Path, convert: Callable[..., Any]) -> Iterator[Any]:
-        file_split = None if file == path else split_named_in(file.stem)
+        stem = file.stem
+        file_split = None if file == path else split_named_in(stem)
         root = _below(file.parent, self.media_root or "")
         roots = [root, root / "clips"] if (root / "clips").is_dir() else [root]
         for count, (number, cells) in enumerate(self._rows(file), start=1):
             try:
-                example = convert(cells, roots, f"{file.stem}:{count:07}")
+                example = convert(cells, roots, f"{stem}:{count:07}")
             except BadMedia as fault:
                 raise MmflowError(f"{file}, line {number} {fault}.") from None
             example.split = example.split or file_split
@@ -224,9 +225,11 @@ def _series(value: Any) -> np.ndarray:
 
 
 def _split(name: str | None) -> Split | None:
-    if name and not split_named_in(name):
+    if not name:
+        return None
+    if not (split := split_named_in(name)):
         raise BadMedia(f"has {name!r}, which is no split. {suggest(name, SPLIT_NAMES)}".rstrip("."))
-    return split_named_in(name or "")
+    return split
 
 
 def _yes_or_no(value: Any) -> bool | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mmflow.core.files import read_lines
+from mmflow.core.files import read_text
 from mmflow.data.example import BadMedia, Example
 from mmflow.data.features import Feature, Record
 
@@ -20,7 +20,7 @@ class Values(Feature):
     def extract(self, example: Example) -> Record:
         source = example.media["series"]
         if isinstance(source, Path):
-            source = parse_numbers("".join(read_lines(source)))
+            source = parse_numbers(read_text(source))
         values = np.asarray(source, np.float32).ravel()
         values = values[: np.flatnonzero(~np.isnan(values)).max(initial=-1) + 1]
         if not len(values) or not np.isfinite(values).all():

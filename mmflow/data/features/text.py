@@ -19,15 +19,18 @@ from mmflow.data.features import Feature, Record
 
 # A word, a character of a script without spaces, or a lone mark.
 _TOKEN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]|\w+(?:['\u2019]\w+)*|\S")
+_ASCII_TOKEN = re.compile(r"\w+(?:'\w+)*|\S", re.ASCII)  # the same tokens, twice as fast
 _RUNS = re.compile(r"(.)\1+")
 
 
 def tokenize(text: str) -> list[str]:
+    if text.isascii() and text.isprintable():
+        return _ASCII_TOKEN.findall(text)
     return _TOKEN.findall(unicodedata.normalize("NFC", text))
 
 
 def hash_terms(terms: list[str]) -> np.ndarray:
-    return np.array([xxhash.xxh3_64_intdigest(term.encode()) for term in terms], np.uint64)
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, map(str.encode, terms)), np.uint64, len(terms))
 
 
 class Terms(Feature):
@@ -41,8 +44,12 @@ class Terms(Feature):
 
     def terms(self, text: str) -> list[str]:
         words = tokenize(text.lower() if self.lowercase else text)
-        sizes = range(1, self.ngrams + 1)
-        return [" ".join(words[at : at + n]) for n in sizes for at in range(len(words) - n + 1)]
+        runs = (
+            words[at : at + n]
+            for n in range(2, self.ngrams + 1)
+            for at in range(len(words) - n + 1)
+        )
+        return [*words, *map(" ".join, runs)]
 
     def extract(self, example: Example) -> Record:
         return {"terms": hash_terms(self.terms(example.text or ""))}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import read_lines, write_json, write_text
+from mmflow.core.files import read_text, write_json, write_text
 from mmflow.core.machine import expanded
 from mmflow.data.audio import stream_audio
 from mmflow.data.example import Example
@@ -101,5 +101,5 @@ def _joined(pieces: list[Prediction]) -> Prediction:
 def _text_of(transcript: str | Path) -> str:
     named = str(transcript).lower().endswith((".txt", ".lab"))
     if isinstance(transcript, Path) or named or os.path.isfile(transcript):
-        return "".join(read_lines(expanded(transcript)))
+        return read_text(expanded(transcript))
     return transcript
