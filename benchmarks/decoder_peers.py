@@ -3,7 +3,6 @@
 import json
 import math
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ import pyctcdecode
 from flashlight.lib.text import decoder as flashlight
 from flashlight.lib.text.decoder.kenlm import KenLM
 from flashlight.lib.text.dictionary import Dictionary
+from measure import each
 
 
 def with_pyctcdecode(job):
@@ -52,6 +52,5 @@ def with_flashlight(job):
 if __name__ == "__main__":
     job = json.loads(Path(sys.argv[1]).read_text())
     decode, outputs = globals()[f"with_{job['peer']}"](job), list(np.load(job["outputs"]).values())
-    start = time.perf_counter()
-    texts = list(map(decode, outputs))
-    print(json.dumps({"seconds": time.perf_counter() - start, "texts": texts}))
+    done = each(decode, outputs)
+    print(json.dumps({"seconds": done.seconds, "texts": done.output}))

@@ -12,7 +12,7 @@ import jiwer
 import numpy as np
 import torch
 import transformers
-from measure import CHECKOUT, corpora, make_project, record, scratch_folder, timed
+from measure import CHECKOUT, corpora, each, make_project, record, scratch_folder
 
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
@@ -41,11 +41,6 @@ def pretrained(corpus: str, folder: str):
     schedule = Schedule(parse_experiment(project, "e"))
     plan = schedule.plan.models[0]
     return new_model(schedule.finals(plan)[0], plan.kind, schedule.data).eval(), schedule.data
-
-
-def each(work, inputs):
-    work(inputs[0])
-    return timed(lambda: list(map(work, inputs)), once=True)
 
 
 def wer(said, heard):

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,6 +66,13 @@ def timed(call: Callable[[], object], once: bool = False) -> Measured:
         output = call()
         times.append(time.perf_counter() - start)
     return Measured(min(times[not once :]), max(0, _peak_mb() - before), output)
+
+
+def each(work: Callable, inputs: Sequence) -> Measured:
+    """All inputs, after one that warms up. What takes over two seconds is timed only once."""
+    work(inputs[0])
+    first = timed(lambda: list(map(work, inputs)), once=True)
+    return first if first.seconds > 2 else timed(lambda: list(map(work, inputs)))
 
 
 def _peak_mb() -> float:
