@@ -12,7 +12,7 @@ from PIL import Image
 from mmflow.data.example import BadMedia, Example
 from mmflow.data.features import parse_features
 from mmflow.data.shards import Dataset
-from mmflow.data.video import sample_frames
+from mmflow.data.video import all_frames, sample_frames
 from mmflow.stages.prepare import prepare
 
 PICTURE = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)
@@ -62,6 +62,22 @@ def test_frames_are_sampled_by_time_not_by_number(tmp_path):
             file.mux(stream.encode(frame))
         file.mux(stream.encode(None))
     assert list(extract("video", tmp_path / "a.mkv", size=1, frames=4)[:, 0]) == [3, 3, 20, 20]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
+@pytest.mark.parametrize("coding", ["open-gop=0", "open-gop=1", "intra-refresh=1"])
+def test_seeking_finds_the_frames_that_decoding_everything_does(tmp_path, name, coding):
+    noise = np.random.default_rng(0).integers(0, 255, (64, 200, 3), np.uint8)
+    with av.open(tmp_path / name, "w") as file:
+        options = {"x264-params": f"keyint=12:scenecut=0:b-adapt=0:{coding}"}
+        stream = file.add_stream("libx264", 25, options, width=64, height=64)
+        for step in range(105):
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(noise[:, step : step + 64].copy())))
+        file.mux(stream.encode(None))
+    every = [frame.image() for frame in all_frames(tmp_path / name, 600)]
+    for count in 1, 3, 7, 35:
+        step = 105 // count
+        assert sample_frames(tmp_path / name, count, 600) == every[step // 2 :: step]
 
 
 def test_real_videos(corpora):

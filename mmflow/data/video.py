@@ -6,7 +6,7 @@ Times count from the start of the file, as in a player, and are the same for its
 import itertools
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -25,6 +25,7 @@ Source = Path | tuple[Path, ...]  # a video, or the images of a folder of frames
 Box = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the picture
 
 _SAME_TIME = 1e-3  # many containers round timestamps to this
+_INDEXED = {"mp4", "matroska"}  # formats in which seeking to a key frame is exact
 
 
 @dataclass
@@ -65,7 +66,10 @@ class Frame:
     def _scaled(self, width: int, height: int) -> np.ndarray:
         assert self.scaler
         size = (height, width) if self._turns() % 2 else (width, height)
-        scaled = self.scaler.reformat(self.picture, *size, "rgb24", interpolation="BICUBIC")
+        # Waking threads takes as long as scaling a small frame, and each core has a worker.
+        scaled = self.scaler.reformat(
+            self.picture, *size, "rgb24", interpolation="BICUBIC", threads=1
+        )
         return np.rot90(scaled.to_ndarray(), self._turns())
 
 
@@ -145,14 +149,40 @@ def sample_frames(source: Source, count: int, max_seconds: float) -> list[Image.
         return [Frame(0, 0, source[int(share * len(source))]).image() for share in middles]
     with _opened(source, max_seconds) as container:
         # Headers misstate durations and frame counts. Packets are cheap to read, and do not.
-        packets, unit = container.demux(video=0), float(container.streams.video[0].time_base or 0)
-        shown = [(p.pts, p.duration) for p in packets if p.pts is not None and not p.is_discard]
-        origin = _origin(container)
-    if not shown:
-        raise BadMedia("has no frames with timestamps")
-    start, end = min(pts for pts, _ in shown), max(pts + (length or 0) for pts, length in shown)
-    times = np.minimum(start + middles * (end - start), max(shown)[0]) * unit - origin
-    images = [frame.image() for _, frame in on_screen(all_frames(source, max_seconds), iter(times))]
+        shown = sorted(
+            (packet.pts, packet.duration or 0, packet.is_keyframe)
+            for packet in container.demux(video=0)
+            if packet.pts is not None and not packet.is_discard
+        )
+        if not shown:
+            raise BadMedia("has no frames with timestamps")
+        stamps, lengths, is_key = map(np.array, zip(*shown, strict=True))
+        unit = float(container.streams.video[0].time_base or 0)
+        ticks = np.minimum(stamps[0] + middles * ((stamps + lengths).max() - stamps[0]), stamps[-1])
+        if _INDEXED.intersection(container.format.name.split(",")):
+            wanted = stamps[np.searchsorted(stamps, ticks + _SAME_TIME / unit, "right") - 1]
+            with suppress(av.FFmpegError):  # a damaged index does not stop decoding in order
+                if len(images := list(_sought(container, wanted, stamps[is_key]))) == count:
+                    return images
+        times = iter(ticks * unit - _origin(container))
+    images = [frame.image() for _, frame in on_screen(all_frames(source, max_seconds), times)]
     if not images:
         raise BadMedia("has no frames that can be decoded")
     return images + images[-1:] * (count - len(images))
+
+
+def _sought(
+    container: av.container.InputContainer, wanted: np.ndarray, keys: np.ndarray
+) -> Iterator[Image.Image]:
+    """Decodes from the key frame before each timestamp, and stops where that does not find it."""
+    stream, scaler, picture = container.streams.video[0], VideoReformatter(), None
+    for stamp in wanted:
+        key = max(keys[keys <= stamp], default=stamp)
+        if picture is None or key > picture.pts:
+            container.seek(int(key), stream=stream)
+            pictures = container.decode(stream)
+        if picture is None or picture.pts < stamp:
+            picture = next((p for p in pictures if p.pts is None or p.pts >= stamp), None)
+        if picture is None or picture.pts != stamp:
+            return
+        yield Frame(0, 0, picture, stream.sample_aspect_ratio, scaler).image()
