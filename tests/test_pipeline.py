@@ -224,7 +224,7 @@ def test_each_change_reruns_what_it_affects(demo, installed, tmp_path):
 
     edit(site / "mmflow/tasks/speech/conv_ctc.py", "F.silu(", "F.gelu(")
     assert stages_run(output := repro()) == {"train@speech", "report"}
-    assert "1 fits to run, 1 reused" in output
+    assert "1 fit to run, 1 reused" in output
     assert (project / "results/speech/ctc/weights.safetensors").read_bytes() != weights
 
 
@@ -244,7 +244,7 @@ def test_new_files_and_a_users_own_code_rerun_their_stages(tmp_path, speech_corp
     edit(tmp_path / "model.py", "\n", "  # edited\n")
     assert stages_run(output := run(tmp_path, "dvc", "repro")) >= {"prepare@d", "train@e"}
     assert "(0 extracted anew)" in output
-    assert "1 fits to run, 1 reused" in output
+    assert "1 fit to run, 1 reused" in output
 
 
 def test_a_killed_fit_ends_with_the_same_weights_in_the_same_run(tmp_path, speech_params):

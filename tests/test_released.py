@@ -54,7 +54,7 @@ def test_a_checkpoint_resumes(tmp_path):
     run = Run(loaded.task, tmp_path, 0, loaded.model.device)
     trainer = Trainer(loaded.model, data, Fold(0, rows, rows[:0], rows[:0]), run)
     assert trainer.position.step == 2
-    assert all(torch.is_tensor(trainer.optimizer.state[p]["exp_avg"]) for p in trainer.parameters)
+    assert all(torch.is_tensor(own["exp_avg"]) for own in trainer.optimizer.moments.values())
 
 
 def test_results_are_reported():

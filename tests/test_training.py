@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -10,9 +12,9 @@ from mmflow.tasks.speech.conv_ctc import ConvCtc
 from mmflow.tasks.speech.task import Speech
 from mmflow.training.batches import plan_epoch
 from mmflow.training.feeder import Feeder
-from mmflow.training.loop import lr_factor
 from mmflow.training.model import Run
 from mmflow.training.neural import Neural, TrainSettings
+from mmflow.training.optimizer import Optimizer, lr_factor
 
 
 class Stop(Exception):
@@ -126,3 +128,36 @@ def test_patience_stops_a_fit_that_does_not_improve(fit, tmp_path):
 def test_a_diverging_fit_names_the_setting(fit, tmp_path):
     with pytest.raises(MmflowError, match=r"no longer finite.*`train\.lr`"):
         fit(tmp_path, lr=1e30)
+
+
+@pytest.mark.parametrize("kind", ["adamw", "sgd"])
+@pytest.mark.parametrize("scaled", [False, True])
+def test_updates_are_those_of_torchs_optimizers(kind, scaled):
+    torch.manual_seed(0)
+    layers = {name: torch.nn.Linear(3, 3) for name in ("backbone", "head", "rare")}
+    theirs = copy.deepcopy(ours := torch.nn.ModuleDict(layers))
+    settings = TrainSettings(optimizer=kind, lr=0.1, backbone_lr=0.01)
+    groups = [
+        {"params": [p], "lr": 0.005 if "backbone" in name else 0.05}
+        | {"weight_decay": 0.05 * ("weight" in name)}
+        for name, p in theirs.named_parameters()
+    ]
+    adamw, sgd = torch.optim.AdamW, torch.optim.SGD
+    peer = sgd(groups, momentum=0.9) if kind == "sgd" else adamw(groups, betas=(0.9, 0.98))
+    optimizer, scaler = Optimizer(ours, settings), torch.amp.GradScaler("cpu", enabled=scaled)
+
+    def loss(model, x, step):
+        return sum(layer(x).square().mean() for layer in [*model.values()][: 2 + step % 2])
+
+    for step, x in enumerate(torch.randn(6, 5, 3)):
+        if step == 3:
+            state, optimizer = optimizer.state_dict(), Optimizer(ours, settings)
+            optimizer.load_state_dict(state)
+        scaler.scale(loss(ours, x, step)).backward()
+        scaler.step(optimizer, 0.5)
+        scaler.update()
+        optimizer.zero_grad()
+        loss(theirs, x, step).backward()
+        peer.step()
+        peer.zero_grad()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

@@ -46,9 +46,9 @@ def run_schedule(schedule: Schedule, starting: Callable[[dict[str, list[Fit]]], 
 
     with Runner() as runner:
         for noun, fits_of in [
-            ("fits of parts", schedule.early),
-            ("search trials", schedule.trials),
-            ("fits", schedule.finals),
+            ("fit{} of parts", schedule.early),
+            ("search trial{}", schedule.trials),
+            ("fit{}", schedule.finals),
         ]:
             fits = {m.label: list(filter(is_ready, fits_of(m))) for m in plan.models}
             # Two labels with equal settings share their fits.
@@ -61,7 +61,8 @@ def run_schedule(schedule: Schedule, starting: Callable[[dict[str, list[Fit]]], 
             ]
             if owners:
                 count = sum(map(len, pending))
-                console.print(f"{plan.name}: {count} {noun} to run, {len(owners) - count} reused")
+                todo = f"{count} {noun.format('s' * (count != 1))}"
+                console.print(f"{plan.name}: {todo} to run, {len(owners) - count} reused")
                 starting(fits)
             for (fit, *others), error in runner.run(pending):
                 if error:

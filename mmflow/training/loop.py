@@ -33,36 +33,10 @@ from mmflow.training.checkpoint import (
 from mmflow.training.feeder import Feeder, Part
 from mmflow.training.model import Run
 from mmflow.training.neural import Batch, Neural, TrainSettings
+from mmflow.training.optimizer import Optimizer, lr_factor
 from mmflow.training.sharing import from_first_worker, predict_shared
 
 _STEPS_PER_POINT = 200  # of the curve, which also gets a point at each epoch's end
-
-
-def lr_factor(settings: TrainSettings, step: int, steps: int) -> float:
-    warmup = settings.warmup * steps
-    if step < warmup:
-        return min(1, (step + 1) / warmup)
-    done = (step - warmup) / (steps - warmup)
-    factors = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1}
-    return factors.get(
-        settings.schedule, settings.decay ** (step // (settings.decay_every * steps))
-    )
-
-
-def _optimizer(model: Neural, settings: TrainSettings) -> torch.optim.Optimizer:
-    """Each group has its `peak` rate. Only matrices decay."""
-    kinds: dict[tuple[float, bool], list[nn.Parameter]] = {}
-    for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            peak = ("backbone" in name.split(".") and settings.backbone_lr) or settings.lr
-            kinds.setdefault((peak, parameter.ndim > 1), []).append(parameter)
-    groups = [
-        {"params": own, "peak": peak, "weight_decay": settings.weight_decay * decays}
-        for (peak, decays), own in kinds.items()
-    ]
-    if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=settings.betas[0])
-    return torch.optim.AdamW(groups, betas=settings.betas, eps=settings.epsilon, fused=True)
 
 
 class _Loss(nn.Module):
@@ -91,7 +65,7 @@ class Trainer:
         self.epoch_steps = steps_per_epoch(len(self.rows), self.settings.batch_size)
         self.steps = self.epoch_steps * self.settings.epochs
         self.parameters = [p for p in model.parameters() if p.requires_grad]
-        self.optimizer = _optimizer(model, self.settings)
+        self.optimizer: Any = Optimizer(model, self.settings)
         self.half = half_precision(run.device) if self.settings.precision == "auto" else None
         self.scaler = torch.amp.GradScaler(run.device.type, enabled=self.half == torch.float16)
         self.position = Position(torch.get_num_threads(), run.workers)
@@ -148,9 +122,7 @@ class Trainer:
         if self.settings.clip:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=True)
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["peak"] * lr_factor(self.settings, step, self.steps)
-        self.scaler.step(self.optimizer)
+        self.scaler.step(self.optimizer, lr_factor(self.settings, step, self.steps))
         self.scaler.update()
         self.optimizer.zero_grad()
         if run.workers > 1:
@@ -174,7 +146,7 @@ class Trainer:
             "step": position.step,
             "epoch": position.step / self.epoch_steps,
             "loss": float(np.mean(self._read_losses())),
-            "lr": max(group["lr"] for group in self.optimizer.param_groups),
+            "lr": self.optimizer.lr,
         }
         position.losses.clear()
         position.curve.append(point | {f"validation_{k}": v for k, v in scores.items()})
@@ -216,11 +188,7 @@ class Trainer:
             return
         self._read_losses()
         self.position.loss_scaler = self.scaler.state_dict()
-        moments = {
-            f"{name}/{key}": value
-            for name, parameter in self.model.named_parameters()
-            for key, value in self.optimizer.state.get(parameter, {}).items()
-        }
+        moments = self.optimizer.state_dict()
         groups = {"model": self.model.state_dict(), "optimizer": moments, "best": self.best}
         save_checkpoint(self.run.folder, self.position, groups)
 
@@ -232,12 +200,7 @@ class Trainer:
         self.position, groups = checkpoint
         self.best = groups.get("best", {})
         self.model.load_state_dict(groups["model"])
-        parameters = dict(self.model.named_parameters())
-        for path, value in groups["optimizer"].items():
-            name, _, key = path.rpartition("/")
-            # The fused optimiser needs each moment laid out in memory like its parameter.
-            moment = torch.empty_like(parameters[name]).copy_(value) if key != "step" else value
-            self.optimizer.state[parameters[name]][key] = moment.to(self.run.device)
+        self.optimizer.load_state_dict(groups.get("optimizer", {}))
         if self.position.loss_scaler:
             self.scaler.load_state_dict(self.position.loss_scaler)
         if self.position.workers == run.workers:
