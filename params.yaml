@@ -5,7 +5,7 @@ generate:
     actors: 12
   instruments:
     kind: instruments
-    videos: 25
+    videos: 40
     seconds: 3
   scenes:
     kind: clevr
@@ -60,7 +60,7 @@ experiments:
     task: separation
     split: {validation: 0}
     models:
-      sound_of_pixels: {steps: 32, levels: 5, colouring: 0, train: {epochs: 24, batch_size: 8}}
+      sound_of_pixels: {steps: 32, levels: 5, colouring: 0, train: {epochs: 20, batch_size: 8}}
   scenes:
     dataset: scenes
     task: vqa
