@@ -116,7 +116,7 @@ def test_the_gpu_half_needs_nothing_above_pytorch():
         "import sys, pytest; sys.modules.update(ray=None, mlflow=None, dvc=None);"
         "sys.exit(pytest.main(['tests/test_contract.py', '-k', 'cpu and speech-conv_ctc']))"
     )
-    assert "2 passed" in run(CHECKOUT, sys.executable, "-c", script)
+    assert "2 passed" in run(CHECKOUT, sys.executable, "-c", script, PYTEST_ADDOPTS="")
 
 
 @pytest.fixture(scope="module")
