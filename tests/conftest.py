@@ -17,6 +17,7 @@ collect_garbage_lazily()
 def _no_outside_services(tmp_path_factory):
     for name in "RAY_ADDRESS", "MLFLOW_TRACKING_URI", "DVC_ROOT", "MMFLOW_STORAGE":
         os.environ.pop(name, None)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile mmflow again
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("user-cache"))
 
