@@ -259,7 +259,7 @@ def test_a_grid_is_timms_map_of_the_whole_image(photo, tmp_path):
     assert record["boxes"][1].tolist() == [0.25, 0, 0.5, 0.25]
 
 
-def test_a_hub_detector_gives_its_surest_objects(photo, tmp_path):
+def test_a_hub_detector_gives_its_surest_objects(photo, tmp_path, monkeypatch):
     import transformers
 
     backbone = transformers.ResNetConfig(
@@ -272,9 +272,11 @@ def test_a_hub_detector_gives_its_surest_objects(photo, tmp_path):
     processor = transformers.DetrImageProcessor(size={"shortest_edge": 64, "longest_edge": 96})
     for part in model, processor:
         part.save_pretrained(tmp_path / "detr")
-    record = extracted(
-        "image", {"kind": "objects", "folder": tmp_path / "detr", "objects": 3}, photo
-    )
+    settings = {"kind": "objects", "folder": tmp_path / "detr", "objects": 3}
+    rounded = extracted("image", settings, photo)
+    monkeypatch.setattr("mmflow.data.features.hub_detector.half_precision", lambda device: None)
+    record = extracted("image", settings, photo)
+    assert rounded["boxes"] == pytest.approx(record["boxes"], abs=0.05)
     outputs = model(**processor(Image.open(photo), return_tensors="pt"))
     (found,) = processor.post_process_object_detection(outputs, threshold=0)
     surest = found["boxes"][found["scores"].argsort(descending=True)[:3]].clamp(0, 1)

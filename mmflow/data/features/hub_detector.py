@@ -1,10 +1,12 @@
 """A pretrained object detector from the transformers library."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import torch
 from PIL import Image
 
-from mmflow.core.devices import pick_device
+from mmflow.core.devices import half_precision, pick_device
 from mmflow.core.hub import from_hub
 
 
@@ -12,17 +14,21 @@ class HubDetector:
     def __init__(self, source: str) -> None:
         self._processor = from_hub("AutoImageProcessor", source)
         model = from_hub("AutoModelForObjectDetection", source)
-        self._model = model.eval().to(pick_device())
+        self._model = model.eval().to(pick_device(), memory_format=torch.channels_last)
 
     @torch.inference_mode()
     def detect(self, image: Image.Image, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Each object's state and box, the surest first."""
-        found = self._model(**self._processor(image, return_tensors="pt").to(self._model.device))
-        logits, classes = found.logits[0], self._model.config.num_labels
+        device = self._model.device
+        inputs = self._processor(image, return_tensors="pt").to(device)
+        half = half_precision(device) == torch.bfloat16  # float16 could overflow
+        with torch.autocast(device.type, torch.bfloat16) if half else nullcontext():
+            found = self._model(**inputs)
+        logits, classes = found.logits[0].float(), self._model.config.num_labels
         # DETR has a last class for "no object". Its successors score each class on its own.
         scores = logits.softmax(1)[:, :classes] if logits.shape[1] > classes else logits
         surest = scores.amax(1).argsort(descending=True)[:count]
-        centres, sizes = found.pred_boxes[0, surest].split(2, dim=1)
+        centres, sizes = found.pred_boxes[0, surest].float().split(2, dim=1)
         boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], 1).clamp(0, 1)
         states = found.last_hidden_state[0, -len(logits) :][surest]
-        return states.half().cpu().numpy(), boxes.float().cpu().numpy()
+        return states.half().cpu().numpy(), boxes.cpu().numpy()
