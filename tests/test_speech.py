@@ -235,3 +235,10 @@ def test_phones_lead_back_to_the_nearest_word(tmp_path):
     assert units.decode(units.encode("too seven")[:-1])["text"] == "TWO SEVEN"
     with pytest.raises(MmflowError, match=r"a\.dic lacks 1 words.*nine"):
         survey_units(["nine"], "phone", lexicon)
+
+
+def test_a_wide_lstm_keeps_float32_for_a_small_batch_on_a_cpu():
+    layer, x = Recurrent(3, 1024, "lstm", both_ways=False), torch.randn(2, 4, 3).bfloat16()
+    with torch.autocast("cpu"):
+        mixed = layer(x, lengths := torch.tensor([4, 4]))
+    assert torch.equal(mixed, layer(x.float(), lengths))

@@ -105,6 +105,11 @@ class Recurrent(nn.Module):
         self.backwards = kind(size, width, batch_first=True) if both_ways else None
 
     def forward(self, x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        # On a CPU, an LSTM this wide takes up to four times as long in bfloat16 on a small batch.
+        wide = isinstance(self.forwards, nn.LSTM) and self.forwards.hidden_size >= 1024
+        if wide and x.is_cpu and torch.is_autocast_enabled("cpu") and len(x) < 32:
+            with torch.autocast("cpu", enabled=False):
+                return self.forward(x.float(), lengths)
         y = self.forwards(x)[0]
         if self.backwards is None:
             return y
