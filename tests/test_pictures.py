@@ -80,6 +80,18 @@ def test_seeking_finds_the_frames_that_decoding_everything_does(tmp_path, name, 
         assert sample_frames(tmp_path / name, count, 600) == every[step // 2 :: step]
 
 
+def test_a_long_video_that_states_no_duration_is_refused(tmp_path):
+    with av.open(tmp_path / "a.mkv", "w", options={"live": "1"}) as file:
+        stream = file.add_stream("ffv1", 1, width=8, height=8, pix_fmt="bgr0")
+        for _ in range(40):
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(PICTURE)))
+        file.mux(stream.encode(None))
+    with av.open(tmp_path / "a.mkv") as file:
+        assert file.duration is None
+    with pytest.raises(BadMedia, match="lasts over 10 s"):
+        sample_frames(tmp_path / "a.mkv", 4, 10)
+
+
 def test_real_videos(corpora):
     folder = corpora / "video-containers"
     frames = {

@@ -159,13 +159,14 @@ def sample_frames(source: Source, count: int, max_seconds: float) -> list[Image.
         stamps, lengths, is_key = map(np.array, zip(*shown, strict=True))
         unit = float(container.streams.video[0].time_base or 0)
         ticks = np.minimum(stamps[0] + middles * ((stamps + lengths).max() - stamps[0]), stamps[-1])
+        times = ticks * unit - _origin(container)
+        _refuse_beyond(max_seconds, times[-1])  # a live recording states no duration
         if _INDEXED.intersection(container.format.name.split(",")):
             wanted = stamps[np.searchsorted(stamps, ticks + _SAME_TIME / unit, "right") - 1]
             with suppress(av.FFmpegError):  # a damaged index does not stop decoding in order
                 if len(images := list(_sought(container, wanted, stamps[is_key]))) == count:
                     return images
-        times = iter(ticks * unit - _origin(container))
-    images = [frame.image() for _, frame in on_screen(all_frames(source, max_seconds), times)]
+    images = [frame.image() for _, frame in on_screen(all_frames(source, max_seconds), iter(times))]
     if not images:
         raise BadMedia("has no frames that can be decoded")
     return images + images[-1:] * (count - len(images))
