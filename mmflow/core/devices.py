@@ -19,3 +19,8 @@ def half_precision(device: torch.device) -> torch.dtype | None:
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float16
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else None
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Pretrained networks can overflow float16, so only this type will do for their inference."""
+    return half_precision(device) == torch.bfloat16

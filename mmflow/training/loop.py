@@ -64,7 +64,6 @@ class Trainer:
         self.rows = np.repeat(self.rows, model.turns(data, self.rows))
         self.epoch_steps = steps_per_epoch(len(self.rows), self.settings.batch_size)
         self.steps = self.epoch_steps * self.settings.epochs
-        self.parameters = [p for p in model.parameters() if p.requires_grad]
         self.optimizer: Any = Optimizer(model, self.settings)
         self.half = half_precision(run.device) if self.settings.precision == "auto" else None
         self.scaler = torch.amp.GradScaler(run.device.type, enabled=self.half == torch.float16)
@@ -121,7 +120,8 @@ class Trainer:
             loss += own.detach() / run.workers
         if self.settings.clip:
             self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=True)
+            weights = self.optimizer.named.values()
+            nn.utils.clip_grad_norm_(weights, self.settings.clip, foreach=True)
         self.scaler.step(self.optimizer, lr_factor(self.settings, step, self.steps))
         self.scaler.update()
         self.optimizer.zero_grad()

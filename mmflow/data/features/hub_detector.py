@@ -1,12 +1,10 @@
 """A pretrained object detector from the transformers library."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import torch
 from PIL import Image
 
-from mmflow.core.devices import half_precision, pick_device
+from mmflow.core.devices import has_bfloat16, pick_device
 from mmflow.core.hub import from_hub
 
 
@@ -21,8 +19,7 @@ class HubDetector:
         """Each object's state and box, the surest first."""
         device = self._model.device
         inputs = self._processor(image, return_tensors="pt").to(device)
-        half = half_precision(device) == torch.bfloat16  # float16 could overflow
-        with torch.autocast(device.type, torch.bfloat16) if half else nullcontext():
+        with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
             found = self._model(**inputs)
         logits, classes = found.logits[0].float(), self._model.config.num_labels
         # DETR has a last class for "no object". Its successors score each class on its own.

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from mmflow.core.devices import half_precision, pick_device
+from mmflow.core.devices import has_bfloat16, pick_device
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.hub import quieten_hub
 
@@ -101,8 +101,7 @@ class TimmNetwork:
     def __init__(self, backbone: Backbone) -> None:
         self.view, self.device = backbone.view, pick_device()
         self.backbone = _fold_batch_norms(backbone).to(self.device)
-        # Whole networks can overflow float16, so only bfloat16 will do.
-        if half_precision(self.device) == torch.bfloat16:
+        if has_bfloat16(self.device):
             self.backbone.dtype = torch.bfloat16
         self.backbone.model.to(self.backbone.dtype, memory_format=torch.channels_last)
         # On a CPU, few enough that a layer's activations stay in cache.

@@ -9,7 +9,7 @@ import pydantic
 import torch
 from torch import nn
 
-from mmflow.core.devices import half_precision
+from mmflow.core.devices import has_bfloat16
 from mmflow.core.errors import MmflowError
 from mmflow.core.hub import from_hub, quieten_hub
 from mmflow.core.settings import UserPath
@@ -128,9 +128,7 @@ class Wav2Vec2(Ctc):
 
     def _network(self) -> Any:
         """Predictions use a bfloat16 copy where that is faster."""
-        fast = (
-            self.config.train.precision == "auto" and half_precision(self.device) == torch.bfloat16
-        )
+        fast = self.config.train.precision == "auto" and has_bfloat16(self.device)
         if torch.is_grad_enabled() or not fast:
             return self.network
         if not self._halved:
