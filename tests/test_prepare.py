@@ -2,6 +2,7 @@ import json
 import os
 import re
 import shutil
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -169,3 +170,38 @@ def test_shards_are_the_same_with_one_worker_two_or_no_ray(tmp_path):
         builds.append(folder_bytes(tmp_path / "data/shards/d"))
     assert sum(name.endswith(".arrow") for name in builds[0]) > 1
     assert builds[0] == builds[1] == builds[2]
+
+
+# Each of Ray Data's threads uses Ray once more at its very end, as it may on a busy machine.
+LATE_THREADS = """
+import threading, time
+from mmflow.cli import main
+
+def run_late(thread, run=threading.Thread.run):
+    if not getattr(thread._target, "__module__", "").startswith("ray.data"):
+        return run(thread)
+    from ray._private.worker import global_worker
+    core = global_worker.core_worker
+    run(thread)
+    deadline = time.monotonic() + 1
+    while time.monotonic() < deadline and hasattr(global_worker, "core_worker"):
+        time.sleep(0.001)
+    core.get_current_node_id()  # ends the process if Ray has shut down
+    print("a late thread", flush=True)
+
+threading.Thread.run = run_late
+main()
+"""
+
+
+@pytest.mark.pipeline
+@pytest.mark.parametrize("fails", [False, True])
+def test_ray_outlasts_the_threads_of_ray_data(tmp_path, fails):
+    write_corpus(tmp_path / "raw", range(40), seconds=60)
+    make_project(tmp_path, params(workers=1))
+    if fails:  # a file stands where workers write
+        (tmp_path / ".mmflow/cache").mkdir(parents=True)
+        (tmp_path / ".mmflow/cache/shards").touch()
+    said = run(tmp_path, sys.executable, "-c", LATE_THREADS, "prepare", "d", fails=fails)
+    assert "a late thread" in said
+    assert said.splitlines()[-1].startswith("Error: " if fails else "d: 40 examples"), said

@@ -4,8 +4,9 @@ import logging
 import pickle
 import shutil
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ def _on_this_machine(chunks: list[Chunk]) -> Iterator[Chunk]:
 
 def _on_ray(chunks: list[Chunk], workers: int | None, project: Path) -> Iterator[Chunk]:
     with ray_session(), ThreadPoolExecutor(8) as fetcher:
-        nodes, patience = living_nodes(), Patience()
+        nodes = living_nodes()
         need = Need.of(nodes, 1, "auto" if _uses_gpu(chunks[0]) else "cpu", _GPU_SHARE)
         need.refuse_if_impossible(nodes)
         orders = _orders(chunks, project)
@@ -73,19 +74,16 @@ def _on_ray(chunks: list[Chunk], workers: int | None, project: Path) -> Iterator
         # that can grow does so for tasks that wait.
         cores = workers or (len(orders) if may_grow(nodes) else need.places(nodes))
         tasks = min(len(orders), max(4 * cores, len(orders) // _CHUNKS_PER_TASK))
-        receipts = _receipts(orders, tasks, workers, need)
         builders: Counter[str] = Counter()
         fetches = []
-        for _ in orders:
-            coming = in_background(lambda: next(receipts))
-            while not patience.wait([coming], [need]):
-                pass
-            if (receipt := coming.result())["error"]:
-                raise MmflowError(receipt["error"])
-            builders[receipt["node"]] += 1
-            if (order := orders[receipt["index"]]).away and order.storage:
-                fetches.append(fetcher.submit(restore_chunk, order.storage, order.chunk))
-            yield order.chunk
+        with closing(_receipts(orders, tasks, workers, need)) as receipts:
+            for receipt in receipts:
+                if receipt["error"]:
+                    raise MmflowError(receipt["error"])
+                builders[receipt["node"]] += 1
+                if (order := orders[receipt["index"]]).away and order.storage:
+                    fetches.append(fetcher.submit(restore_chunk, order.storage, order.chunk))
+                yield order.chunk
         if not all(fetch.result() for fetch in fetches):
             raise MmflowError("Shards went missing from MMFLOW_STORAGE while in use. Run again.")
         if cluster_address():
@@ -108,8 +106,11 @@ def _orders(chunks: list[Chunk], project: Path) -> list[ChunkOrder]:
 
 def _receipts(
     orders: list[ChunkOrder], tasks: int, workers: int | None, need: Need
-) -> Iterator[dict[str, Any]]:
-    """Workers write the shards themselves, under fixed names. Only orders and receipts travel."""
+) -> Generator[dict[str, Any], None, None]:
+    """Workers write the shards themselves, under fixed names. Only orders and receipts travel.
+
+    Close it inside the `ray_session`: until then, Ray Data's threads go on using Ray.
+    """
     import ray.data
 
     logging.getLogger("ray.data").setLevel(logging.ERROR)
@@ -122,7 +123,18 @@ def _receipts(
         num_gpus=need.gpus,
         compute=ray.data.TaskPoolStrategy(size=workers and min(workers, tasks)),
     )
-    return iter(receipts.iter_rows())
+    stream, patience = iter(receipts.iter_rows()), Patience()
+    while True:
+        coming = in_background(lambda: next(stream, None))
+        while not patience.wait([coming], [need]):
+            pass
+        if (receipt := coming.result()) is None:
+            return
+        try:
+            yield receipt
+        except GeneratorExit:  # only here is no other thread reading the stream
+            stream.close()
+            raise
 
 
 def _build(row: dict[str, Any]) -> dict[str, Any]:

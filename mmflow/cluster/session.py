@@ -19,6 +19,7 @@ from mmflow.core.machine import core_count
 _Result = TypeVar("_Result")
 
 _BACKGROUND = "waiting for Ray"
+_STREAM_READERS = ("iter_threaded", "Prefetcher")  # Ray Data's threads, which it never joins
 
 # Ray reads these when it is imported.
 _QUIET = {
@@ -95,6 +96,9 @@ def ray_session() -> Iterator[None]:
     finally:
         # Under a thread that is still using it, Ray would crash. It also shuts down at exit.
         if not any(thread.name == _BACKGROUND for thread in threading.enumerate()):
+            for thread in threading.enumerate():
+                if thread.name in _STREAM_READERS:
+                    thread.join(timeout=30)
             ray.shutdown()
 
 
