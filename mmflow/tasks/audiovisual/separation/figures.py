@@ -1,5 +1,6 @@
-"""A test duet, to see and to hear."""
+"""A typical test duet, to see and to hear."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,22 +14,28 @@ from mmflow.tasks.audiovisual.separation.duets import duets_among
 from mmflow.tasks.audiovisual.separation.locating import lit, looks_of, overlaps
 from mmflow.tasks.audiovisual.separation.sound_of_pixels import SoundOfPixels
 from mmflow.tasks.audiovisual.separation.spectra import Spectra
+from mmflow.tasks.audiovisual.separation.task import judge
 from mmflow.training.model import Illustrator, Prediction, Recording
+
+_CANDIDATES = 9
 
 
 class SeparationFigures(Illustrator):
     def figures(
         self, model: Any, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
     ) -> Iterator[tuple[str, Any]]:
-        duet = next(filter(None, duets_among(data, fold.test)), None)
-        if not (duet and isinstance(model, SoundOfPixels)):
+        duets = list(itertools.islice(filter(None, duets_among(data, fold.test)), _CANDIDATES))
+        if not (duets and isinstance(model, SoundOfPixels)):
             return
+        scores = [judge(model, duet)["nsdr"] for duet in duets]
+        duet = duets[median := np.argsort(scores)[(len(duets) - 1) // 2]]
         found, seconds = model.separate(duet), len(duet.mixture) / model.rate
         ticks = np.arange(-seconds / 2, seconds / 2, 1 / 8)
         films = [v.at(middle + ticks) for v, middle in zip(duet.videos, duet.middles, strict=True)]
         both = np.concatenate(films, axis=2)
         yield "the_mixture", Recording(duet.mixture, model.rate, both)
         figure, panels = new_figure(rows=2, columns=3, height=1.9)
+        figure.suptitle(f"The median of {len(duets)} test duets: NSDR {scores[median]:.1f} dB")
         picture = both[len(both) // 2]
         looks = looks_of(model, picture[None])
         energies = overlaps(model, looks, duet.sources[0]).diagonal().reshape(looks.shape[:2])

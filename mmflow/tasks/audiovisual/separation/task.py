@@ -6,7 +6,7 @@ import numpy as np
 
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.scores import Counts
-from mmflow.tasks.audiovisual.separation.duets import duets_among
+from mmflow.tasks.audiovisual.separation.duets import Duet, duets_among
 from mmflow.training.model import Prediction, Task
 
 _HERE = "mmflow.tasks.audiovisual.separation"
@@ -32,12 +32,17 @@ class Separation(Task):
         return "id"
 
     def score(self, model: Any, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Counts:
-        from mmflow.tasks.audiovisual.separation.bss_eval import bss_eval
-
         counts = np.zeros((len(_METRICS), len(rows), 2))
         for place, duet in enumerate(duets_among(data, rows)):
             if duet:
-                tries = np.stack([model.separate(duet), [duet.mixture] * 2])
-                (sdr, unmixed), (sir, _), (sar, _) = bss_eval(duet.sources, tries).mean(axis=2)
-                counts[:, place] = [(score, 1) for score in (sdr - unmixed, sir, sar, sdr)]
+                counts[:, place] = [(score, 1) for score in judge(model, duet).values()]
         return dict(zip(_METRICS, counts, strict=True))
+
+
+def judge(model: Any, duet: Duet) -> dict[str, float]:
+    """Each metric's mean over the two sources."""
+    from mmflow.tasks.audiovisual.separation.bss_eval import bss_eval
+
+    tries = np.stack([model.separate(duet), [duet.mixture] * 2])
+    (sdr, unmixed), (sir, _), (sar, _) = bss_eval(duet.sources, tries).mean(axis=2)
+    return dict(zip(_METRICS, (sdr - unmixed, sir, sar, sdr), strict=True))
