@@ -14,6 +14,8 @@ from mmflow.data.corpora import Reader
 from mmflow.data.example import SPLIT_NAMES, BadMedia, Example
 from mmflow.data.features.series import parse_numbers
 
+_SUFFIXES = ("", ".tsv", ".txt", ".csv")
+
 
 class Ucr(Reader):
     name: str | None = None
@@ -25,12 +27,7 @@ class Ucr(Reader):
         # The archive keeps mended copies of some sets further down. The shallowest is the set.
         for file in sorted(find_files(path), key=lambda file: len(file.parts)):
             name, _, part = file.stem.rpartition("_")
-            if part.lower() in ("train", "test") and file.suffix.lower() in (
-                "",
-                ".tsv",
-                ".txt",
-                ".csv",
-            ):
+            if part.lower() in ("train", "test") and file.suffix.lower() in _SUFFIXES:
                 sets.setdefault(name, {}).setdefault(part.lower(), file)
         name = self.name or (next(iter(sets)) if len(sets) == 1 else "")
         if name not in sets:

@@ -56,10 +56,8 @@ class Encoder(nn.Module):
         self.below.add_layers(shape, bands)
         self.stride: int = self.below.stride
         self.width, self.dropout = shape.width, dropout
-        self.norm, self.top = (
-            nn.LayerNorm(self.width),
-            Recurrent(self.width, self.width, "lstm", True),
-        )
+        self.norm = nn.LayerNorm(self.width)
+        self.top = Recurrent(self.width, self.width, "lstm", True)
 
     def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> tuple[Any, torch.Tensor]:
         """States, (batch, outputs, width), and their counts."""

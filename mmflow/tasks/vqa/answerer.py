@@ -75,9 +75,8 @@ class Answerer(Reading):
 
     def answer_losses(self, logits: Tensor, scores: Tensor) -> Tensor:
         if self.sigmoid:
-            return F.binary_cross_entropy_with_logits(logits.float(), scores, reduction="none").sum(
-                1
-            )
+            each = F.binary_cross_entropy_with_logits(logits.float(), scores, reduction="none")
+            return each.sum(1)
         return F.cross_entropy(logits.float(), F.normalize(scores, p=1), reduction="none")
 
     def infer(self, batch: Batch) -> list[Prediction]:

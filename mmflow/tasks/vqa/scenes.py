@@ -20,9 +20,7 @@ MOST_OBJECTS = 63  # a set of objects is one integer
 class Scenes:
     attributes: np.ndarray  # (scenes, objects, 4) int8 places in VALUES; -1 beyond the last object
     having: np.ndarray  # (scenes, 16): the objects with each of VALUES, then all objects
-    related: (
-        np.ndarray
-    )  # (scenes, objects, 8): those in each of RELATIONS, then of the same size...
+    related: np.ndarray  # (scenes, objects, 8): those in each of RELATIONS, then alike by attribute
 
     @classmethod
     def of(cls, attributes: np.ndarray, related: np.ndarray) -> Self:

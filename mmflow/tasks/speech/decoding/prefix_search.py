@@ -162,13 +162,8 @@ def search(
                     table[slot] = table[slot] or count + 1
                     new = found[table[slot] - 1]
                     if table[slot] > count:
-                        new.key, new.parent, new.slot, new.blank, new.other = (
-                            key,
-                            old.key,
-                            slot,
-                            0,
-                            0,
-                        )
+                        new.key, new.parent, new.slot = key, old.key, slot
+                        new.blank, new.other = 0, 0
                         new.words, new.node, new.last, new.state = words, then, unit, state
                         new.trail, new.token = old.trail, token
                         count += 1

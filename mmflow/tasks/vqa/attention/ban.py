@@ -42,6 +42,5 @@ class Ban(Attentive):
             q = q + self.back[number](pooled)[:, None]
             glances.append(Glance(f"glimpse {number + 1}", a.sum(1), a.sum(2)))
         # The paper sums a fixed 14 words. A mean keeps that scale for questions of any length.
-        return self.classifier(
-            weighted_sum(words.mask / words.mask.sum(1, keepdim=True), q)
-        ), glances
+        mean = weighted_sum(words.mask / words.mask.sum(1, keepdim=True), q)
+        return self.classifier(mean), glances

@@ -31,7 +31,6 @@ class BottomUpTopDown(Attentive):
     def answer(self, words: Words, regions: Regions) -> Reply:
         matches = self.key(regions.values) * self.query(words.summary)[:, None]
         weights = masked_softmax(self.score(matches)[..., 0], regions.mask)
-        joint = self.of_image(weighted_sum(weights, regions.values)) * self.of_question(
-            words.summary
-        )
+        attended = weighted_sum(weights, regions.values)
+        joint = self.of_image(attended) * self.of_question(words.summary)
         return self.classifier(joint), [Glance("attention", weights)]

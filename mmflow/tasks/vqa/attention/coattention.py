@@ -24,9 +24,8 @@ class Parallel(nn.Module):
 
     def forward(self, q: Tensor, mask: Tensor, regions: Regions) -> Attended:
         v, pairs = regions.values, mask[:, :, None] & regions.mask[:, None]
-        affinity = (
-            self.w_b(q) @ v.mT / v.shape[2] ** 0.5
-        ).tanh() * pairs  # (batch, words, regions)
+        # (batch, words, regions)
+        affinity = (self.w_b(q) @ v.mT / v.shape[2] ** 0.5).tanh() * pairs
         own_q, own_v = self.w_q(q), self.w_v(v)
         h_v, h_q = (own_v + affinity.mT @ own_q).tanh(), (own_q + affinity @ own_v).tanh()
         a_v = masked_softmax(self.w_hv(h_v)[..., 0], regions.mask)

@@ -60,11 +60,8 @@ class Parser(nn.Module):
         states, summary = self.encode(embedded, mask)
         values = torch.cat([states, embedded.to(states.dtype)], 2)
         hidden = context = summary.repeat_interleave(count // len(words), 0)
-        memory, covered, tokens = (
-            torch.zeros_like(hidden),
-            hidden.new_zeros(()),
-            np.full(count, END),
-        )
+        memory, covered = torch.zeros_like(hidden), hidden.new_zeros(())
+        tokens = np.full(count, END)
         steps: list[tuple[np.ndarray, Tensor, Tensor, Tensor]] = []
         while writing.depth.any():
             before, wanted = torch.from_numpy(np.stack([tokens, writing.wanted()]) + 1).to(device)
