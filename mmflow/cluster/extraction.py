@@ -66,7 +66,7 @@ def _on_this_machine(chunks: list[Chunk]) -> Iterator[Chunk]:
 
 def _on_ray(chunks: list[Chunk], workers: int | None, project: Path) -> Iterator[Chunk]:
     with ray_session(), ThreadPoolExecutor(8) as fetcher:
-        nodes = living_nodes()
+        nodes, patience = living_nodes(), Patience()
         need = Need.of(nodes, 1, "auto" if _uses_gpu(chunks[0]) else "cpu", _GPU_SHARE)
         need.refuse_if_impossible(nodes)
         orders = _orders(chunks, project)
@@ -76,7 +76,7 @@ def _on_ray(chunks: list[Chunk], workers: int | None, project: Path) -> Iterator
         tasks = min(len(orders), max(4 * cores, len(orders) // _CHUNKS_PER_TASK))
         builders: Counter[str] = Counter()
         fetches = []
-        with closing(_receipts(orders, tasks, workers, need)) as receipts:
+        with closing(_receipts(orders, tasks, workers, need, patience)) as receipts:
             for receipt in receipts:
                 if receipt["error"]:
                     raise MmflowError(receipt["error"])
@@ -105,7 +105,7 @@ def _orders(chunks: list[Chunk], project: Path) -> list[ChunkOrder]:
 
 
 def _receipts(
-    orders: list[ChunkOrder], tasks: int, workers: int | None, need: Need
+    orders: list[ChunkOrder], tasks: int, workers: int | None, need: Need, patience: Patience
 ) -> Generator[dict[str, Any], None, None]:
     """Workers write the shards themselves, under fixed names. Only orders and receipts travel.
 
@@ -123,7 +123,7 @@ def _receipts(
         num_gpus=need.gpus,
         compute=ray.data.TaskPoolStrategy(size=workers and min(workers, tasks)),
     )
-    stream, patience = iter(receipts.iter_rows()), Patience()
+    stream = iter(receipts.iter_rows())
     while True:
         coming = in_background(lambda: next(stream, None))
         while not patience.wait([coming], [need]):
