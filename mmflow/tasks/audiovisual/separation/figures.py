@@ -24,12 +24,16 @@ class SeparationFigures(Illustrator):
     def figures(
         self, model: Any, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
     ) -> Iterator[tuple[str, Any]]:
-        duets = list(itertools.islice(filter(None, duets_among(data, fold.test)), _CANDIDATES))
-        if not (duets and isinstance(model, SoundOfPixels)):
+        if not isinstance(model, SoundOfPixels):
             return
-        scores = [judge(model, duet)["nsdr"] for duet in duets]
-        duet = duets[median := np.argsort(scores)[(len(duets) - 1) // 2]]
-        found, seconds = model.separate(duet), len(duet.mixture) / model.rate
+        duets = list(itertools.islice(filter(None, duets_among(data, fold.test)), _CANDIDATES))
+        if not duets:
+            return
+        tracks = list(map(model.separate, duets))
+        scores = [own["nsdr"] for own in map(judge, duets, tracks)]
+        median = np.argsort(scores)[(len(duets) - 1) // 2]
+        duet, found = duets[median], tracks[median]
+        seconds = len(duet.mixture) / model.rate
         ticks = np.arange(-seconds / 2, seconds / 2, 1 / 8)
         films = [v.at(middle + ticks) for v, middle in zip(duet.videos, duet.middles, strict=True)]
         both = np.concatenate(films, axis=2)

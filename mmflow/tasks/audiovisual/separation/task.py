@@ -35,14 +35,15 @@ class Separation(Task):
         counts = np.zeros((len(_METRICS), len(rows), 2))
         for place, duet in enumerate(duets_among(data, rows)):
             if duet:
-                counts[:, place] = [(score, 1) for score in judge(model, duet).values()]
+                scores = judge(duet, model.separate(duet))
+                counts[:, place] = [(score, 1) for score in scores.values()]
         return dict(zip(_METRICS, counts, strict=True))
 
 
-def judge(model: Any, duet: Duet) -> dict[str, float]:
+def judge(duet: Duet, found: np.ndarray) -> dict[str, float]:
     """Each metric's mean over the two sources."""
     from mmflow.tasks.audiovisual.separation.bss_eval import bss_eval
 
-    tries = np.stack([model.separate(duet), [duet.mixture] * 2])
+    tries = np.stack([found, [duet.mixture] * 2])
     (sdr, unmixed), (sir, _), (sar, _) = bss_eval(duet.sources, tries).mean(axis=2)
     return dict(zip(_METRICS, (sdr - unmixed, sir, sar, sdr), strict=True))
