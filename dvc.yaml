@@ -45,14 +45,18 @@ stages:
         - data/shards/${item.dataset}
       params:
         - experiments.${key}
+      # These persist, so that a failed run keeps the last good models, and your notes beside them.
       outs:
-        - results/${key}
+        - results/${key}:
+            persist: true
         - data/digests/${key}
       metrics:
         - metrics/${key}.json:
             cache: false
+            persist: true
       plots:
-        - plots/${key}/figures
+        - plots/${key}/figures:
+            persist: true
         - plots/${key}/scores.csv:
             template: bar_horizontal
             x: score

@@ -16,11 +16,10 @@ from measure import CHECKOUT, corpora, each, make_project, record, scratch_folde
 
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
-from mmflow.config.schedule import Schedule
+from mmflow.data.shards import Dataset
 from mmflow.stages.prepare import prepare
 from mmflow.tasks.speech.decoding.decoder import Decoder, survey_decoder
 from mmflow.tasks.speech.decoding.settings import DecoderSettings
-from mmflow.training.fit import new_model
 
 LM = corpora() / "lm-lexicon/mfa/test_lm.arpa"
 SEARCH = {"beam": 100, "threshold": 10, "unit_threshold": 5}  # pyctcdecode's defaults
@@ -35,12 +34,12 @@ def pretrained(corpus: str, folder: str):
         "features": {"audio": {"kind": "waveform"}},
     }
     experiment = {"dataset": "d", "task": "speech", "models": {"wav2vec2": {}}}
-    experiment["split"] = {"grouped": False}
     make_project(Path.cwd(), datasets={"d": block}, experiments={"e": experiment})
     prepare(project := Project(), "d")
-    schedule = Schedule(parse_experiment(project, "e"))
-    plan = schedule.plan.models[0]
-    return new_model(schedule.finals(plan)[0], plan.kind, schedule.data).eval(), schedule.data
+    # Without a split, which would refuse to test wav2vec2 on the speakers that it was trained on.
+    plan, data = parse_experiment(project, "e").models[0], Dataset.open(project.shards / "d")
+    config = plan.candidates[0].config
+    return plan.kind(config, plan.kind.survey(config, data, np.arange(len(data)))).eval(), data
 
 
 def wer(said, heard):

@@ -12,12 +12,13 @@ import sklearn.metrics
 from measure import race
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from mmflow.evaluation.scores import interval, paired_p
+from mmflow.evaluation.uncertainty import interval, paired_p
 from mmflow.tasks.alignment.metrics import roc_area
 from mmflow.tasks.audiovisual.impacts.task import precision_sums
 from mmflow.tasks.audiovisual.separation.bss_eval import bss_eval
 from mmflow.tasks.classify.task import Classify
-from mmflow.tasks.speech.task import Speech
+from mmflow.tasks.speech.task import error_rates
+from mmflow.tasks.speech.text import comparable
 
 RANDOM = np.random.default_rng(0)
 WORDS = np.array([f"word{number}" for number in range(1_000)])
@@ -36,15 +37,17 @@ def counted(count: int) -> None:
         ours = lambda: task.count(MODEL, truths, predictions)  # noqa: E731
         race(name, f"{count:,} examples", ours, {peer_name: lambda: peer(truths, guesses)})
 
-    def error_rates(truths, guesses):
-        return jiwer.wer(truths, guesses), jiwer.cer(truths, guesses)
-
     def f1(truths, guesses):
         binary = MultiLabelBinarizer(sparse_output=True).fit(truths + guesses)
         return sklearn.metrics.f1_score(*map(binary.transform, (truths, guesses)), average="micro")
 
     texts = [list(map(" ".join, own)) for own in pairs_of(WORDS, count, 15)]
-    compare("WER and CER", Speech(), "text", *texts, "jiwer", error_rates)
+    race(
+        "WER and CER",
+        f"{count:,} examples",
+        lambda: error_rates(*(list(map(comparable, own)) for own in texts), unspaced=False),
+        {"jiwer": lambda: (jiwer.wer(*texts), jiwer.cer(*texts))},
+    )
     labels, accuracy = pairs_of(WORDS[:10], count), sklearn.metrics.accuracy_score
     compare("Accuracy", Classify(), "label", *labels, "scikit-learn", accuracy)
     compare("F1 of labels", Classify(), "labels", *pairs_of(WORDS, count, 3), "scikit-learn", f1)
@@ -72,7 +75,7 @@ def resampled(count: int) -> None:
         options = {"permutation_type": "samples", "n_resamples": 2**13, "batch": 200}
         return scipy.stats.permutation_test([a[:, 0] - b[:, 0]], np.mean, **options)
 
-    race("Bootstrap interval", given, lambda: interval(a, units), {"SciPy": bootstrap})
+    race("Interval", given, lambda: interval(a, units), {"SciPy": bootstrap})
     race("Paired test", given, lambda: paired_p(a, b, units), {"SciPy": permutation})
 
 

@@ -4,11 +4,12 @@ import os
 from typing import TYPE_CHECKING
 
 from mmflow.core.errors import MmflowError
+from mmflow.version import __version__
 
 if TYPE_CHECKING:
     from mmflow.predictor import Predictor
 
-__all__ = ["MmflowError", "load"]
+__all__ = ["MmflowError", "__version__", "load"]
 
 
 def load(model_dir: str | os.PathLike[str], *, trust_code: bool = False) -> "Predictor":

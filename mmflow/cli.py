@@ -7,11 +7,12 @@ import signal
 import sys
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import mmflow
+from mmflow.core.errors import printable
 from mmflow.core.machine import collect_garbage_lazily
 
 if TYPE_CHECKING:
@@ -35,6 +36,25 @@ def _project() -> "Project":
     from mmflow.config.project import Project
 
     return Project()
+
+
+def _print_json(value: Any) -> None:
+    print(printable(json.dumps(value, ensure_ascii=False)), flush=True)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"mmflow {mmflow.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -89,7 +109,7 @@ def predict(
     options = {"pixel": pixel and pixel.split(","), "sources": sources, "synthesis": synthesis}
     options["transcript"] = transcript
     for prediction in predictor.stream(inputs, reference, out, question or [], **options):
-        print(json.dumps(prediction, ensure_ascii=False), flush=True)
+        _print_json(prediction)
         if "error" in prediction:
             failures.append(prediction["error"])
     if failures:
@@ -104,7 +124,7 @@ def retrieve(
     predictor = mmflow.load(model_dir, trust_code=trust_code)
     asked, *others = map(predictor.file_or_text, [query, *candidates])
     for prediction in predictor.retrieve(asked, others):
-        print(json.dumps(prediction, ensure_ascii=False))
+        _print_json(prediction)
 
 
 @app.command()
@@ -112,12 +132,16 @@ def evaluate(
     model_dir: ModelDir,
     dataset: str,
     split: Annotated[str | None, typer.Option(help="By default test, or else all.")] = None,
+    seen_groups: Annotated[
+        bool, typer.Option("--seen-groups", help="Score groups that the model learned from too.")
+    ] = False,
     trust_code: TrustCode = False,
 ) -> None:
     """Score a trained model on a prepared dataset."""
     from mmflow.commands.evaluate import evaluate
 
-    print(json.dumps(evaluate(mmflow.load(model_dir, trust_code=trust_code), dataset, split)))
+    predictor = mmflow.load(model_dir, trust_code=trust_code)
+    _print_json(evaluate(predictor, dataset, split, seen_groups))
 
 
 @app.command()
@@ -166,6 +190,16 @@ def job(name: str) -> None:
     from mmflow.commands.job import run_job
 
     run_job(name)
+
+
+@app.command()
+def redo(
+    run: Annotated[bool, typer.Option(help="With --no-run, leave it to the next run.")] = True,
+) -> None:
+    """Run the whole pipeline again, reusing nothing from any cache or shared storage."""
+    from mmflow.commands.redo import redo
+
+    redo(_project(), run)
 
 
 @app.command()
@@ -238,7 +272,7 @@ def main() -> None:
     try:
         app(prog_name="mmflow")
     except (mmflow.MmflowError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))
     except SystemExit as ending:
         if not ending.code:
             succeeded.set()

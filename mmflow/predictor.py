@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from mmflow.core.code import load_class
 from mmflow.core.devices import pick_device
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_text
-from mmflow.core.machine import expanded
+from mmflow.core.machine import core_count, expanded
 from mmflow.data.events import look_beside_video
 from mmflow.data.example import SUFFIXES, BadMedia, Example
 from mmflow.data.features import Record, finish_in_batches, parse_features
@@ -36,13 +37,20 @@ class Predictor:
             raise MmflowError(
                 f"{self.folder} is for the task {self.card['task']!r}. Upgrade mmflow."
             )
+        # PyTorch counts the host's cores, whatever a container's quota.
+        torch.set_num_threads(min(torch.get_num_threads(), core_count()))
         self.task: Task = load_class(TASKS[self.card["task"]], Task)()
         self.model = load_model(self.folder, self.task.models, trust_code).to(pick_device())
         used = self.model.facts.get("modalities", self.card["features"])
         self.settings = {
             name: block for name, block in self.card["features"].items() if name in used
         }
-        self._all = parse_features(self.settings, f"{self.folder}/model.json: features")
+        # A machine without bfloat16 would take many times as long to emulate it.
+        blocks = {
+            name: block | {"precision": "auto"} if block.get("precision") == "bf16" else block
+            for name, block in self.settings.items()
+        }
+        self._all = parse_features(blocks, f"{self.folder}/model.json: features")
         self._presenter = self.task.presenter and load_class(self.task.presenter, Presenter)
         takes = (self._presenter and self._presenter.takes) or self._all
         self.features = {name: self._all[name] for name in takes}

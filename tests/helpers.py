@@ -15,6 +15,9 @@ from mmflow.data.shards import LISTED_COLUMNS, Dataset, shard_schema, to_batch
 from mmflow.evaluation.splits import SplitSettings, Splitter
 
 CHECKOUT = Path(__file__).parents[1]
+USERS_CACHE = os.environ.get(
+    "XDG_CACHE_HOME", Path.home() / ".cache"
+)  # before the tests replace it
 TINY_CTC = {
     "model": "conv_ctc",
     "units": "word",
@@ -98,6 +101,21 @@ def memory_dataset(blocks, **columns):
         records.append(record)
     settings = {modality: feature.model_dump() for modality, feature in features.items()}
     return Dataset([to_batch(records, shard_schema(features))], {"features": settings})
+
+
+def reviews_project(folder, models, rows=40, **experiment):
+    """A project that classifies short texts, and trains in a moment."""
+    lines = (f"{('dull', 'fine')[n % 2]} film {n},{'ab'[n % 2]}\n" for n in range(rows))
+    (folder / "reviews.csv").write_text("text,label\n" + "".join(lines))
+    dataset = {"corpus": "manifest", "path": "reviews.csv", "features": {"text": {}}}
+    experiment |= {"dataset": "d", "task": "classify", "models": models}
+    return make_project(folder, {"datasets": {"d": dataset}, "experiments": {"e": experiment}})
+
+
+def edit(file, old, new):
+    text = file.read_text()
+    assert old in text
+    file.write_text(text.replace(old, new))
 
 
 def first_fold(data):

@@ -23,13 +23,14 @@ from mmflow.core.files import read_json, read_jsonl
 from mmflow.data.audio import load_audio
 from mmflow.data.events import read_events
 from mmflow.data.shards import Dataset
-from mmflow.evaluation.scores import ratio
+from mmflow.evaluation.scores import pooled, ratio
 from mmflow.stages.generate import generate
 from mmflow.stages.prepare import prepare
 from mmflow.stages.report import report
 from mmflow.stages.train import train
 from mmflow.tasks.alignment import metrics
 from mmflow.tasks.alignment.aligner import Typical
+from mmflow.tasks.alignment.baselines import FrameIndex
 from mmflow.tasks.alignment.clips import clips_of
 from mmflow.tasks.alignment.matching import segment
 from mmflow.tasks.alignment.task import Alignment
@@ -173,7 +174,21 @@ def test_events_are_not_learned_from_and_phases_are_found_without_them(data, tmp
     torch.testing.assert_close(model.state_dict(), fit(data, tmp_path).state_dict(), atol=0, rtol=0)
     predictions = model.predict(bare, rows := np.arange(9, 12))
     assert list(predictions[0]["events"]) == ["phase 1", "phase 2", "phase 3", "phase 4"]
-    assert list(Alignment().score(model, bare, rows, predictions)) == ["kendall_tau"]
+    assert list(Alignment().score(model, bare, rows, predictions)) == ["swapped_tau", "kendall_tau"]
+
+
+def test_the_metric_that_picks_epochs_is_not_fooled_by_the_order_of_frames(data, tmp_path):
+    rows, blind = np.arange(9, 18), FrameIndex(FrameIndex.Config(), {})
+    scores = pooled(Alignment().score(blind, data, rows, []))
+    assert next(iter(scores)) == "swapped_tau"
+    assert abs(scores["swapped_tau"]) < 0.1 < 0.95 < scores["kendall_tau"]
+
+    class Seeing(FrameIndex):
+        def embed(self, video):
+            return (video.places / len(video)).astype(np.float32)  # each frame's true moment
+
+    perfect = pooled(Alignment().score(Seeing(FrameIndex.Config(), {}), data, rows, []))
+    assert perfect["swapped_tau"] > 0.95
 
 
 def test_pairs_stay_within_an_action(data, tmp_path):

@@ -28,6 +28,7 @@ from mmflow.data.video import all_frames
 from mmflow.data.video_writer import write_video
 from mmflow.demo.faces import FacesCorpus
 from mmflow.demo.instruments import InstrumentsCorpus
+from mmflow.evaluation.scores import pooled
 from mmflow.report.page import render_page
 from mmflow.report.results import describe_models, write_results
 from mmflow.stages.generate import generate
@@ -208,12 +209,21 @@ def test_predict_gives_a_silent_video_its_sound(trained, tmp_path, synthesis):
     assert np.mean(np.abs(listed[:, None] - times).min(axis=0) < 0.1) > 0.7
 
 
+def test_with_few_speakers_a_guess_does_not_score_100(trained):
+    data, chance = Dataset.open(trained / "data/shards/faces"), trained / "results/faces/chance"
+    model, rows = mmflow.load(chance).model, np.arange(12)
+    scores = pooled(faces.FaceFromVoice().score(model, data, rows, model.predict(data, rows)))
+    assert next(iter(scores.items())) == ("matching_accuracy", 0.5)
+    assert scores["recall_at_10"] is None
+
+
 def test_a_voice_finds_its_face_and_the_face_network_stays_frozen(trained, tmp_path):
     scores = read_json(trained / "metrics/faces.json")
     assert (scores["chance"]["gallery"], scores["chance"]["recall_at_10"]) == pytest.approx(
         (30, 1 / 3)
     )
     assert scores["speech2face"]["recall_at_10"] > 0.55
+    assert scores["speech2face"]["matching_accuracy"] > 0.65
     assert scores["speech2face"]["shuffled_recall_at_10"] == pytest.approx(1 / 3, abs=0.08)
     alone, within = (
         load_file(trained / f"results/faces/{label}/weights.safetensors")

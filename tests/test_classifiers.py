@@ -1,6 +1,7 @@
 """The classifiers against scikit-learn, SciPy and brute force."""
 
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import scipy.optimize
 import scipy.sparse
 import scipy.spatial.distance
 import torch
-from helpers import memory_dataset
+from helpers import CHECKOUT, memory_dataset, run
 from sklearn import (
     datasets,
     feature_extraction,
@@ -352,3 +353,49 @@ def test_collapsed_embeddings_retrieve_nothing():
         return pooled(Classify().count(None, ["x"] * 20, predictions))["a_to_b_recall_10"]
 
     assert (recall(np.eye(20).tolist()), recall([[1.0, 0.0]] * 20)) == (1, 0)
+
+
+def test_linear_lets_no_wide_modality_drown_a_telling_one():
+    random = np.random.default_rng(0)
+    labels = random.integers(4, size=400).astype(str)
+    data = memory_dataset(
+        {"series": {}, "text": {}},
+        series=random.normal(size=(400, 2_000)),
+        text=[f"it is class{label} indeed" for label in labels],
+        label=labels.tolist(),
+    )
+    fold = Fold(0, np.arange(300), np.arange(0), np.arange(300, 400))
+    (answer,) = Linear.fit_together(data, [Request(Linear.Config(), fold, False)])
+    assert np.mean([p["label"] for p in answer.predictions] == labels[300:]) > 0.95
+
+
+def test_linear_gives_the_same_weights_a_few_items_at_a_time(monkeypatch):
+    random = np.random.default_rng(0)
+    labels = random.integers(30, size=300)
+    series = random.normal(size=(30, 8))[labels] + random.normal(size=(300, 8))
+    data = memory_dataset({"series": {}}, series=series, label=labels.astype(str).tolist())
+    request = Request(Linear.Config(), Fold(0, np.arange(250), np.arange(0), np.arange(50)), True)
+    (whole,) = Linear.fit_together(data, [request])
+    monkeypatch.setattr("mmflow.tasks.classify.linear_solver._SCORES_AT_ONCE", 30 * 40)
+    monkeypatch.setattr("mmflow.tasks.classify.linear._MOST_SCORES", 30 * 7)
+    (blocked,) = Linear.fit_together(data, [request])
+    np.testing.assert_allclose(
+        blocked.model.facts["weights"], whole.model.facts["weights"], atol=0.03
+    )
+    assert [p["label"] for p in blocked.predictions] == [p["label"] for p in whole.predictions]
+
+
+def test_linear_on_5000_classes_holds_few_scores_at_once(tmp_path):
+    """One matrix of every item's score for every class would take 800 MB."""
+    script = """
+import resource, numpy as np
+from helpers import memory_dataset
+from test_classifiers import Fold, Linear, Request
+series = np.random.default_rng(0).normal(size=(40_000, 8))
+data = memory_dataset({"series": {}}, series=series, label=[str(n % 5_000) for n in range(40_000)])
+fold = Fold(0, np.arange(40_000), np.arange(0), np.arange(20_000))
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+list(Linear.fit_together(data, [Request(Linear.Config(max_iterations=1), fold, True)]))
+print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) // 1024)
+"""
+    assert int(run(CHECKOUT / "tests", sys.executable, "-c", script)) < 700

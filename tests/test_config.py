@@ -91,6 +91,7 @@ def test_the_code_hash_covers_all_that_python_imports(module):
         "print(*(m.__file__ for n, m in sys.modules.items() if n.startswith('mmflow.')), sep='\\n')"
     )
     imported = set(run(CHECKOUT, "python", "-c", script).splitlines())
+    imported.remove(str(CHECKOUT / "mmflow/version.py"))  # which only mmflow/__init__.py imports
     assert imported <= {str(file) for file in source_files(module).values()}
 
 

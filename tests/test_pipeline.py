@@ -15,6 +15,8 @@ from documents import blocks, commands
 from helpers import (
     CHECKOUT,
     TINY_CTC,
+    USERS_CACHE,
+    edit,
     environment,
     make_project,
     mlflow_runs,
@@ -26,6 +28,7 @@ from typer.testing import CliRunner
 
 from mmflow.cli import app
 from mmflow.core.files import read_json, read_jsonl
+from mmflow.core.ledger import list_files
 
 pytestmark = pytest.mark.pipeline
 
@@ -43,19 +46,28 @@ def stages_run(output):
     return set(re.findall(r"Running stage '(.*)'", output)) - {"fingerprint"}
 
 
-def edit(file, old, new):
-    text = file.read_text()
-    assert old in text
-    file.write_text(text.replace(old, new))
+def new_venv(folder, *requirements):
+    """An ordinary virtual environment. Returns the folder that its packages lie in."""
+    run(folder, "uv", "venv", "--python", sys.executable, "venv")
+    pins = ["--constraints", CHECKOUT / "requirements.txt"]
+    # The tests have a cache folder of their own, and uv's holds what `make install` downloaded.
+    install = ["uv", "pip", "install", "--python", "venv", *pins, *requirements]
+    run(folder, *install, XDG_CACHE_HOME=USERS_CACHE, UV_COMPILE_BYTECODE=0)
+    return next(folder.glob("venv/lib/*/site-packages"))
+
+
+def active(packages):
+    """The variables of a shell in which that environment is the active one."""
+    return {"PATH": f"{packages.parents[2] / 'bin'}{os.pathsep}{os.environ['PATH']}"}
 
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    """A folder with mmflow as its wheel installs it. On PYTHONPATH, it hides the checkout's."""
+    """The packages of a new environment, with mmflow's wheel and only what that depends on."""
     folder = tmp_path_factory.mktemp("wheel")
-    run(CHECKOUT, "hatchling", "build", "--target", "wheel", "--directory", folder)
-    shutil.unpack_archive(next(folder.glob("*.whl")), folder / "site", "zip")
-    return folder / "site"
+    run(CHECKOUT, "uv", "build", "--wheel", "--out-dir", folder, XDG_CACHE_HOME=USERS_CACHE)
+    yield new_venv(folder, next(folder.glob("*.whl")))
+    shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="module")
@@ -65,16 +77,53 @@ def demo(tmp_path_factory, installed):
     One dataset goes through Ray Data, as a large one would.
     """
     parent = tmp_path_factory.mktemp("projects")
-    run(parent, "mmflow", "init", "my démo", PYTHONPATH=installed)
+    run(parent, "mmflow", "init", "my démo", **active(installed))
     edit(parent / "my démo/params.yaml", "corpus: sphinx", "corpus: sphinx\n    workers: 2")
     calls = "trace=connect,bind,sendto,sendmsg,sendmmsg"
     traced = [*ISOLATED, "strace", "-f", "--seccomp-bpf", "-e", calls, "-s", "0"]
     traced += ["-o", parent / "trace"]
     if not shutil.which("unshare") or subprocess.run([*traced, "true"]).returncode:
         traced = []
-    output = run(parent / "my démo", *traced, "dvc", "repro", PYTHONPATH=installed)
+    output = run(parent / "my démo", *traced, "dvc", "repro", **active(installed))
     (parent / "output").write_text(output)
     return parent / "my démo"
+
+
+def test_an_installed_mmflow_takes_no_library_for_its_own_code(installed, tmp_path, speech_params):
+    run(tmp_path, "mmflow", "init", ".", **active(installed))
+    (tmp_path / "helper.py").write_text("import numpy, PIL\n")
+    (tmp_path / "mine.py").write_text(
+        "import helper\nfrom mmflow.tasks.speech.baseline import MostFrequent\n"
+    )
+    make_project(tmp_path, speech_params(mine={"model": "mine.py:MostFrequent"}))
+    run(tmp_path, "dvc", "repro", **active(installed))
+    code = tmp_path / "results/e/mine/code"
+    assert sorted(file.name for file in code.rglob("*")) == ["helper.py", "mine.py"]
+    script = (
+        "from mmflow.core.code import *; print(*source_files('mmflow.cli').values(), sep='\\n')"
+    )
+    hashed = run(tmp_path, "python", "-c", script, **active(installed)).splitlines()
+    assert len(hashed) > 50
+    assert all(file.startswith(f"{installed}/mmflow/") for file in hashed)
+    version = next(installed.glob("mmflow-*.dist-info")).stem.replace("-", " ")
+    assert run(tmp_path, "mmflow", "--version", **active(installed)) == f"{version}\n"
+
+
+def test_a_git_url_installs_what_the_wheel_does(installed, tmp_path):
+    listed = run(CHECKOUT, "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    for name in listed.split("\0"):
+        if (CHECKOUT / name).is_file() and not name.startswith("tests/"):
+            (tmp_path / "repository" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / name, tmp_path / "repository" / name)
+    commit = "git init && git add . && git -c user.name=t -c user.email=t@localhost commit -m all"
+    run(tmp_path / "repository", "sh", "-c", commit)
+    from_git = new_venv(tmp_path, "--no-deps", f"git+{(tmp_path / 'repository').as_uri()}")
+
+    def files(packages):
+        own = list_files(packages / "mmflow")
+        return {name: content for name, content in own.items() if "__pycache__" not in name}
+
+    assert files(from_git) == files(installed)
 
 
 def test_a_whole_run_stays_on_loopback(demo):
@@ -189,8 +238,13 @@ def test_dvcs_own_commands_work(demo, installed, tmp_path):
     assert "knn-confusion.png" in page
     assert '"model": "linear_both"' in page
     shutil.copytree(demo, project := tmp_path / "copy")
-    change = "experiments.shapes.models.linear_both.l2=50"
-    output = run(project, "dvc", "exp", "run", "--temp", "-S", change, PYTHONPATH=installed)
+    # The manual's way to change a setting must work for one that params.yaml leaves out too.
+    (prefix,) = re.findall(
+        r"dvc exp run -S (\W*)experiments", (CHECKOUT / "docs/commands.md").read_text()
+    )
+    keys = "l2=50", "max_iterations=500"
+    changes = [f"-S{prefix}experiments.shapes.models.linear_both.{key}" for key in keys]
+    output = run(project, "dvc", "exp", "run", "--temp", *changes, **active(installed))
     assert stages_run(output) == {"train@shapes", "report"}
     assert "4 fits to run, 16 reused" in output
     assert "50.0" in [run.data.params.get("l2") for run in mlflow_runs(project, "shapes")[1]]
@@ -208,7 +262,7 @@ def test_a_shard_takes_disk_space_once(demo):
 def test_each_change_reruns_what_it_affects(demo, installed, tmp_path):
     project, site = tmp_path / "copy", tmp_path / "site"
     shutil.copytree(demo, project)
-    shutil.copytree(installed, site)
+    shutil.copytree(installed / "mmflow", site / "mmflow")
 
     def repro():
         return run(project, "dvc", "repro", PYTHONPATH=site)

@@ -274,8 +274,7 @@ def test_a_hub_detector_gives_its_surest_objects(photo, tmp_path, monkeypatch):
         part.save_pretrained(tmp_path / "detr")
     settings = {"kind": "objects", "folder": tmp_path / "detr", "objects": 3}
     rounded = extracted("image", settings, photo)
-    monkeypatch.setattr("mmflow.data.features.hub_detector.has_bfloat16", lambda device: False)
-    record = extracted("image", settings, photo)
+    record = extracted("image", settings | {"precision": "fp32"}, photo)
     assert rounded["boxes"] == pytest.approx(record["boxes"], abs=0.05)
     outputs = model(**processor(Image.open(photo), return_tensors="pt"))
     (found,) = processor.post_process_object_detection(outputs, threshold=0)

@@ -82,7 +82,7 @@ def test_it_learns_to_transcribe_unseen_speakers(build, speech_data, tmp_path, n
     fold = first_fold(speech_data)
     model.fit(speech_data, fold, Run(Speech(), tmp_path, 0, torch.device(device)))
     predictions = model.predict(speech_data, fold.test)
-    scores = pooled(Speech().count(model, speech_data.values("text", fold.test), predictions))
+    scores = pooled(Speech().score(model, speech_data, fold.test, predictions))
     assert scores["cer"] < (0.6 if name == "seq2seq" else 0.3)
     assert ("per" in scores) == (model.units.kind == "phone")
 
@@ -216,7 +216,8 @@ def test_error_rates_are_pooled_as_jiwer_pools_them():
         [" ".join(random.choice(["a", "bc", "def"], random.integers(low, 9))) for _ in range(50)]
         for low in (1, 0)
     )
-    scores = pooled(Speech().count(None, said, [{"text": text} for text in heard]))
+    data, predictions = listed_dataset(50, text=said), [{"text": text} for text in heard]
+    scores = pooled(Speech().score(None, data, np.arange(50), predictions))
     assert scores == pytest.approx({"wer": jiwer.wer(said, heard), "cer": jiwer.cer(said, heard)})
 
 

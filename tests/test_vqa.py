@@ -26,6 +26,7 @@ from mmflow.core.storage import Storage
 from mmflow.demo.clevr import ClevrCorpus
 from mmflow.report.page import render_page
 from mmflow.report.results import describe_models, write_results
+from mmflow.report.terminal import leaderboard
 from mmflow.stages.prepare import prepare
 from mmflow.stages.train import debug
 from mmflow.tasks.vqa.answers import credit, normalize
@@ -34,7 +35,7 @@ from mmflow.tasks.vqa.encoders import Regions, Words
 from mmflow.tasks.vqa.objects import count_matches
 from mmflow.tasks.vqa.programs import ATTRIBUTES, CLEVR
 from mmflow.training.fit import new_model, run_job
-from mmflow.training.model_dir import content_hashes
+from mmflow.training.seen import content_hashes
 
 BRIEF = {"train": {"epochs": 2, "batch_size": 16}}
 PARTS = {
@@ -422,6 +423,10 @@ def test_predict_answers_shows_its_steps_and_names_unknown_words(learned, tmp_pa
         mmflow.load(model).predict(image)
     with pytest.raises(MmflowError, match="give it a `detector`"):
         mmflow.load(project.results / "e/few").predict(image, question="Is there a cube?")
+
+    summary = read_json(project.results / "e/summary.json")
+    assert [summary["models"][own]["role"] for own in ("few", "ns_vqa")] == ["ceiling", "model"]
+    assert leaderboard(summary)[1][-1][0] == "few"
 
     monkeypatch.chdir(project.root)
     inspect(project, "d")

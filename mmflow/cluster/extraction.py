@@ -28,7 +28,8 @@ _PROBED_FILES = 20
 
 def unbuilt(chunks: list[Chunk]) -> list[Chunk]:
     """Those that are neither in the project's cache, nor can be fetched into it."""
-    pending = [chunk for chunk in chunks if not chunk.is_built()]
+    built = side_by_side(Chunk.is_built, chunks)
+    pending = [chunk for chunk, is_built in zip(chunks, built, strict=True) if not is_built]
     if storage := Storage.configured():
         side_by_side(lambda chunk: restore_chunk(storage, chunk), stored_chunks(storage, pending))
         return [chunk for chunk in pending if not chunk.is_built()]

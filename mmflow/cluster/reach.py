@@ -1,6 +1,5 @@
 """Asking each node, before any work, whether it can reach what the work needs."""
 
-import importlib.metadata
 import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,6 +8,7 @@ from mmflow.cluster.capacity import living_nodes
 from mmflow.cluster.session import cluster_address
 from mmflow.core.buckets import BucketPath
 from mmflow.core.errors import MmflowError
+from mmflow.core.machine import library_versions
 from mmflow.core.storage import Storage
 
 _ANSWER_SECONDS = 180
@@ -52,7 +52,9 @@ def _ask_each_node(*question: object) -> list[str]:
 
 def _versions(libraries: Iterable[str]) -> dict[str, str]:
     """Without the build, such as +cpu."""
-    return {name: importlib.metadata.version(name).partition("+")[0] for name in libraries}
+    return {
+        name: version.partition("+")[0] for name, version in library_versions(libraries).items()
+    }
 
 
 def _probe(
@@ -74,9 +76,11 @@ def _probe(
         except OSError as error:
             fix = "Check its AWS keys" if isinstance(path, BucketPath) else "Mount it there"
             faults.append(f"cannot reach {path} ({error.strerror or error}). {fix}.")
+    found = _versions(versions)
     faults += [
-        f"has {name} {found}, and the driver has {versions[name]}. Install the same on both."
-        for name, found in _versions(versions).items()
-        if found != versions[name]
+        f"has {name} {found.get(name, 'missing')}, and the driver has {version}. "
+        "Install the same on both."
+        for name, version in versions.items()
+        if found.get(name) != version
     ]
     return faults

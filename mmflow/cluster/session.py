@@ -20,6 +20,7 @@ _Result = TypeVar("_Result")
 
 _BACKGROUND = "waiting for Ray"
 _STREAM_READERS = ("iter_threaded", "Prefetcher")  # Ray Data's threads, which it never joins
+_LONGEST_TMPDIR = 32  # bytes; Ray's sockets lie below it, and their paths can have only 103
 
 # Ray reads these when it is imported.
 _QUIET = {
@@ -59,6 +60,9 @@ def ray_session() -> Iterator[None]:
             )
         os.environ.update(_CLOSED)
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        folder = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", "")
+        if len(os.fsencode(folder)) > _LONGEST_TMPDIR:
+            os.environ["RAY_TMPDIR"] = "/tmp"
     import ray
 
     ray.shutdown()  # that of an earlier session that was interrupted

@@ -37,6 +37,13 @@ def restore_chunk(storage: Storage, chunk: Chunk) -> bool:
     return True
 
 
+def discard_chunk(chunk: Chunk) -> None:
+    """Take a chunk out of the project's cache, and out of shared storage."""
+    if storage := Storage.configured():
+        storage.delete_file(_key(chunk))
+    chunk.discard()
+
+
 def media_of(chunk: Chunk) -> set[Path]:
     """The files that building it decodes."""
     return {file for item in chunk.undecoded() for file in item.example.files()}

@@ -2,38 +2,46 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 from mmflow.cluster.capacity import Need, living_nodes
 from mmflow.cluster.fits import this_machine
 from mmflow.cluster.reach import check_reach
 from mmflow.cluster.session import cluster_address, ray_session
-from mmflow.config.datasets import parse_dataset, require
+from mmflow.config.datasets import DatasetPlan, parse_dataset, require
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.generators import parse_generator
+from mmflow.config.outputs import protect_other_files
 from mmflow.config.project import Project, Section
-from mmflow.core.errors import MmflowError
+from mmflow.core.errors import MmflowError, printable
+from mmflow.core.hashing import digest
 from mmflow.core.storage import Storage
 from mmflow.data.chunks import libraries_of
+from mmflow.data.example import Example
+from mmflow.data.listing import Item, read_examples
+from mmflow.data.shards import LISTED_COLUMNS, Dataset, schema_of, to_batch
 
 
 def check(project: Project) -> None:
     """Reports every entry's first mistake, not just the first entry's."""
+    listed: dict[str, Dataset] = {}  # the datasets whose examples are known, without features
     checks: dict[Section, Callable[[Project, str], str]] = {
         "generate": _generator,
-        "datasets": _dataset,
-        "experiments": _experiment,
+        "datasets": partial(_dataset, listed=listed),
+        "experiments": partial(_experiment, listed=listed),
     }
     mistakes = []
     with ray_session() if cluster_address() else nullcontext():
         for section, describe in checks.items():
             for name in project.names(section):
                 try:
-                    print(f"{section}.{name}: {describe(project, name)}")
+                    print(printable(f"{section}.{name}: {describe(project, name)}"))
                 except MmflowError as error:
                     mistakes.append(str(error))
         if mistakes:
-            raise MmflowError("\n".join(mistakes))
+            raise MmflowError("\n".join(dict.fromkeys(mistakes)))
+        protect_other_files(project)
         _reach(project)
 
 
@@ -59,7 +67,7 @@ def _generator(project: Project, name: str) -> str:
     return "ok"
 
 
-def _dataset(project: Project, name: str) -> str:
+def _dataset(project: Project, name: str, listed: dict[str, Dataset]) -> str:
     plan = parse_dataset(project, name)
     path: Path = plan.settings.path
     if project.generator_of(path) and not path.exists():
@@ -67,18 +75,35 @@ def _dataset(project: Project, name: str) -> str:
     require(path, f"params.yaml: datasets.{name}.path")
     for file in (file for part in (plan.reader, *plan.features.values()) for file in part.files()):
         require(file, f"params.yaml: datasets.{name}")
-    count = sum(1 for _ in plan.reader.examples(path))
+    examples = read_examples(plan.reader, path, plan.features)
     if files := plan.reader.annotations(path).get("questions"):
         for file in files:  # reading them whole would take as long as preparing them
             next(plan.reader.questions(path, file), None)
-        return f"{count} images listed, with questions in {', '.join(f.name for f in files)}"
-    if not count:
-        raise MmflowError(f"{path} lists no examples. Check `path` and `corpus`.")
-    return f"{count} examples listed"
+        return (
+            f"{len(examples)} images listed, with questions in {', '.join(f.name for f in files)}"
+        )
+    listed[name] = _without_features(plan, examples)
+    return f"{len(examples)} examples listed"
 
 
-def _experiment(project: Project, name: str) -> str:
+def _without_features(plan: DatasetPlan, examples: list[Example]) -> Dataset:
+    """Enough to try a split on. A file's name stands for its content, which is not read here."""
+    rows = []
+    for example in examples:
+        is_segment = example.span or example.frames
+        recording = digest(example.files()) if is_segment else None
+        rows.append(Item(example, digest(example.id), 0, recording).listed())
+    manifest = {"corpus": plan.settings.corpus, "features": plan.feature_settings}
+    return Dataset([to_batch(rows, schema_of(LISTED_COLUMNS))], manifest)
+
+
+def _experiment(project: Project, name: str, listed: dict[str, Dataset]) -> str:
     plan = parse_experiment(project, name)
+    plan.check_features(parse_dataset(project, plan.settings.dataset).feature_settings)
+    notes = []
+    if (data := listed.get(plan.settings.dataset)) is not None:
+        data.require(plan.task.target(data), f"params.yaml: datasets.{plan.settings.dataset}")
+        notes = plan.split(data).notes
     nodes = living_nodes() if cluster_address() else this_machine()
     for model in plan.models:
         for train in {getattr(candidate.config, "train", None) for candidate in model.candidates}:
@@ -98,4 +123,5 @@ def _experiment(project: Project, name: str) -> str:
     trials = (
         f" after {folds * searched * (split.inner_folds or 1)} search trials" if searched else ""
     )
-    return f"{fits} fits{trials}{each} ({', '.join(model.label for model in plan.models)})"
+    labels = ", ".join(model.label for model in plan.models)
+    return "\n  ".join([f"{fits} fits{trials}{each} ({labels})", *notes])

@@ -7,10 +7,13 @@ import subprocess
 from pathlib import Path
 
 from mmflow.config.datasets import require
-from mmflow.core.buckets import locate
+from mmflow.config.outputs import refuse_to_replace
+from mmflow.config.project import Project
+from mmflow.core.buckets import BucketPath, locate
 from mmflow.core.code import PACKAGE
 from mmflow.core.console import console
 from mmflow.core.errors import MmflowError, suggest
+from mmflow.data.corpora.ucr import ucr_sets
 
 # A wheel carries the checkout's own files, in the same layout.
 _TEMPLATES = PACKAGE / "templates" if (PACKAGE / "templates").is_dir() else PACKAGE.parent
@@ -34,10 +37,13 @@ _CORPUS = re.compile(r"^([ #]+(?:path|lexicon): )(?:/data/\w+(/etc/\S+)|.*)$", r
 def init(folder: Path, pipeline: str | None, data: str | None) -> None:
     if not shutil.which("git"):
         raise MmflowError("DVC needs git, and there is none on PATH. Install it.")
-    params = _params(pipeline, data)
-    for name in ("params.yaml", *_COPIED):
+    params = _params(pipeline, data, folder.resolve())
+    for name in ("params.yaml", "dvc.lock", *_COPIED):
         if (folder / name).exists():
             raise MmflowError(f"{folder / name} is already there. Choose another folder.")
+    outputs = Project(folder.absolute(), params).outputs()
+    taken = (path for path in outputs if path.is_file() or (path.is_dir() and any(path.iterdir())))
+    refuse_to_replace(folder.absolute(), taken)
     (folder / ".dvc").mkdir(parents=True, exist_ok=True)
     (folder / "params.yaml").write_text(params, encoding="utf-8")
     for name in _COPIED:
@@ -50,7 +56,7 @@ def init(folder: Path, pipeline: str | None, data: str | None) -> None:
     console.print(f"Made {folder}. Change to it,{edit} and run `dvc repro`.")
 
 
-def _params(pipeline: str | None, data: str | None) -> str:
+def _params(pipeline: str | None, data: str | None, folder: Path) -> str:
     if not pipeline:
         if data:
             raise MmflowError(
@@ -67,6 +73,12 @@ def _params(pipeline: str | None, data: str | None) -> str:
         require(path := locate(data), "--data")
     except ValueError as error:
         raise MmflowError(f"--data: {error}") from None
+    if pipeline == "ucr" and "GunPoint" not in ucr_sets(path):
+        text = re.sub(r" +name: GunPoint.*\n", "", text)  # a single set needs no name
+    if not isinstance(path, BucketPath):
+        path = path.parent.resolve() / path.name if path.name != ".." else path.resolve()
+        if path.is_relative_to(folder):  # so that the project can move, or go to a cluster
+            path = path.relative_to(folder)
     return _CORPUS.sub(
         lambda old: old[1] + json.dumps(f"{path}{old[2] or ''}", ensure_ascii=False), text
     )

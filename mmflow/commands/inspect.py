@@ -9,6 +9,7 @@ import rich.console
 import rich.table
 
 from mmflow.config.project import Project
+from mmflow.core.errors import printable
 from mmflow.core.figures import new_figure, save_figure, shorten
 from mmflow.core.files import read_jsonl
 from mmflow.data.pictures import draw_example
@@ -53,7 +54,7 @@ def inspect(project: Project, name: str) -> None:
     faults = read_jsonl(project.shards / name / "rejected.jsonl")
     files = {fault["reason"]: fault["file"] or fault["id"] for fault in reversed(faults)}
     for reason, count in Counter(fault["reason"] for fault in faults).most_common(_LISTED):
-        print(f"  {count}, such as: {files[reason]} {reason}")
+        print(printable(f"  {count}, such as: {files[reason]} {reason}"))
 
     rows = np.arange(len(data))
     rows = rows[data.rows_in("images") >= 0] if "images" in data.sides else rows
@@ -70,4 +71,4 @@ def inspect(project: Project, name: str) -> None:
 
 def _commonest(counts: Counter[Any]) -> str:
     listed = ", ".join(f"{value} ({count})" for value, count in counts.most_common(_LISTED))
-    return listed + ", ..." * (len(counts) > _LISTED)
+    return printable(listed) + ", ..." * (len(counts) > _LISTED)

@@ -4,6 +4,7 @@ A job's outputs are dvc.lock, the metrics and DVC's cache. `dvc checkout` makes 
 so DVC alone judges whether they still fit params.yaml.
 """
 
+import itertools
 import os
 import re
 import shutil
@@ -12,11 +13,12 @@ import tempfile
 from pathlib import Path
 
 from mmflow.config.inputs import code_files
+from mmflow.config.outputs import protect_other_files
 from mmflow.config.project import Project
 from mmflow.core.console import console
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import check_format, link, read_json, remove, replacing, write_text
-from mmflow.core.hashing import digest_file
+from mmflow.core.hashing import digest_file, digest_path
 from mmflow.core.machine import user_cache
 from mmflow.core.storage import Storage, inside, side_by_side
 from mmflow.stages.dvc_cache import dvc_cache, run_dvc
@@ -84,6 +86,7 @@ def fetch(project: Project, name: str, shards: bool) -> None:
             "and that the job has succeeded."
         )
     check_format(storage.root / key, outputs.get("format"), FORMAT)
+    protect_other_files(project)
     cache, left = dvc_cache(), set(() if shards else outputs["shards"])
     files = {path: blob for path, blob in outputs["files"].items() if blob[0] not in left}
     cached = [path for path in files if path.startswith(_DVC_CACHE)]
@@ -91,6 +94,7 @@ def fetch(project: Project, name: str, shards: bool) -> None:
         lambda path: storage.get_blob(files[path], inside(cache, path.removeprefix(_DVC_CACHE))),
         cached,
     )
+    earlier = _copy_results(project, name)
     # dvc.lock comes last, so that it never vouches for files that have not arrived.
     metrics = [path for path in files if path.startswith("metrics/")]
     for path in *metrics, "dvc.lock":
@@ -101,9 +105,25 @@ def fetch(project: Project, name: str, shards: bool) -> None:
             remove(project.shards / dataset)
     stages = ["generate", *["prepare"] * shards, "train", "report"]
     run_dvc("checkout", "--force", "--allow-missing", *stages)
+    for folder, copy in earlier.items():
+        if folder.exists() and digest_path(folder) == digest_path(copy):
+            remove(copy)
+        else:
+            console.print(f"The earlier {folder.name} results are kept in results/{copy.name}.")
     own_code = set(map(digest_file, code_files(project)))
-    for folder in project.results.glob("*/*/code"):
+    for folder in project.results.glob("[!.]*/*/code"):
         if own_code.issuperset(digest_file(file) for file in folder.rglob("*") if file.is_file()):
             trust_code_in(folder.parent)
     console.print(f"Fetched the results of {name}.")
     report(project)
+
+
+def _copy_results(project: Project, job: str) -> dict[Path, Path]:
+    """Keep each experiment's results beside the folder that the job's will replace."""
+    copies = {}
+    for folder in (project.results / name for name in project.names("experiments")):
+        if folder.is_dir():
+            names = (f"{folder.name}.before-{job}" + f"-{n}" * (n > 1) for n in itertools.count(1))
+            copy = next(path for path in map(folder.with_name, names) if not path.exists())
+            copies[folder] = shutil.copytree(folder, copy, symlinks=True)
+    return copies

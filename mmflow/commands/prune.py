@@ -5,6 +5,7 @@ from pathlib import Path
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
 from mmflow.config.schedule import Schedule
+from mmflow.core.code import user_file
 from mmflow.core.console import console
 from mmflow.core.files import read_json, remove
 from mmflow.data.shards import Dataset
@@ -23,7 +24,14 @@ def prune(project: Project) -> None:
         schedule = Schedule(parse_experiment(project, name))
         for model in schedule.plan.models:
             kept |= {fit.folder for fit in schedule.trials(model) + schedule.finals(model)}
-    unused = {*project.cache.glob("shards/*/*"), *project.cache.glob("fits/*")} - kept
+            kept |= {
+                file.parent for fit in schedule.finals(model) if (file := user_file(fit.model))
+            }
+    unused = {
+        *project.cache.glob("code/*"),
+        *project.cache.glob("shards/*/*"),
+        *project.cache.glob("fits/*"),
+    } - kept
     size = sum(f.stat().st_size for path in unused for f in (path, *path.rglob("*")) if f.is_file())
     for path in unused:
         remove(path)

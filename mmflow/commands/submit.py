@@ -23,6 +23,7 @@ def submit(project: Project, address: str, detach: bool, shards: bool) -> None:
     storage, jobs = require_storage(), Jobs(address)
     name = f"mmflow-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     pipeline = [project.root / file for file in ("params.yaml", "dvc.yaml")]
+    pipeline += [project.redo_file] * project.redo_file.exists()
     code = _within(project, pipeline + code_files(project))
     if _describe("Code", code, "with the job") > _MOST_CODE_BYTES:
         raise MmflowError(f"A job takes {_MOST_CODE_BYTES >> 20} MB of code. Move data out of it.")

@@ -32,6 +32,7 @@ class DatasetSettings(Settings):
     corpus: str
     path: Annotated[Path, pydantic.PlainValidator(_corpus_path)]
     features: dict[str, dict[str, Any]] = {}  # by default, as the reader suggests
+    language: str | None = pydantic.Field(None, pattern=r"^[a-z]{2,3}(-\w+)*$")  # as in tr or pt-BR
     max_rejected: float = pydantic.Field(0.05, ge=0, le=1)
     missing: Literal["skip", "reject"] | None = None  # by default, as the reader suggests
     max_file_mb: PositiveFloat = 2_000
@@ -46,6 +47,12 @@ class DatasetPlan:
     reader: Reader
     features: dict[str, Feature]
     cache: Path
+    redo_mark: str
+
+    @property
+    def feature_settings(self) -> dict[str, dict[str, Any]]:
+        """As a manifest holds them."""
+        return {name: feature.model_dump(mode="json") for name, feature in self.features.items()}
 
     @property
     def skips_missing(self) -> bool:
@@ -55,7 +62,7 @@ class DatasetPlan:
     def list(self) -> Listing:
         settings = self.settings
         require(settings.path, f"params.yaml: datasets.{self.name}.path")
-        key = f"hashes/{digest(self.name, str(settings.path))}.json"
+        key = f"hashes/{digest(self.name, str(settings.path), self.redo_mark)}.json"
         memo, max_bytes = self.cache / key, settings.max_file_mb * 1e6
         # Hashing a bucket means downloading it, which one machine can do for all.
         storage = Storage.configured() if isinstance(settings.path, BucketPath) else None
@@ -85,13 +92,25 @@ def parse_dataset(project: Project, name: str) -> DatasetPlan:
     reader = load_class(reference, Reader).parse(block, where, DatasetSettings.model_fields)
     settings = DatasetSettings.parse(common, where)
     settings = settings.model_copy(update={"path": project.find(settings.path)})
+    project.require_input(settings.path, f"{where}.path")
     defaults, blocks = reader.default_features, dict(settings.features)
     for modality in blocks.keys() & defaults:
         if blocks[modality].get("kind") == defaults[modality].get("kind"):
             blocks[modality] = defaults[modality] | blocks[modality]
     # Questions can do without their images, which `features: {}` asks for.
     bare = "features" in common and isinstance(reader, NamedImages)
-    features = parse_features(blocks or ({} if bare else defaults), f"{where}.features")
+    blocks = blocks or ({} if bare else dict(defaults))
+    if "text" in blocks:
+        blocks["text"] = {"language": settings.language} | blocks["text"]
+    features = parse_features(blocks, f"{where}.features")
+    for path in (path for part in (reader, *features.values()) for path in part.files()):
+        project.require_input(path, where)
     return DatasetPlan(
-        name, settings, reference, reader.asked_for(features), features, project.cache
+        name,
+        settings,
+        reference,
+        reader.asked_for(features),
+        features,
+        project.cache,
+        project.redo_mark,
     )

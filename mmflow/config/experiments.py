@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pydantic
 from pydantic import NonNegativeInt
 
@@ -13,9 +14,10 @@ from mmflow.config.project import Project, check_names
 from mmflow.core.code import load_class, resolve
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.settings import Settings, dotted
-from mmflow.evaluation.splits import SplitSettings
+from mmflow.data.shards import Dataset
+from mmflow.evaluation.splits import SplitSettings, Splitter
 from mmflow.tasks import TASKS
-from mmflow.training.model import Model, Task
+from mmflow.training.model import Features, Model, Task, require_features
 
 MAX_CANDIDATES = 1_000
 
@@ -56,6 +58,52 @@ class ExperimentPlan:
     models: list[ModelPlan]
     shards: Path
     cache: Path
+    redo_mark: str
+
+    def files(self) -> list[Path]:
+        """Every file or folder that its settings name."""
+        return [*self.settings.split.files(), *(p for model in self.models for p in model.files())]
+
+    def check_features(self, features: Features) -> None:
+        """Refuse a dataset whose features the task or one of the models cannot use."""
+        where = f"params.yaml: experiments.{self.name}"
+        require_features(self.task.needs, features, f"{where}: the task {self.settings.task}")
+        for model in self.models:
+            for candidate in model.candidates:
+                try:
+                    model.kind.check_features(candidate.config, features)
+                except MmflowError as error:
+                    raise MmflowError(f"{where}.models.{model.label}: {error}") from None
+
+    def split(self, data: Dataset) -> Splitter:
+        """Divide the dataset, and refuse a division that would give misleading scores."""
+        where = f"params.yaml: experiments.{self.name}"
+        learned = {
+            model.label: model.kind.pretrained_on(model.candidates[0].config, data)
+            for model in self.models
+        }
+        train_only = np.unique(np.concatenate(list(learned.values())))
+        labels = " and ".join(label for label, rows in learned.items() if len(rows))
+        if len(train_only) == len(data):
+            raise MmflowError(
+                f"{where}: the published weights of {labels} have learned from all of these "
+                "examples, so none can test them. Add a dev or test subset to the corpus, or take "
+                "that model out."
+            )
+        try:
+            splitter = Splitter(data, self.settings.split, train_only)
+        except MmflowError as error:
+            raise MmflowError(f"{where}.split: {error}") from None
+        if labels and splitter.method != "given":
+            splitter.notes.append(
+                f"{len(train_only)} examples are never tested on, because the published weights "
+                f"of {labels} have learned from them."
+            )
+        try:
+            splitter.notes += self.task.review(data, splitter.folds, [m.kind for m in self.models])
+        except MmflowError as error:
+            raise MmflowError(f"{where}: {error}") from None
+        return splitter
 
 
 def parse_experiment(project: Project, name: str) -> ExperimentPlan:
@@ -64,6 +112,8 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
     for key, choices in ("dataset", project.names("datasets")), ("task", list(TASKS)):
         if (value := getattr(settings, key)) not in choices:
             raise MmflowError(f"{where}.{key}: {value!r} is unknown. {suggest(value, choices)}")
+    for path in settings.split.files():
+        _check_file(project, path, f"{where}.split.keep")
     task, where = load_class(TASKS[settings.task], Task)(), f"{where}.models"
     blocks = {label: dict(block or {}) for label, block in settings.models.items()}
     for baseline in task.baselines:
@@ -87,7 +137,9 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
         for candidate in model.candidates:
             _check_uses(model.kind, candidate.config, models, f"{where}.{model.label}")
     shards = project.shards / settings.dataset
-    return ExperimentPlan(name, settings, TASKS[settings.task], task, models, shards, project.cache)
+    return ExperimentPlan(
+        name, settings, TASKS[settings.task], task, models, shards, project.cache, project.redo_mark
+    )
 
 
 def _reusing(block: dict[str, Any], blocks: dict[str, Any], where: str) -> dict[str, Any]:
@@ -150,10 +202,6 @@ def _with_values(block: Any, point: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_file(project: Project, path: Path, where: str) -> None:
-    if any(path.is_relative_to(project.results / name) for name in project.names("experiments")):
-        raise MmflowError(
-            f"{where}: {path} is an output of this pipeline, which may rewrite it. "
-            "Copy it out of results/, and name the copy."
-        )
+    project.require_input(path, where)
     if not (path.exists() or project.generator_of(path)):
         raise MmflowError(f"{where}: {path} does not exist. Correct the path.")

@@ -1,14 +1,20 @@
 """The user's files that params.yaml leads to."""
 
+import os
+import site
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from mmflow.config.datasets import parse_dataset, require
+from mmflow.config.datasets import DatasetPlan, parse_dataset, require
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.generators import parse_generator
 from mmflow.config.project import Project
-from mmflow.core.code import own_files, user_file
+from mmflow.core.code import PACKAGE, own_files, user_file
 from mmflow.core.files import find_files
-from mmflow.data.events import events_file
+from mmflow.data.listing import read_examples
 
 
 def code_files(project: Project) -> list[Path]:
@@ -21,35 +27,56 @@ def code_files(project: Project) -> list[Path]:
 
 
 def data_files(project: Project) -> list[Path]:
-    """Corpora and files named in settings, where they lie in the project and are not generated."""
+    """What the corpora list and the settings name, where it is in the project and not generated."""
 
     def own(path: Path) -> bool:
         return path.is_relative_to(project.root) and not project.generator_of(path)
 
     generators = (parse_generator(project, name)[1] for name in project.names("generate"))
-    paths = [path for generator in generators for path in generator.files()]
+    named = [path for generator in generators for path in generator.files()]
+    listed = []
     for name in project.names("datasets"):
         plan = parse_dataset(project, name)
-        paths += [path for part in (plan.reader, *plan.features.values()) for path in part.files()]
-        if own(corpus := plan.settings.path):
-            require(corpus, f"params.yaml: datasets.{name}.path")
-            # A table's media can lie anywhere.
-            media = [file for example in plan.reader.examples(corpus) for file in example.files()]
-            media += map(events_file, media.copy()) if "video" in plan.features else []
-            paths += [corpus, *(file for file in media if own(file) and file.exists())]
+        named += [path for part in (plan.reader, *plan.features.values()) for path in part.files()]
+        if own(plan.settings.path):
+            require(plan.settings.path, f"params.yaml: datasets.{name}.path")
+            listed += _corpus_files(plan)
     for name in project.names("experiments"):
-        paths += [p for model in parse_experiment(project, name).models for p in model.files()]
-    if project.root in paths:  # beside such a corpus lie the pipeline's own outputs
-        outputs = [project.generated, project.shards, project.digests, project.results]
-        outputs += [project.plots, project.metrics, project.root / "mlruns"]
-        paths = [path for path in paths if path != project.root] + [
-            file
-            for file in find_files(project.root)
-            if not any(map(file.is_relative_to, outputs))
-            and file.name not in ("dvc.lock", "mlflow.db")
-        ]
-    return [
-        file
-        for path in filter(own, paths)
-        for file in (find_files(path) if path.is_dir() else [path])
-    ]
+        named += parse_experiment(project, name).files()
+    for path in named:
+        listed += find_files(path) if path.is_dir() else [path]
+    return [file for file in dict.fromkeys(listed) if own(file) and file.is_file()]
+
+
+def _corpus_files(plan: DatasetPlan) -> list[Path]:
+    """The media that a corpus lists, and the tables and transcripts that its reader opens.
+
+    The corpus's folder can hold anything else, such as credentials, so it is never taken whole.
+    """
+    path = plan.settings.path
+    with _noting_opened_files() as opened:
+        examples = read_examples(plan.reader, path, plan.features)
+        annotations = plan.reader.annotations(path)
+    files = [path, *(file for own in annotations.values() for file in own)]
+    files += [file for example in examples for file in example.files()]
+    # Python opens files too, as it imports from an environment that can lie in the project.
+    code = [PACKAGE, *map(Path, site.getsitepackages())]
+    opened = [file for file in opened if not any(map(file.is_relative_to, code))]
+    return files + [file for file in opened if file.suffix not in (".py", ".pyc")]
+
+
+@contextmanager
+def _noting_opened_files() -> Iterator[list[Path]]:
+    """Yields a list that fills with every file that Python opens within the block."""
+    opened: list[Path] = []
+    listening = True
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if listening and event == "open" and isinstance(arguments[0], str | os.PathLike):
+            opened.append(Path(arguments[0]).absolute())
+
+    sys.addaudithook(note)  # which cannot be taken off again
+    try:
+        yield opened
+    finally:
+        listening = False

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import ruamel.yaml
 
+from mmflow.core.buckets import BucketPath
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.files import read_text
 from mmflow.core.settings import Settings
@@ -24,10 +25,15 @@ class _Params(Settings):
 
 
 class Project:
-    """The project in the working folder."""
+    """A project.
 
-    def __init__(self) -> None:
-        self.root = Path.cwd()
+    Args:
+        root: Its folder; by default, the working folder.
+        params: The text of a params.yaml that has not been written yet.
+    """
+
+    def __init__(self, root: Path | None = None, params: str | None = None) -> None:
+        self.root = root or Path.cwd()
         # `dvc exp run --temp` works in a copy. The cache and the tracking store stay at home.
         home = Path(os.environ.get("DVC_ROOT", self.root))
         self.home = home if self.root.is_relative_to(home / ".dvc") else self.root
@@ -41,7 +47,15 @@ class Project:
         self.results = self.root / "results"
         self.plots = self.root / "plots"
         self.metrics = self.root / "metrics"
-        self._params = _Params.parse(_read_params(self.root / "params.yaml"), "params.yaml:")
+        self.report = self.results / "report.html"
+        self.verified = self.cache / "verified"  # notes on which outputs were found undamaged
+        # `mmflow redo` writes a new mark, which is a part of every key in every cache.
+        self.redo_file = self.root / ".mmflow-redo"
+        marks = (file for file in (self.redo_file, self.home / ".mmflow-redo") if file.exists())
+        self.redo_mark = next(map(read_text, marks), "").strip()
+        self._params = _Params.parse(
+            _read_params(self.root / "params.yaml", params), "params.yaml:"
+        )
         for section, blocks in self._params:
             check_names(blocks, f"params.yaml: {section}")
 
@@ -53,6 +67,27 @@ class Project:
         if name not in blocks:
             raise MmflowError(f"params.yaml: {section} has no {name!r}. {suggest(name, blocks)}")
         return dict(blocks[name])
+
+    def outputs(self) -> list[Path]:
+        """The folders and files that the stages write."""
+        paths = [self.root / ".mmflow", self.report, self.generated_marks]
+        paths += [self.generated / name for name in self.names("generate")]
+        paths += [self.shards / name for name in self.names("datasets")]
+        for name in self.names("experiments"):
+            paths += [self.results / name, self.digests / name, self.metrics / f"{name}.json"]
+            paths += [self.plots / name / "figures", self.plots / name / "scores.csv"]
+        return paths
+
+    def require_input(self, path: Path, where: str) -> None:
+        """Refuse a user's input that lies where a stage would overwrite it."""
+        if self.generator_of(path) or isinstance(path, BucketPath):
+            return
+        for output in self.outputs():
+            if path.resolve().is_relative_to(output.resolve()):
+                raise MmflowError(
+                    f"{where}: {path} is an output of this pipeline, which may rewrite it. "
+                    f"Copy it out of {output.relative_to(self.root)}, and name the copy."
+                )
 
     def find(self, path: Path) -> Path:
         """The copy that `dvc exp run --temp` works in lacks what git ignores, such as raw data."""
@@ -78,14 +113,14 @@ def check_names(blocks: dict[Any, Any], where: str) -> None:
         raise MmflowError(f"{where}: two names differ only in letter case. Rename one.")
 
 
-def _read_params(path: Path) -> Any:
-    if not path.is_file():
+def _read_params(path: Path, text: str | None) -> Any:
+    if not (text or path.is_file()):
         raise MmflowError(
             f"There is no params.yaml in {path.parent}. "
             "Change to a project's folder, or make one with `mmflow init DIR`."
         )
     try:
-        params = ruamel.yaml.YAML(typ="safe", pure=True).load(read_text(path))
+        params = ruamel.yaml.YAML(typ="safe", pure=True).load(text or read_text(path))
     except ruamel.yaml.error.MarkedYAMLError as error:
         line = error.problem_mark.line + 1
         hint = "Indent with spaces, write each key once, and put a space after each colon."

@@ -1,34 +1,43 @@
 """The fits that an experiment stands for: parts of models, search trials, then final fits."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mmflow.config.experiments import Candidate, ExperimentPlan, ModelPlan
-from mmflow.core.code import digest_code
+from mmflow.core.code import snapshot
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_json
-from mmflow.core.hashing import digest
+from mmflow.core.hashing import digest, digest_path
 from mmflow.data.shards import Dataset
 from mmflow.evaluation.scores import ratio
-from mmflow.evaluation.splits import Fold, Splitter
-from mmflow.training.fit import Fit
+from mmflow.evaluation.splits import Fold
+from mmflow.training.fit import Fit, code_of_fit
 
 MAX_FITS = 200_000  # of one model
+
+
+class _Description(NamedTuple):
+    """One candidate of a model."""
+
+    key: str
+    settings: dict[str, Any]
+    files: tuple[str, ...]  # a hash of each file that the settings name
 
 
 class Schedule:
     def __init__(self, plan: ExperimentPlan) -> None:
         self.plan, self.data = plan, Dataset.open(plan.shards)
         self.data.require(plan.task.target(self.data), str(plan.shards))
+        plan.check_features(self.data.features)
+        # Fits run a copy of the user's code, so that editing it meanwhile changes no result.
+        self._references = {m: snapshot(m.reference, plan.cache / "code") for m in plan.models}
         self._describe = functools.cache(self._describe_candidate)
-        self._code = functools.cache(
-            functools.partial(digest_code, Fit.__module__, plan.task_reference)
-        )
+        self._code = functools.cache(functools.partial(code_of_fit, plan.task_reference))
         self.search_scores = functools.cache(self._search_scores)
+        self.splitter = plan.split(self.data)
         try:
-            self.splitter = Splitter(self.data, plan.settings.split)
             self.folds = {model: self._folds(model) for model in plan.models}
             # For each model: by outer fold, by candidate, by inner fold.
             self._trials = {model: self._plan_trials(model) for model in plan.models}
@@ -37,10 +46,14 @@ class Schedule:
 
     def key(self, model: ModelPlan) -> str:
         """Stands for all of a model's fits, before the search has said which they are."""
-        candidates = [self._describe(model, candidate)[0] for candidate in model.candidates]
+        candidates = [self._describe(model, candidate).key for candidate in model.candidates]
         parts = {part for c in model.candidates for part in self.parts_of(model, c).values()}
         split = self.plan.settings.split.identity()
         return digest(model.label, candidates, model.seeds, split, *sorted(map(self.key, parts)))
+
+    def settings(self, model: ModelPlan, candidate: Candidate) -> dict[str, Any]:
+        """As its fits get them, with the revision of any pretrained weights."""
+        return self._describe(model, candidate).settings
 
     def early(self, model: ModelPlan) -> list[Fit]:
         """The fits of a part, or of any model that others wait for."""
@@ -70,7 +83,12 @@ class Schedule:
         if not self._trials[model]:
             return model.candidates * len(self.splitter.folds)
         scores = self.search_scores(model)
-        best = scores.argmin(axis=1) if self.plan.task.lower_is_better else scores.argmax(axis=1)
+        if np.isnan(scores).all(axis=1).any():
+            raise MmflowError(
+                f"params.yaml: experiments.{self.plan.name}: the validation examples give the "
+                f"search of {model.label} nothing to score. Raise `split.validation`."
+            )
+        best = np.nanargmin(scores if self.plan.task.lower_is_better else -scores, axis=1)
         return [model.candidates[number] for number in best]
 
     def _search_scores(self, model: ModelPlan) -> np.ndarray:
@@ -85,7 +103,7 @@ class Schedule:
         )
 
     def fit(self, model: ModelPlan, candidate: Candidate, fold: Fold, seed: int, keep: Any) -> Fit:
-        key, settings = self._describe(model, candidate)
+        key, settings, files = self._describe(model, candidate)
         manifest = self.data.manifest
         about = {
             "task": self.plan.settings.task,
@@ -101,19 +119,32 @@ class Schedule:
         names = (part.folder.name for part in parts.values())
         folder = self.plan.cache / "fits" / digest(key, fold.key, seed, keep, *names)
         uses = {name: part.folder / "model" for name, part in parts.items()}
-        references = (self.plan.task_reference, model.reference)
-        return Fit(folder, self.plan.shards, *references, settings, about, fold, seed, keep, uses)
+        return Fit(
+            folder=folder,
+            shards=self.plan.shards,
+            task=self.plan.task_reference,
+            model=self._references[model],
+            settings=settings,
+            about=about,
+            fold=fold,
+            seed=seed,
+            keep=keep,
+            uses=uses,
+            code=self._code(self._references[model]),
+            files=files,
+        )
 
     def parts_of(self, model: ModelPlan, candidate: Candidate) -> dict[str, ModelPlan]:
         models = {other.label: other for other in self.plan.models}
         return {name: models[label] for name, label in model.kind.uses(candidate.config).items()}
 
-    def _describe_candidate(self, model: ModelPlan, candidate: Candidate) -> tuple[str, Any]:
-        manifest, config = self.data.manifest, candidate.config
-        key = digest(
-            manifest["hash"], manifest["features"], self._code(model.reference), config.identity()
-        )
-        return key, config.model_dump(mode="json")
+    def _describe_candidate(self, model: ModelPlan, candidate: Candidate) -> _Description:
+        manifest, config = self.data.manifest, candidate.config.pinned()
+        data = manifest["hash"], manifest["features"], self.data.language
+        code = self._code(self._references[model])
+        key = digest(data, code, config.identity(), self.plan.redo_mark)
+        files = tuple(map(digest_path, config.files()))
+        return _Description(key, config.model_dump(mode="json"), files)
 
     def _folds(self, model: ModelPlan) -> list[Fold]:
         folds = self.splitter.folds

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from mmflow.core.errors import MmflowError, suggest
+from mmflow.core.files import replacing
 from mmflow.core.hashing import digest, digest_file
 from mmflow.core.machine import expanded
 
@@ -71,8 +72,8 @@ def _run_file(file: Path, content: str) -> types.ModuleType:
 @contextlib.contextmanager
 def _importing_beside(file: Path) -> Iterator[None]:
     """Let a user's file import its neighbours, though another's may have the same names."""
-    names = [name.removesuffix(".py").removesuffix("/__init__") for name in own_files(file)]
-    modules = {name.replace("/", ".") for name in names} - sys.modules.keys()
+    neighbours = {str(path) for path in own_files(file).values()}
+    loaded_before = set(sys.modules)
     sys.path.append(str(file.parent))
     writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
@@ -80,14 +81,36 @@ def _importing_beside(file: Path) -> Iterator[None]:
     finally:
         sys.dont_write_bytecode = writes_bytecode
         sys.path.remove(str(file.parent))
-        for module in modules:
-            sys.modules.pop(module, None)
+        for name in sys.modules.keys() - loaded_before:
+            if getattr(sys.modules[name], "__file__", None) in neighbours:
+                del sys.modules[name]
 
 
 def own_files(file: Path) -> dict[str, Path]:
     """A user's file, and those of theirs that it imports."""
     files = source_files(f"{file}:")
     return {name: path for name, path in files.items() if not path.is_relative_to(PACKAGE)}
+
+
+def snapshot(reference: str, folder: Path) -> str:
+    """Copy a user's code as it is now, so that later edits cannot reach the work that uses it.
+
+    Args:
+        reference: Any reference. One to built-in code is returned unchanged.
+        folder: Holds the copies, each under a hash of its content.
+
+    Returns:
+        The reference to the same class in the copy.
+    """
+    if (file := user_file(reference)) is None:
+        return reference
+    sources = {name: path.read_bytes() for name, path in own_files(file).items()}
+    copy = folder / digest(sources)
+    for name, source in sources.items():
+        if not (copy / name).is_file() or (copy / name).read_bytes() != source:
+            with replacing(copy / name) as scratch:
+                scratch.write_bytes(source)
+    return f"{copy / file.name}:{reference.rpartition(':')[2]}"
 
 
 def source_files(*references: str) -> dict[str, Path]:
@@ -108,7 +131,11 @@ def source_files(*references: str) -> dict[str, Path]:
         if file not in found:
             found[file] = file.relative_to(root).as_posix()
             package = file.relative_to(root).parts[:-1]
+            is_ours = file.is_relative_to(PACKAGE)
             for module in _imports(file, file.read_bytes(), package):
+                # Once mmflow is installed, its neighbours are every other library.
+                if is_ours and module.partition(".")[0] != PACKAGE.name:
+                    continue
                 if (root, module) not in followed:
                     followed.add((root, module))
                     pending += _module_files(module, root)
@@ -147,8 +174,10 @@ def _imports(file: Path, source: bytes, package: tuple[str, ...]) -> list[str]:
 def _module_files(module: str, root: Path) -> Iterator[tuple[Path, Path]]:
     """What importing `module` runs: each package on the way, then the module itself."""
     parts = module.split(".")
-    # mmflow/__init__.py only forwards to `load`, and would drag every layer into every hash.
-    root, first = (PACKAGE.parent, 2) if parts[0] == PACKAGE.name else (root, 1)
+    first = 1
+    if parts[0] == PACKAGE.name:
+        # mmflow/__init__.py only forwards to `load`, and would drag every layer into every hash.
+        root, first = PACKAGE.parent, 2
     for depth in range(first, len(parts) + 1):
         stem = root.joinpath(*parts[:depth])
         files = (stem / "__init__.py", stem.with_name(stem.name + ".py"))

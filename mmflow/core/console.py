@@ -1,10 +1,22 @@
 """Messages and progress for people. They go to standard error, leaving standard output for data."""
 
+from typing import Any
+
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from mmflow.core.errors import printable
+
+
+class _PlainConsole(Console):
+    def print(self, *objects: Any, **options: Any) -> None:
+        """Messages quote users' labels and file names, which must not drive the terminal."""
+        shown = (printable(item) if isinstance(item, str) else item for item in objects)
+        super().print(*shown, **options)
+
+
 # No markup: file names and transcripts often hold square brackets.
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+console = _PlainConsole(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def progress_bars() -> Progress:

@@ -24,3 +24,8 @@ def half_precision(device: torch.device) -> torch.dtype | None:
 def has_bfloat16(device: torch.device) -> bool:
     """Pretrained networks can overflow float16, so only this type will do for their inference."""
     return half_precision(device) == torch.bfloat16
+
+
+def runs_in_bfloat16(precision: str) -> bool:
+    """For a frozen network. `precision` is bf16, fp32, or auto for whichever is faster here."""
+    return has_bfloat16(pick_device()) if precision == "auto" else precision == "bf16"

@@ -1,7 +1,10 @@
 """The error that users see without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class MmflowError(Exception):
@@ -14,3 +17,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word.lower(), names, n=1):
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
+
+
+def printable(text: str) -> str:
+    """Spell out the control characters that a terminal would obey. Valid JSON stays valid."""
+    return _CONTROL_CHARACTERS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)

@@ -1,6 +1,8 @@
 """Figures in one style, drawn without a screen."""
 
+import functools
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,9 +34,39 @@ def new_figure(
 
 
 def save_figure(figure: "Figure", path: Path) -> None:
+    """Write a PNG file. Text in any script is drawn with an installed font that has it."""
+    from matplotlib.text import Text
+
+    texts = figure.findobj(Text)
+    characters = {character for text in texts for character in text.get_text()}
+    if fallbacks := fonts_for(frozenset(c for c in characters if not c.isascii())):
+        for text in texts:
+            text.set_fontfamily([*text.get_fontfamily(), *fallbacks])
     with replacing(path) as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(scratch, format="png", dpi=110, metadata={"Software": None})
+
+
+@functools.cache
+def fonts_for(characters: frozenset[str]) -> list[str]:
+    """The installed font families that draw those `characters` which the default font lacks."""
+    from matplotlib import font_manager
+
+    def drawn_by(file: str) -> set[str]:
+        known = font_manager.get_font(file).get_charmap()
+        return {character for character in characters if ord(character) in known}
+
+    missing = set(characters) - drawn_by(font_manager.findfont("DejaVu Sans"))
+    families = []
+    # Matplotlib's own list would lack the fonts that were installed after its first use.
+    files = font_manager.findSystemFonts() if missing else []
+    for file in sorted(files, key=lambda file: ("regular" not in file.lower(), len(file), file)):
+        with suppress(OSError, RuntimeError):  # a damaged font, or one of bitmaps
+            if missing and (found := missing & drawn_by(file)):
+                font_manager.fontManager.addfont(file)
+                families.append(font_manager.fontManager.ttflist[-1].name)
+                missing -= found
+    return families
 
 
 def shorten(text: str, width: int = 90) -> str:

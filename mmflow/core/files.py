@@ -105,10 +105,6 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def has_size(file: Path, size: int) -> bool:
-    return file.is_file() and file.stat().st_size == size
-
-
 def link(source: str | Path, target: str | Path) -> None:
     """Give a file a second name, so that it takes disk space once; copy it across filesystems."""
     try:

@@ -1,19 +1,83 @@
-"""Loading the parts of a pretrained model with the transformers library."""
+"""Pretrained models on the Hugging Face hub: fixing their revision, and loading them."""
 
+import functools
 import os
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from mmflow.core.errors import MmflowError
+from mmflow.core.files import read_json
+from mmflow.core.settings import Settings
+
+_CONFIG = "config.json"  # which every model has
+
+
+class FromHub(Settings):
+    """Settings that can name a model on the hub."""
+
+    revision: str | None = None  # a commit, tag or branch; by default, the main branch
+
+    def repository(self) -> str | None:
+        """The model's name on the hub, or None if nothing is downloaded."""
+        raise NotImplementedError
+
+    def commit(self) -> str | None:
+        """The commit that `revision` stands for. None if the hub cannot say."""
+        repository = self.repository()
+        config = repository and _config_file(repository, self.revision)
+        return config.parent.name if config else None
+
+    def pinned(self) -> Self:
+        return super().pinned().model_copy(update={"revision": self.commit() or self.revision})
+
+    def revisions(self) -> list[str | None]:
+        return [self.commit(), *super().revisions()]
 
 
 def quieten_hub() -> None:
     """Call it before importing a library that can download."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    # Or transformers would post the name of a model without safetensors to a conversion service.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
 
 
-def from_hub(kind: str, source: str) -> Any:
-    """`kind` is a class such as AutoConfig. No code or pickle that comes with a model is run."""
+def downloaded_config(repository: str, revision: str | None = None) -> Path | None:
+    """The model's config.json, in a folder named after its commit, if this machine has it."""
+    quieten_hub()
+    import huggingface_hub
+
+    file = huggingface_hub.try_to_load_from_cache(repository, _CONFIG, revision=revision)
+    return Path(file) if isinstance(file, str) else None
+
+
+@functools.cache
+def _config_file(repository: str, revision: str | None) -> Path | None:
+    """A downloaded copy comes first, so that an update on the hub changes no result by itself."""
+    if file := downloaded_config(repository, revision):
+        return file
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, _CONFIG, revision=revision))
+    except (OSError, ValueError):  # loading the model says what is wrong
+        return None
+
+
+def read_config(source: str, revision: str | None) -> dict[str, Any] | None:
+    """The config.json of a folder, or of a model on the hub. None if there is none to be had."""
+    file = Path(source, _CONFIG) if os.path.isdir(source) else _config_file(source, revision)
+    return read_json(file) if file and file.is_file() else None
+
+
+def from_hub(kind: str, source: str, revision: str | None) -> Any:
+    """Load a part of a model with transformers. No code or pickle that comes with it is run.
+
+    Args:
+        kind: The name of a class, such as AutoConfig.
+        source: A name on the hub, or a folder.
+        revision: The commit to take from the hub.
+    """
     quieten_hub()
     import transformers
 
@@ -21,10 +85,11 @@ def from_hub(kind: str, source: str) -> Any:
     options = {"use_safetensors": True} if kind.startswith("AutoModel") else {}
     try:
         return getattr(transformers, kind).from_pretrained(
-            source, trust_remote_code=False, **options
+            source, revision=revision or "main", trust_remote_code=False, **options
         )
     except (OSError, TypeError, ValueError) as error:
         raise MmflowError(
-            f"Cannot load the model {source!r}: {error}\nCheck `name`. Where the hub cannot "
-            "be reached, name a downloaded model under `folder`."
+            f"Cannot load the model {source!r}: {error}\nCheck `name`, and that the model has "
+            "safetensors weights. Where the hub cannot be reached, name a downloaded model under "
+            "`folder`."
         ) from None

@@ -47,6 +47,19 @@ class Settings(pydantic.BaseModel):
         """Every file or folder that these settings name."""
         return _paths_in([value for _, value in self])
 
+    def pinned(self) -> Self:
+        """A copy in which every choice that the machine or the day would make is written out.
+
+        Such choices are the revision of pretrained weights, and the precision that they run in.
+        """
+        inner = {key: value.pinned() for key, value in self if isinstance(value, Settings)}
+        return self.model_copy(update=inner)
+
+    def revisions(self) -> list[str | None]:
+        """The revision of each model that these settings take from the Hugging Face hub."""
+        inner = (value for _, value in self if isinstance(value, Settings))
+        return [revision for settings in inner for revision in settings.revisions()]
+
     def identity(self) -> dict[str, Any]:
         """The settings that decide a result, with each file standing for its content."""
         return {key: _identity(value) for key, value in self if key not in self.operational}

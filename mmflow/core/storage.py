@@ -20,8 +20,9 @@ import filelock
 
 from mmflow.core.buckets import BucketPath, locate
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import has_size, link, read_json, remove, replacing, write_json
-from mmflow.core.hashing import digest, digest_file
+from mmflow.core.files import link, read_json, remove, replacing, write_json
+from mmflow.core.hashing import digest, digest_file, has_digest
+from mmflow.core.integrity import damaged_files
 from mmflow.core.machine import user_cache
 
 Blob = tuple[str, int]  # a file's hash and size
@@ -109,6 +110,14 @@ class Storage:
             else:
                 remove(target)
 
+    def delete_file(self, key: str) -> None:
+        target = self.root / key
+        with self._explaining(), suppress(FileNotFoundError):
+            if isinstance(target, BucketPath):
+                target.filesystem.delete_file(target.key)
+            else:
+                target.unlink()
+
     def put_blob(self, file: Path, blob: Blob | None = None) -> Blob:
         content, size = blob = blob or blob_of(file)
         with self._explaining(), suppress(FileNotFoundError):
@@ -118,13 +127,13 @@ class Storage:
         return blob
 
     def get_blob(self, blob: Blob, file: Path) -> None:
-        if has_size(file, blob[1]):
+        if has_digest(file, blob[0]):
             return
+        key = f"blobs/{blob[0]}"
         with replacing(file) as scratch:
-            if not self.get(f"blobs/{blob[0]}", scratch) or digest_file(scratch) != blob[0]:
-                raise DamagedBlob(
-                    f"{self.root}/blobs/{blob[0]} is absent or damaged. Delete it and run again."
-                )
+            if not self.get(key, scratch) or digest_file(scratch) != blob[0]:
+                self.delete_file(key)  # or `put_blob` would take it for whole, by its size
+                raise DamagedBlob(f"{self.root}/{key} is absent or damaged. Run again.")
 
     def put_bundle(self, files: Mapping[str, Path]) -> Bundle:
         return dict(zip(files, side_by_side(self.put_blob, files.values()), strict=True))
@@ -134,7 +143,9 @@ class Storage:
         blobs, folder = user_cache() / "blobs", user_cache() / "bundles" / digest(bundle)
         folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(f"{folder}.lock"):
-            absent = {name: b for name, b in bundle.items() if not has_size(folder / name, b[1])}
+            hashes = {name: content for name, (content, _) in bundle.items()}
+            damaged = set(damaged_files(folder, hashes, user_cache() / "verified"))
+            absent = {name: blob for name, blob in bundle.items() if folder / name in damaged}
             distinct = {(content, size) for content, size in absent.values()}
             side_by_side(lambda blob: self.get_blob(blob, blobs / blob[0]), distinct)
             for name, (content, _) in absent.items():

@@ -6,7 +6,6 @@ rows that older shards already hold, and decodes only the rest.
 """
 
 import functools
-import importlib.metadata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,8 +16,9 @@ import xxhash
 
 from mmflow.core.code import digest_code
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import has_size, read_json, write_json
-from mmflow.core.hashing import digest
+from mmflow.core.files import read_json, write_json
+from mmflow.core.hashing import digest, has_digest
+from mmflow.core.machine import library_versions
 from mmflow.data.example import BadMedia, Example
 from mmflow.data.features import FEATURES, Feature, Record, finish_in_batches
 from mmflow.data.listing import Item
@@ -47,13 +47,22 @@ class Chunk:
     crashed: dict[int, str] = field(default_factory=dict)  # position: reason
 
     def is_built(self) -> bool:
+        """Whether the cache holds it undamaged, which takes reading its shards."""
         return self.record.exists() and all(
-            has_size(self.record.with_name(shard["file"]), shard["bytes"])
-            for shard in read_json(self.record)["shards"]
+            has_digest(file, content) for file, content in _shards_in(self.record).items()
         )
+
+    def discard(self) -> None:
+        for file in *_shards_in(self.record), self.record:
+            file.unlink(missing_ok=True)
 
     def undecoded(self) -> list[Item]:
         return [item for item in self.items if item.content not in self.known]
+
+
+def _shards_in(record: Path) -> dict[Path, str]:
+    """The shards that a chunk's record lists, with their hashes."""
+    return {record.with_name(own["file"]): own["hash"] for own in read_json(record)["shards"]}
 
 
 def digest_extraction(features: Mapping[str, Feature]) -> str:
@@ -67,12 +76,14 @@ def libraries_of(features: Mapping[str, Feature]) -> set[str]:
     return {"numpy", *(name for feature in features.values() for name in feature.libraries)}
 
 
-def plan_chunks(items: list[Item], features: Mapping[str, Feature], cache: Path) -> list[Chunk]:
-    try:
-        versions = {name: importlib.metadata.version(name) for name in libraries_of(features)}
-    except importlib.metadata.PackageNotFoundError as error:
-        raise MmflowError(f"These features need {error.name}. Install it with pip.") from None
-    folder = cache / digest(digest_extraction(features), versions)
+def plan_chunks(
+    items: list[Item], features: Mapping[str, Feature], cache: Path, redo_mark: str = ""
+) -> list[Chunk]:
+    """Cut a listing into chunks, whose records lie in `cache` under a key of all that they use."""
+    versions = library_versions(libraries := libraries_of(features))
+    if absent := libraries - versions.keys():
+        raise MmflowError(f"These features need {min(absent)}. Install it with pip.")
+    folder = cache / digest(digest_extraction(features), versions, redo_mark)
     return [
         Chunk(run, features, folder / f"{digest([item.listed() for item in run])}.json")
         for run in _runs(items, features)
@@ -99,13 +110,18 @@ def _runs(items: list[Item], features: Mapping[str, Feature]) -> Iterator[list[I
 
 def find_known_rows(chunks: list[Chunk]) -> None:
     """Tell each chunk which of its examples an earlier shard already holds."""
+    wanted = {item.content for chunk in chunks for item in chunk.items}
     places: dict[str, tuple[Path, int]] = {}
-    for shard in sorted(chunks[0].record.parent.glob("*.arrow")) if chunks else []:
-        try:
-            contents = read_shard(shard)["content"].to_pylist()
-        except pa.ArrowInvalid:
-            continue  # cut off, so its examples are decoded again
-        places |= {content: (shard, row) for row, content in enumerate(contents)}
+    for record in sorted(chunks[0].record.parent.glob("*.json")) if chunks else []:
+        for shard, expected in _shards_in(record).items():
+            try:
+                contents = read_shard(shard)["content"]
+                contents.validate(full=True)
+            except (OSError, KeyError, UnicodeError, pa.ArrowException):
+                continue  # damaged, so its examples are decoded again
+            rows = {own: row for row, own in enumerate(contents.to_pylist()) if own in wanted}
+            if rows and has_digest(shard, expected):
+                places |= {content: (shard, row) for content, row in rows.items()}
     for chunk in chunks:
         chunk.known = {i.content: places[i.content] for i in chunk.items if i.content in places}
 

@@ -2,8 +2,8 @@
 
 import itertools
 import os
+import re
 import stat
-import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ import xxhash
 from mmflow.core.buckets import SCHEME, BucketPath, forget_listings, locate
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_json, write_json
-from mmflow.core.hashing import digest, digest_file
+from mmflow.core.hashing import digest, digest_file, is_settled, stamp_of
 from mmflow.core.machine import core_count
 from mmflow.core.storage import side_by_side
 from mmflow.data.corpora import Reader
@@ -25,8 +25,7 @@ from mmflow.data.example import SPLIT_NAMES, Example, files_of
 from mmflow.data.shards import LISTED_COLUMNS
 
 MISSING = "does not exist"
-# A file could change again within one tick of the filesystem's clock, unseen by its timestamps.
-_SETTLED_NS = 2 * 10**9
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 _DIGESTED_AT_ONCE = 10_000
 
 
@@ -35,11 +34,12 @@ class Item:
     example: Example
     content: str
     size: int  # bytes of media
+    recording: str | None = None
 
     def listed(self) -> dict[str, Any]:
         """The columns that come from the listing, not from decoding."""
         return {
-            name: self.content if name == "content" else getattr(self.example, name)
+            name: getattr(self if name in ("content", "recording") else self.example, name)
             for name in LISTED_COLUMNS
         }
 
@@ -48,52 +48,63 @@ class Item:
 class Listing:
     items: list[Item] = field(default_factory=list)
     rejected: list[dict[str, Any]] = field(default_factory=list)
+    stamps: dict[str, str] = field(default_factory=dict)  # of each file, from before it was hashed
+
+    def changed_file(self, items: list[Item]) -> Path | None:
+        """A local file of these items that has been written to since it was listed."""
+        for file in (file for item in items for file in item.example.files()):
+            if isinstance(file, BucketPath):
+                continue
+            if not file.exists() or stamp_of(file.stat()) != self.stamps[str(file)]:
+                return file
+        return None
 
     def digest(self) -> str:
-        rejected = [(entry["id"], entry["reason"]) for entry in self.rejected]
+        rejected = [(entry["id"], entry["reason"], entry["split"]) for entry in self.rejected]
         starts = range(0, len(self.items), _DIGESTED_AT_ONCE)
         runs = (self.items[start : start + _DIGESTED_AT_ONCE] for start in starts)
         return digest([digest([[*i.listed().values()] for i in run]) for run in runs], rejected)
 
 
 def rejection(example: Example, file: Path | None, reason: str) -> dict[str, Any]:
-    return {"id": example.id, "file": file and str(file), "reason": reason}
+    return {"id": example.id, "file": file and str(file), "reason": reason, "split": example.split}
 
 
 def list_corpus(
     reader: Reader, path: Path, modalities: Collection[str], max_bytes: float, memo: Path
 ) -> Listing:
     """`memo` remembers file hashes between runs, so an unchanged file is not read again."""
-    forget_listings()
-    modalities = [modality for modality in modalities if modality != "text"]
-    asks = reader.annotations(path)  # questions may come without their images
-    if not (examples := list(reader.examples(path))) and not asks:
-        raise MmflowError(f"{path} lists no examples. Check `path` and `corpus`.")
-    examples = _checked(examples, path, modalities)
+    examples = read_examples(reader, path, modalities)
     every = {str(file) for example in examples for file in example.files()}
-    hashes, sizes, faults = _hash_files(every, max_bytes, memo)
     listing = Listing()
+    hashes, sizes, faults = _hash_files(every, max_bytes, memo, listing.stamps)
     for example in examples:
         own = list(map(str, example.files()))
         arrays = [media for media in example.media.values() if isinstance(media, np.ndarray)]
         if bad := next((file for file in own if file in faults), None):
             listing.rejected.append(rejection(example, locate(bad), faults[bad]))
             continue
-        parts = []
+        cut, wholes = example.span or example.frames, []
         for files in filter(None, map(files_of, example.media.values())):
             whole = digest([hashes[str(f)] for f in files]) if files[1:] else hashes[str(files[0])]
-            cut = example.span or example.frames
-            parts.append(digest(whole, cut) if cut else whole)
+            wholes.append(whole)
+        parts = [digest(whole, cut) if cut else whole for whole in wholes]
         parts += [digest(a.shape, xxhash.xxh3_128_hexdigest(a.tobytes())) for a in arrays]
         content = " ".join(parts) or digest((example.text or "").split())
         size = sum(sizes[file] for file in own) + sum(array.nbytes for array in arrays)
         if example.span and example.span[1]:
             size = min(size, int(example.span[1] * 32_000))  # about what the span takes as a file
-        listing.items.append(Item(example, content, size))
+        listing.items.append(Item(example, content, size, " ".join(wholes) if cut else None))
     return listing
 
 
-def _checked(examples: list[Example], path: Path, modalities: Collection[str]) -> list[Example]:
+def read_examples(reader: Reader, path: Path, modalities: Collection[str]) -> list[Example]:
+    """The corpus's examples in id order, with only these modalities. No media is opened."""
+    forget_listings()
+    modalities = [modality for modality in modalities if modality != "text"]
+    asks = reader.annotations(path)  # questions may come without their images
+    if not (examples := list(reader.examples(path))) and not asks:
+        raise MmflowError(f"{path} lists no examples. Check `path` and `corpus`.")
     for example in examples:
         # A user's reader may well give numbers for names, and plain strings for paths.
         for name in ("id", "label", "group"):
@@ -118,7 +129,17 @@ def _checked(examples: list[Example], path: Path, modalities: Collection[str]) -
     for first, second in itertools.pairwise(examples):
         if first.id == second.id:
             raise MmflowError(f"{path} lists {first.id!r} twice. Delete one, or give each an id.")
+    _join_equal_numbers(examples)
     return examples
+
+
+def _join_equal_numbers(examples: list[Example]) -> None:
+    """A table with a gap in a column of whole numbers is often saved with 1.0 for 1."""
+    labels = {example.label for example in examples}
+    numbers = (_WHOLE_NUMBER.fullmatch(label) for label in labels if label)
+    if plain := {number[0]: number[1] for number in numbers if number and number[1] in labels}:
+        for example in examples:
+            example.label = plain.get(example.label or "", example.label)
 
 
 def _source(media: Any) -> Any:
@@ -128,12 +149,11 @@ def _source(media: Any) -> Any:
 
 
 def _hash_files(
-    files: set[str], max_bytes: float, memo: Path
+    files: set[str], max_bytes: float, memo: Path, stamps: dict[str, str]
 ) -> tuple[dict[str, str], dict[str, int], dict[str, str]]:
-    """Each file's hash and size, or else why it cannot be used."""
+    """Each file's hash and size, or else why it cannot be used. It fills in `stamps`."""
     remembered = read_json(memo) if memo.exists() else {}
-    hashes, sizes, faults, stamps = {}, {}, {}, {}
-    settled = time.time_ns() - _SETTLED_NS
+    hashes, sizes, faults, unsettled = {}, {}, {}, set()
     objects = {file: BucketPath(file) for file in files if file.startswith(SCHEME)}
     # One request tells of a thousand files.
     side_by_side(BucketPath.iterdir, {path.parent for path in objects.values()})
@@ -148,9 +168,9 @@ def _hash_files(
             faults[file] = fault
             continue
         sizes[file] = status.st_size
-        stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-        if status.st_ctime_ns < settled:
-            stamps[file] = stamp
+        stamps[file] = stamp = stamp_of(status)
+        if not is_settled(status):
+            unsettled.add(file)
         if (known := remembered.get(file)) and known[0] == stamp:
             hashes[file] = known[1]
 
@@ -167,7 +187,7 @@ def _hash_files(
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(hash_each, [unread[start::threads] for start in range(threads)]))
     if unread:
-        write_json(memo, {file: (stamps[file], hashes[file]) for file in stamps.keys() & hashes})
+        write_json(memo, {file: (stamps[file], hashes[file]) for file in hashes.keys() - unsettled})
     return hashes, sizes, faults
 
 

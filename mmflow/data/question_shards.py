@@ -30,6 +30,8 @@ class QuestionWriter:
         self._scenes: dict[str, str] = {}
         self._id_hashes: list[np.ndarray] = []
         self.lacking: Counter[str] = Counter()  # questions, by the image that they lack
+        self.listed: Counter[str | None] = Counter()  # questions, by split
+        self.lacking_by_split: Counter[tuple[str | None, str]] = Counter()  # and by image
 
     @property
     def dropped(self) -> set[str]:
@@ -72,9 +74,11 @@ class QuestionWriter:
             yield batch
 
     def _usable(self, question: Question) -> bool:
+        self.listed[question.split] += 1
         if self._images is None or question.image_id in self._images:
             return True
         self.lacking[question.image_id] += 1
+        self.lacking_by_split[question.split, question.image_id] += 1
         return question.image_id in self._scenes
 
     def _content(self, image: str) -> str:

@@ -1,6 +1,7 @@
 """The shard format: Arrow IPC files with one row an example, beside a manifest.json.
 
-From version 2, subfolders can hold side tables, whose rows many examples share.
+From version 2, subfolders can hold side tables, whose rows many examples share. Version 3 adds the
+column `recording`, and cuts text into words by Unicode's rules.
 """
 
 import functools
@@ -17,9 +18,10 @@ from mmflow.core.hashing import digest_file
 from mmflow.data.features import Feature, Record
 from mmflow.data.questions import QUESTION_COLUMNS
 
-FORMAT = 2
+FORMAT = 3
 SHARD_BYTES = 64 << 20  # a shard ends with the example that reaches this
 # `content` holds a hash of each of the example's raw media, or of its text if it has none.
+# For a segment, `recording` holds the same of the whole files that it is cut from.
 LISTED_COLUMNS = {
     **dict.fromkeys(["id", "text", "label", "group", "split", "content"], pa.large_string()),
     **dict.fromkeys(["labels", "tags"], pa.large_list(pa.large_string())),
@@ -27,6 +29,7 @@ LISTED_COLUMNS = {
         pa.struct({"name": pa.large_string(), "frame": pa.float64(), "seconds": pa.float64()})
     ),
     "anomaly": pa.bool_(),
+    "recording": pa.large_string(),
 }
 
 Rows = np.ndarray  # row numbers within a dataset
@@ -83,6 +86,18 @@ def read_shard(path: Path) -> pa.RecordBatch:
     """Memory-mapped: only the pages that are touched are read."""
     with pa.memory_map(str(path)) as source:
         return pa.ipc.open_file(source).get_batch(0)
+
+
+def shard_hashes(manifest: Mapping[str, Any]) -> dict[str, str]:
+    """Each shard's hash, by its path within the dataset's folder."""
+    return {shard["file"]: shard["hash"] for shard in manifest["shards"]}
+
+
+def with_simple_word_breaks(features: Mapping[str, Any]) -> dict[str, Any]:
+    """Feature settings that were stored before `word_breaks`, with the rule that they followed."""
+    if "text" not in features:
+        return dict(features)
+    return {**features, "text": features["text"] | {"word_breaks": "simple"}}
 
 
 def holds_arrays(kind: pa.DataType) -> bool:
@@ -147,6 +162,10 @@ class Dataset:
         sides: Mapping[str, "Dataset"] | None = None,
     ) -> None:
         self.table = pa.Table.from_batches(batches)
+        if "recording" not in self.table.column_names:  # before format 3
+            self.table = self.table.append_column(
+                "recording", pa.nulls(len(self), pa.large_string())
+            )
         self.manifest, self.sides = manifest, sides or {}
         self.arrays = functools.cache(self._arrays)
         self.rows_in = functools.cache(self._rows_in)
@@ -159,6 +178,8 @@ class Dataset:
         if not (folder / "manifest.json").is_file():
             raise MmflowError(f"{folder} holds no shards. {fix}")
         manifest = read_versioned(folder / "manifest.json", FORMAT, "features", "shards")
+        if manifest["format"] < 3:
+            manifest["features"] = with_simple_word_breaks(manifest["features"])
         tables: dict[str, list[pa.RecordBatch]] = {}
         for shard in manifest["shards"]:
             try:
@@ -171,6 +192,16 @@ class Dataset:
 
     def __len__(self) -> int:
         return self.table.num_rows
+
+    @property
+    def features(self) -> Mapping[str, Mapping[str, Any]]:
+        """The settings of each modality's features."""
+        return self.manifest.get("features", {})
+
+    @property
+    def language(self) -> str | None:
+        """The code of the language that its text is in, if the dataset names one."""
+        return self.manifest.get("language")
 
     @property
     def asks(self) -> bool:

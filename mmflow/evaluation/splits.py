@@ -11,9 +11,18 @@ import pydantic
 import xxhash
 
 from mmflow.core.errors import MmflowError
-from mmflow.core.settings import Settings, Share
+from mmflow.core.settings import Settings, Share, UserPath
 from mmflow.data.shards import Dataset, Rows
-from mmflow.evaluation.units import codes, deal, shared_rows, units_of
+from mmflow.evaluation.kept_split import KeptSplit
+from mmflow.evaluation.units import (
+    assign_parts,
+    codes,
+    groups_of,
+    hashes,
+    linked_rows,
+    shared_rows,
+    units_of,
+)
 
 MAX_FOLDS = 5_000
 
@@ -46,6 +55,7 @@ class SplitSettings(Settings):
     grouped: bool = True
     stratified: bool = True
     seed: int = pydantic.Field(0, ge=0)
+    keep: UserPath | None = None  # an earlier splits.jsonl, whose examples stay in their parts
 
     @pydantic.model_validator(mode="after")
     def _keys_fit_the_method(self) -> "SplitSettings":
@@ -59,27 +69,43 @@ class SplitSettings(Settings):
 
 
 class Splitter:
-    """`folds` hold a validation set only where the corpus gives one. Others are made on request."""
+    """`folds` hold a validation set only where the corpus gives one. Others are made on request.
 
-    def __init__(self, data: Dataset, settings: SplitSettings) -> None:
+    Args:
+        data: The dataset to split.
+        settings: The experiment's `split`.
+        train_only: Rows that a made split never tests on.
+    """
+
+    def __init__(
+        self, data: Dataset, settings: SplitSettings, train_only: Rows | None = None
+    ) -> None:
         self.data, self.settings = data, settings
         self.units = units_of(data, settings.seed, settings.grouped)
-        self._strata = codes(data.table["label"]) * settings.stratified
+        self._kept = settings.keep and KeptSplit(settings.keep, data)
+        self.tested_split: str | None = None  # of the corpus's own
         self._given = np.array(data.values("split"), dtype=object)
         self.method = settings.method or ("given" if (self._given == "test").any() else "holdout")
         self._usable = ~data.withheld()
         self.notes: list[str] = []
         if withheld := len(data) - self._usable.sum():
             self.notes.append(f"{withheld} questions have no answer, and are in no score.")
-        self.folds = [self._given_fold()] if self.method == "given" else self._made_folds()
+        if self.method == "given":
+            self.folds = [self._given_fold()]
+        elif train_only is None or not len(train_only):
+            self.folds = self._made_folds(np.flatnonzero(self._usable))
+        else:
+            made = self._made_folds(np.setdiff1d(np.flatnonzero(self._usable), train_only))
+            self.folds = [replace(fold, train=np.union1d(fold.train, train_only)) for fold in made]
         self.with_validation = functools.cache(self._with_validation)
         self.inner_folds = functools.cache(self._inner_folds)
 
     def _given_fold(self) -> Fold:
         parts = ("train", "validation", "test")
         train, validation, test = (np.flatnonzero(self._usable & (self._given == p)) for p in parts)
+        self.tested_split = "test"
         if self.data.asks and not len(test) and len(train) and len(validation):
-            validation, test = test, validation
+            validation, test, self.tested_split = test, validation, "validation"
             self.notes.append("With no test answers, the corpus's validation split is the test.")
         if not len(train) and len(validation):
             train, validation = validation, train
@@ -95,30 +121,46 @@ class Splitter:
             self.notes.append(
                 f"{unused} examples are in none of the corpus's splits, and not used."
             )
-        fold = Fold(0, train, validation, test)
+        seen, has_segments = np.concatenate([train, validation]), self._has("recording")
         for column, meaning in [
             ("group", "belong to a group that is also trained on"),
+            ("recording", "come from a recording that is also trained on"),
             ("content", "are exact duplicates of examples that are trained on"),
             ("text", "have a text that is also trained on"),
         ]:
-            if column == "text" and list(self.data.manifest.get("features", ())) == ["text"]:
+            if column == "text" and list(self.data.features) == ["text"]:
                 continue  # the same as their content
-            if shared := shared_rows(self.data, column, np.concatenate([train, validation]), test):
+            if column == "recording" and not has_segments:
+                continue  # likewise
+            if shared := len(shared_rows(self.data, column, seen, test)):
                 self.notes.append(f"{shared} of {len(test)} test examples {meaning}.")
-        return fold
+        return Fold(0, train, validation, test)
 
-    def _made_folds(self) -> list[Fold]:
-        rows, settings = np.flatnonzero(self._usable), self.settings
-        groups = codes(self.data.table["group"])
-        if not settings.grouped and groups.max() >= 0:
-            self.notes.append("With `grouped: false`, a group can be on both sides of a split.")
+    def _has(self, column: str) -> bool:
+        return self.data.table[column].null_count < len(self.data)
+
+    def _made_folds(self, rows: Rows) -> list[Fold]:
+        settings, groups = self.settings, codes(groups_of(self.data))
+        if not settings.grouped and (self._has("group") or self._has("recording")):
+            self.notes.append(
+                "With `grouped: false`, a group or a recording can be on both sides of a split."
+            )
+        elif settings.grouped and (ungrouped := int(np.sum(groups < 0))):
+            which = "The examples" if ungrouped == len(groups) else f"{ungrouped} examples"
+            self.notes.append(
+                f"{which} have no group, so one speaker or source can be on both sides of the "
+                "split, which raises scores. In a manifest, name the column that tells them apart "
+                "with `columns: {group: NAME}`."
+            )
         if self.method == "holdout":
-            train, test = self._hold_out(rows, settings.test, "test")
+            kept = self._kept.test_folds(1) if self._kept else None
+            train, test = self._hold_out(rows, settings.test, "test", kept)
             return [Fold(0, train, rows[:0], test)]
         if self.method == "larger":
             return [self._larger_fold(rows)]
         if self.method == "kfold":
-            parts = self._deal(rows, [1] * settings.folds, "folds")
+            kept = self._kept.test_folds(settings.folds) if self._kept else None
+            parts = self._assign(rows, [1] * settings.folds, "folds", kept)
         elif self.method == "leave_one_out":
             if settings.grouped and np.bincount(groups[groups >= 0], minlength=1).max() > 1:
                 raise MmflowError(
@@ -159,26 +201,29 @@ class Splitter:
     def _own_groups(self, groups: np.ndarray) -> np.ndarray:
         if (groups < 0).any():
             raise MmflowError("`leave_group_out` needs a group for each example. Use `kfold`.")
-        if self.units.max() < groups.max():
-            pairs = np.unique(np.stack([self.units, groups], axis=1), axis=0, return_index=True)
+        if (joined := linked_rows(self.data, ["content", "group"])).max() < groups.max():
+            pairs = np.unique(np.stack([joined, groups], axis=1), axis=0, return_index=True)
             first = np.flatnonzero(np.diff(pairs[0][:, 0]) == 0)[0]
             names = " and ".join(map(repr, self.data.values("group", pairs[1][first : first + 2])))
             raise MmflowError(
                 f"The groups {names} hold duplicates of each other's examples, so leaving one out "
                 "would leak. Remove the duplicates, or use `kfold`, which keeps them together."
             )
+        if self.units.max() < groups.max():
+            self.notes.append("Some groups share a recording, which is on both sides of a split.")
         return groups
 
     def _with_validation(self, fold: Fold) -> Fold:
         if len(fold.validation) or not self.settings.validation:
             return fold
-        train, validation = self._hold_out(fold.train, self.settings.validation, "validation")
+        kept = self._kept.validation(fold.number) if self._kept else None
+        train, validation = self._hold_out(fold.train, self.settings.validation, "validation", kept)
         return replace(fold, train=train, validation=validation)
 
     def _inner_folds(self, fold: Fold) -> list[Fold]:
         """Where `search` tries settings. Their test rows are the outer fold's validation rows."""
         if count := self.settings.inner_folds:
-            parts = self._deal(fold.train, [1] * count, "inner_folds")
+            parts = self._assign(fold.train, [1] * count, "inner_folds")
             pairs = [(fold.train[parts != n], fold.train[parts == n]) for n in range(count)]
         elif len((inner := self.with_validation(fold)).validation):
             pairs = [(inner.train, inner.validation)]
@@ -186,20 +231,44 @@ class Splitter:
             raise MmflowError("`search` needs validation data. Set `validation` or `inner_folds`.")
         return [Fold(fold.number, train, held, held) for train, held in pairs]
 
-    def _hold_out(self, rows: Rows, share: float, key: str) -> tuple[Rows, Rows]:
-        held = self._deal(rows, [share, 1 - share], key) == 0
+    def _hold_out(
+        self, rows: Rows, share: float, key: str, kept: np.ndarray | None
+    ) -> tuple[Rows, Rows]:
+        held = self._assign(rows, [share, 1 - share], key, kept) == 0
         return rows[~held], rows[held]
 
-    def _deal(self, rows: Rows, shares: list[float], key: str) -> np.ndarray:
-        if (count := len(np.unique(self.units[rows]))) < len(shares):
+    def _assign(
+        self, rows: Rows, shares: list[float], key: str, kept: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Each row's part. `key` is the setting that asks for it, and `kept` is a `KeptSplit`'s."""
+        units = self.units[rows]
+        if (count := len(np.unique(units))) < len(shares):
             fix = "Lower it" if "folds" in key else "Add groups"
             fix += ", use `validation: 0`" if key == "validation" else ""
             whole = "one group" if count == 1 else f"{count} groups"
             raise MmflowError(
                 f"`{key}` needs {len(shares)} parts, and the {len(rows)} examples belong to "
-                f"{whole}, counting duplicates as one. {fix}, or set `grouped: false`."
+                f"{whole}, counting duplicates and the segments of a recording as one. {fix}, or "
+                "set `grouped: false`."
             )
-        return deal(self.units[rows], self._strata[rows], np.array(shares) / sum(shares))
+        classes, names = self._classes
+        offsets = hashes((f"{key} {name}" for name in names), self.settings.seed) / 2.0**64
+        parts = assign_parts(units, classes[rows], offsets, np.array(shares) / sum(shares))
+        if kept is None:
+            return parts
+        listed = kept[rows] >= 0
+        by_unit = np.full(units.max() + 1, -1)
+        by_unit[units[listed]] = kept[rows][listed]  # a new example joins the rest of its unit
+        parts = np.where(by_unit[units] >= 0, by_unit[units], parts)
+        return np.where(listed, kept[rows], parts)
+
+    @functools.cached_property
+    def _classes(self) -> tuple[np.ndarray, list[str]]:
+        """Each row's class number or -1, and the names of the classes."""
+        if not self.settings.stratified:
+            return np.full(len(self.data), -1), []
+        labels = self.data.table["label"].combine_chunks().dictionary_encode()
+        return labels.indices.fill_null(-1).to_numpy(), labels.dictionary.to_pylist()
 
 
 def _lengths(lists: pa.ChunkedArray) -> np.ndarray:

@@ -1,4 +1,6 @@
-"""Units: sets of examples that no split may part, and how they are dealt out."""
+"""Units: sets of examples that no split may part, and how they are assigned to parts."""
+
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -7,8 +9,7 @@ import xxhash
 
 from mmflow.data.shards import Dataset, Rows
 
-_DEALT_ONE_BY_ONE = 500  # with more units than this, chance evens out what is not in their order
-_MOST_STRATA = 1_000
+_WITHOUT_FILES = {"text", "series"}  # such examples may have only their row's number as an id
 
 
 def codes(column: pa.ChunkedArray | pa.Array) -> np.ndarray:
@@ -17,81 +18,96 @@ def codes(column: pa.ChunkedArray | pa.Array) -> np.ndarray:
     return whole.dictionary_encode().indices.fill_null(-1).to_numpy()
 
 
+def hashes(names: Iterable[str], seed: int = 0) -> np.ndarray:
+    """A 64-bit number for each name, which depends on no other name."""
+    return np.fromiter((xxhash.xxh3_64_intdigest(name.encode(), seed) for name in names), np.uint64)
+
+
+def groups_of(data: Dataset) -> pa.ChunkedArray:
+    """Each row's group. `Ann` and `ann` are one, since parting a speaker would leak."""
+    return pc.utf8_lower(data.table["group"])
+
+
 def _keys(data: Dataset, column: str) -> tuple[Rows, np.ndarray]:
-    """Pairs of a row and a value's number. `content` has a value for each of a row's media."""
-    if column == "content":
-        parts = pc.split_pattern(data.table[column].combine_chunks(), " ")
+    """Pairs of a row and a value's number. `content` and `recording` have one for each medium."""
+    if column in ("content", "recording"):
+        values = data.table[column]
+        if column == "recording":  # an example that is no segment is its own recording
+            values = pc.coalesce(values, data.table["content"])
+        parts = pc.split_pattern(values.combine_chunks(), " ")
         return pc.list_parent_indices(parts).to_numpy(), codes(parts.flatten())
-    values = codes(data.table[column])
-    return np.flatnonzero(values >= 0), values[values >= 0]
+    numbers = codes(groups_of(data) if column == "group" else data.table[column])
+    return np.flatnonzero(numbers >= 0), numbers[numbers >= 0]
 
 
-def shared_rows(data: Dataset, column: str, seen: Rows, tested: Rows) -> int:
-    """How many tested rows have a value in `column` that a seen row has too."""
+def shared_rows(data: Dataset, column: str, seen: Rows, tested: Rows) -> Rows:
+    """The tested rows that have a value in `column` that a seen row has too."""
     rows, values = _keys(data, column)
     shared = np.isin(rows, tested) & np.isin(values, values[np.isin(rows, seen)])
-    return len(np.unique(rows[shared]))
+    return np.unique(rows[shared])
 
 
-def units_of(data: Dataset, seed: int = 0, grouped: bool = True) -> np.ndarray:
-    """Each row's unit, numbered in a seeded order. Rows that share a group or content share one."""
+def linked_rows(data: Dataset, columns: Iterable[str]) -> np.ndarray:
+    """A number for each row, equal for rows that a chain of shared values in `columns` joins."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     links, size = [], len(data)
-    for column in ["content", "group"] if grouped else ["content"]:
+    for column in columns:
         rows, values = _keys(data, column)
         links.append(np.stack([rows, size + values]))
         size += values.max(initial=-1) + 1
     ends = np.concatenate(links, axis=1)
     graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(size, size))
-    unit = connected_components(graph, directed=False)[1][: len(data)]
-    # Ordered by a hash of its name, a unit tends to keep its side when the corpus grows.
-    _, first, unit = np.unique(unit, return_index=True, return_inverse=True)
-    names = zip(
-        data.values("group" if grouped else "id", first), data.values("id", first), strict=True
-    )
-    draws = [xxhash.xxh3_64_intdigest((name or own).encode(), seed) for name, own in names]
-    return np.argsort(np.argsort(np.array(draws, np.uint64), kind="stable"))[unit]
+    components = connected_components(graph, directed=False)[1][: len(data)]
+    return np.unique(components, return_inverse=True)[1]
 
 
-def deal(units: np.ndarray, strata: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Each row's part. A part gets one or more whole units, and about its share of each stratum."""
-    _, first, unit, sizes = np.unique(
-        units, return_index=True, return_inverse=True, return_counts=True
-    )
-    stratum = np.unique(strata, return_inverse=True)[1]
-    if stratum.max() >= _MOST_STRATA:
-        stratum = np.zeros_like(stratum)
-    if len(shares) == 2 and not stratum.any():
-        count = 1 + np.abs(np.cumsum(sizes)[:-1] - shares[0] * len(units)).argmin()
-        return (unit >= count).astype(int)
-    if len(sizes) > _DEALT_ONE_BY_ONE:
-        return _deal_in_turn(np.lexsort((sizes, stratum[first])), shares)[unit]
-    counts = np.zeros((len(sizes), stratum.max() + 1))
-    np.add.at(counts, (unit, stratum), 1)
-    return _deal_greedily(np.column_stack([counts, sizes]), shares)[unit]
+def units_of(data: Dataset, seed: int = 0, grouped: bool = True) -> np.ndarray:
+    """Each row's unit, numbered in a seeded order that further examples do not disturb.
+
+    Duplicates share a unit. If `grouped`, so do the rows of a group, and a recording's segments.
+    """
+    table = data.table
+    names = table["content" if _WITHOUT_FILES.issuperset(data.features) else "id"]
+    columns = ["content"]
+    if grouped:
+        names = pc.coalesce(groups_of(data), table["recording"], names)
+        columns += ["group"] + ["recording"] * (table["recording"].null_count < len(data))
+    unit = linked_rows(data, columns)
+    distinct = names.combine_chunks().dictionary_encode()
+    draws = hashes(distinct.dictionary.to_pylist(), seed)[distinct.indices.to_numpy()]
+    least = np.full(unit.max() + 1, np.iinfo(np.uint64).max, np.uint64)
+    np.minimum.at(least, unit, draws)
+    return np.argsort(np.argsort(least, kind="stable"))[unit]
 
 
-def _deal_in_turn(order: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Along `order`, each part takes evenly spaced turns."""
-    turns = np.maximum(1, np.ceil(shares * len(order)).astype(int))
-    due = np.concatenate([np.arange(n) / share for n, share in zip(turns, shares, strict=True)])
-    parts = np.empty(len(order), int)
-    parts[order] = np.repeat(np.arange(len(shares)), turns)[
-        np.argsort(due, kind="stable")[: len(order)]
-    ]
-    return parts
+def assign_parts(
+    units: np.ndarray, classes: np.ndarray, offsets: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """Give each part its share of every class's units, and at least one unit.
 
+    A class's units stand in their seeded order, and each part takes one stretch of that row. So a
+    new unit pushes at most one other over each border, and a unit that grows pushes none.
 
-def _deal_greedily(counts: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Each unit (a row of counts) goes where it adds least to the chi-squared from the shares."""
-    targets = shares[:, None] * counts.sum(axis=0)
-    held, parts = np.zeros_like(targets), np.empty(len(counts), int)
-    for number, unit in enumerate(counts):
-        costs = (unit * (2 * held + unit) / targets).sum(axis=1)
-        if (empty := held[:, -1] == 0).sum() == len(counts) - number:
-            costs[~empty] = np.inf
-        parts[number] = costs.argmin()
-        held[parts[number]] += unit
-    return parts
+    Args:
+        units: (rows,), each row's unit.
+        classes: (rows,), each row's class, or -1. Units of several classes form a class apart.
+        offsets: (classes,), from 0 to 1. They decide how each class's shares are rounded, so that
+            rare classes do not all fall into the same part.
+        shares: (parts,), which sum to 1.
+
+    Returns:
+        (rows,), each row's part.
+    """
+    _, first, unit = np.unique(units, return_index=True, return_inverse=True)
+    is_mixed = np.bincount(unit, classes != classes[first][unit]) > 0
+    stratum = np.where(is_mixed, -1, classes[first]) + 1
+    sizes = np.bincount(stratum)
+    rank = np.argsort(np.argsort(stratum, kind="stable")) - (np.cumsum(sizes) - sizes)[stratum]
+    position = (rank + np.append(0.5, offsets)[stratum]) / sizes[stratum]
+    parts = np.searchsorted(np.cumsum(shares)[:-1], position, side="right")
+    for empty in np.flatnonzero(np.bincount(parts, minlength=len(shares)) == 0):
+        fullest = np.flatnonzero(parts == np.bincount(parts).argmax())
+        parts[fullest[0]] = empty
+    return parts[unit]

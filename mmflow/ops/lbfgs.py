@@ -14,7 +14,8 @@ Objective = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 # Gradients and the problems' numbers, to the gradients times a guess at the inverse Hessian.
 Preconditioner = Callable[[Tensor, Tensor], Tensor]
 
-_MEMORY = 8
+_MEMORY = 8  # past steps
+_MOST_REMEMBERED = 1 << 26  # numbers in those steps, unless two steps alone have more
 _ARMIJO = 1e-4
 _PATIENCE = 3  # rounds in a row that promise less than the tolerance
 
@@ -39,6 +40,7 @@ def minimize(
         return values if l1 is None else values + _dot(l1[live], points.abs()), gradients
 
     value, gradient = evaluate(x)
+    memory = min(_MEMORY, max(2, _MOST_REMEMBERED // start.numel()))
     history: list[tuple[Tensor, Tensor, Tensor]] = []  # moves, gradient changes, 1 / their products
     scale, step, quiet = torch.ones(len(x)), torch.ones(len(x)), torch.zeros(len(x))
     for _ in range(rounds):
@@ -68,7 +70,7 @@ def minimize(
         # A failed trial measures curvature too, and the next direction is the better for it.
         product = _dot(move, change)
         curved = product > 1e-20
-        history = [*history[1 - _MEMORY :], (move, change, torch.where(curved, 1 / product, 0))]
+        history = [*history[1 - memory :], (move, change, torch.where(curved, 1 / product, 0))]
         scale = torch.where(curved, product / _dot(change, precondition(change, live)), scale)
         if not good.all():
             trial[~good], new_gradient[~good] = x[~good], gradient[~good]

@@ -19,6 +19,7 @@ from mmflow.report.terminal import (
     leaderboard,
     overview,
     parts,
+    unscored_note,
 )
 
 
@@ -47,6 +48,7 @@ def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> s
         overview=list(overview(summaries)),
         spoken=spoken,
         parts=parts,
+        unscored_note=unscored_note,
         beaten_by=beaten_by,
         choices=_choices,
         format_score=format_score,

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import shutil
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from mmflow.config.experiments import ModelPlan
+from mmflow.config.outputs import plotted_figures, results_ledger
 from mmflow.config.project import Project
 from mmflow.config.schedule import Schedule
 from mmflow.core.code import load_class
@@ -24,9 +26,11 @@ from mmflow.core.files import (
     write_jsonl,
     write_text,
 )
-from mmflow.core.hashing import digest_path
+from mmflow.core.hashing import digest
+from mmflow.core.ledger import Ledger, update_folder
 from mmflow.core.settings import dotted
-from mmflow.evaluation.scores import FEW_UNITS, compare, interval, pooled, ratio
+from mmflow.evaluation.scores import pooled, score_of
+from mmflow.evaluation.uncertainty import LEAST_UNITS, compare
 from mmflow.evaluation.units import units_of
 from mmflow.report.charts import draw_curves, draw_search
 from mmflow.report.recordings import save_recording
@@ -56,13 +60,14 @@ def describe_models(schedule: Schedule) -> dict[str, Any]:
             key: list({str(c.point[key]): c.point[key] for c in model.candidates}.values())
             for key in first.point
         }
-        own = dotted(first.config.model_dump(mode="json")) | searched
+        own = dotted(schedule.settings(model, first)) | searched
+        is_ceiling = any(model.kind.is_ceiling(c.config) for c in model.candidates)
         entries[model.label] = {
             "key": schedule.key(model),
             "params": {"model": model.name} | own | shared,
             "tags": tags,
             "is_part": model.kind.is_part,
-            "role": roles.get(model.name, "model"),
+            "role": "ceiling" if is_ceiling else roles.get(model.name, "model"),
             "fits": [
                 {"fold": fold.number, "seed": seed}
                 for seed in model.seeds
@@ -73,13 +78,15 @@ def describe_models(schedule: Schedule) -> dict[str, Any]:
 
 
 def write_results(project: Project, schedule: Schedule, entries: dict[str, Any]) -> dict[str, Any]:
-    """Returns the summary. A model with an unfinished fit is left out."""
+    """Returns the summary. A model with an unfinished fit is left out, and its old folder stays."""
     plan, splitter, folder = schedule.plan, schedule.splitter, project.results / schedule.plan.name
     tested = np.concatenate([fold.test for fold in splitter.folds])
     units = units_of(schedule.data, grouped=plan.settings.split.grouped)[tested]
     models, main_counts = {}, {}
-    with replacing(folder) as scratch:
-        scratch.mkdir()
+    old = results_ledger(folder)
+    project.results.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=project.results) as name:
+        scratch = Path(name)
         for model in plan.models:
             if (fits := schedule.finals(model)) and all(fit.finished for fit in fits):
                 entry, counts = _score(schedule, model, fits, entries[model.label], units)
@@ -87,7 +94,7 @@ def write_results(project: Project, schedule: Schedule, entries: dict[str, Any])
                 if not model.kind.is_part:
                     main_counts[model.label] = counts
                 _write_model(scratch / model.label, schedule, model, fits, entry)
-        summary = {
+        summary: dict[str, Any] = {
             "format": FORMAT,
             "experiment": plan.name,
             "dataset": plan.settings.dataset,
@@ -99,12 +106,19 @@ def write_results(project: Project, schedule: Schedule, entries: dict[str, Any])
                 "folds": len(splitter.folds),
                 "examples": len(schedule.data),
                 "tested": len(tested),
+                "unscored": _unscored(schedule),
                 "groups": len(np.unique(units)),
             },
             "models": models,
             "comparisons": compare(main_counts, units),
         }
         summary["notes"] = splitter.notes + list(_notes(schedule, summary))
+        failed = [model.label for model in plan.models if model.label not in models]
+        summary["notes"] += [
+            f"{label} failed, so its folder still holds the model of an earlier run."
+            for label in failed
+            if f"{label}/model.json" in old
+        ]
         illustrator = load_class(plan.task.illustrator, Illustrator)()
         loaders = {
             own: partial(load_model, scratch / own, plan.task.models, True) for own in models
@@ -114,10 +128,20 @@ def write_results(project: Project, schedule: Schedule, entries: dict[str, Any])
             save_figure(figure, scratch / f"{name}.png")
         write_jsonl(scratch / "splits.jsonl", _assignments(schedule))
         write_json(scratch / "summary.json", summary)
+        new = update_folder(folder, scratch, old, keep=failed)
     write_json(project.metrics / f"{plan.name}.json", {k: e["scores"] for k, e in models.items()})
-    _write_plots(project.plots / plan.name, folder, summary)
-    write_text(project.digests / plan.name, digest_path(folder) + "\n")
+    _link_figures(project.plots / plan.name / "figures", folder, old, new)
+    _write_scores(project.plots / plan.name / "scores.csv", summary)
+    write_text(project.digests / plan.name, digest(new) + "\n")
     return summary
+
+
+def _unscored(schedule: Schedule) -> int:
+    """How many examples would have been tested on, had their media been usable."""
+    splitter, manifest = schedule.splitter, schedule.data.manifest
+    if splitter.tested_split:
+        return manifest.get("unused", {}).get(splitter.tested_split, 0)
+    return manifest["rejected"] if len(splitter.folds) > 1 else 0
 
 
 def _score(
@@ -131,21 +155,22 @@ def _score(
     counts = dict(zip(outcomes[0]["sums"], by_seed.mean(axis=1), strict=True))
     chosen = schedule.chosen(model) * len(model.seeds)
     for outcome, place, candidate in zip(outcomes, entry["fits"], chosen, strict=True):
-        scores = {name: float(ratio(np.array(sums))) for name, sums in outcome.pop("sums").items()}
+        scores = {name: score_of(np.array(sums)) for name, sums in outcome.pop("sums").items()}
         outcome |= place | {"chosen": candidate.point, "scores": scores}
     entry = entry | {
         "scores": pooled(counts),
         "units": {m: unit for m, unit in schedule.plan.task.units.items() if m in counts},
-        "intervals": {metric: interval(pairs, units) for metric, pairs in counts.items()},
-        "unscored": [metric for metric, pairs in counts.items() if not pairs[:, 1].any()],
-        "by_seed": ratio(by_seed[0].sum(axis=1)).tolist(),
+        "intervals": schedule.plan.task.intervals(counts, units),
+        "by_seed": [score_of(sums) for sums in by_seed[0].sum(axis=1)],
         "fits": outcomes,
     }
     if len(model.candidates) > 1:
         means = schedule.search_scores(model).mean(axis=0).tolist()
         pairs = zip(model.candidates, means, strict=True)
         entry["search"] = [
-            {"settings": candidate.point, "score": mean} for candidate, mean in pairs
+            {"settings": candidate.point, "score": mean}
+            for candidate, mean in pairs
+            if not np.isnan(mean)
         ]
     return entry, next(iter(counts.values()))
 
@@ -188,7 +213,7 @@ def _write_model(
         )
         write_jsonl(folder / "curve.jsonl", points)
         figures["curves"] = draw_curves(curves)
-    if "search" in entry:
+    if entry.get("search"):
         figures["search"] = draw_search(entry["search"], metric, task.lower_is_better)
     for name, figure in figures.items():
         if isinstance(figure, Recording):
@@ -214,12 +239,19 @@ def _notes(schedule: Schedule, summary: dict[str, Any]) -> Iterator[str]:
             counts = [fit.get(key, 0) for fit in entry["fits"]]
             if count := sum(counts) if key == "unconverged" else max(counts):
                 yield f"{label}: {count} {meaning}."
-    for metric in sorted({m for e in summary["models"].values() for m in e["unscored"]}):
-        yield f"The test examples give nothing to score {metric} on, so it shows as 0."
-    if (groups := summary["split"]["groups"]) < FEW_UNITS:
-        yield f"With so few test groups ({groups}), intervals and paired tests are rough."
+        if entry["role"] == "ceiling" and entry["params"]["model"] not in schedule.plan.task.roles:
+            yield f"{label} is given true annotations of the test examples, so it is a ceiling."
+    scores = (entry["scores"] for entry in summary["models"].values())
+    if blank := sorted({metric for own in scores for metric in own if own[metric] is None}):
+        yield f"The test examples cannot measure {', '.join(blank)}, shown as n/a."
+    if (groups := summary["split"]["groups"]) < LEAST_UNITS:
+        yield f"An interval needs {LEAST_UNITS} test groups, and this test has {groups}."
     tests = summary["comparisons"]
-    if any(t["p"] == 2 * 0.5**groups for t in tests) and not any(t["significant"] for t in tests):
+    if (
+        groups > 1
+        and any(t["p"] == 2 * 0.5**groups for t in tests)
+        and not any(t["significant"] for t in tests)
+    ):
         yield (
             f"Some models win in all {groups} test groups, which are too few for that to be "
             f"significant among {len(tests)} pairs. See the paired tests."
@@ -243,15 +275,18 @@ def _assignments(schedule: Schedule) -> Iterator[dict[str, Any]]:
                 yield {"id": name, "fold": fold.number, "part": part}
 
 
-def _write_plots(folder: Path, results: Path, summary: dict[str, Any]) -> None:
-    """For `dvc plots show`."""
-    with replacing(folder) as scratch:
-        (scratch / "figures").mkdir(parents=True)
-        for figure in results.glob("*/figures/*.png"):
-            link(figure, scratch / "figures" / f"{figure.parts[-3]}-{figure.name}")
-        for figure in results.glob("*.png"):
-            link(figure, scratch / "figures" / figure.name)
-        with (scratch / "scores.csv").open("w", newline="", encoding="utf-8") as file:
-            main, entries = summary["metric"], summary["models"].items()
-            rows = [(label, e["scores"][main]) for label, e in entries if not e["is_part"]]
-            csv.writer(file).writerows([("model", "score"), *rows])
+def _link_figures(folder: Path, results: Path, old: Ledger, new: Ledger) -> None:
+    """Gather the figures for `dvc plots show`, in place of those of the `old` results."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in plotted_figures(old | new):
+        (folder / name).unlink(missing_ok=True)
+    for name, source in plotted_figures(new).items():
+        link(results / source, folder / name)
+
+
+def _write_scores(file: Path, summary: dict[str, Any]) -> None:
+    """The table behind the chart of `dvc plots show`."""
+    main, entries = summary["metric"], summary["models"].items()
+    rows = [(label, entry["scores"][main]) for label, entry in entries if not entry["is_part"]]
+    with replacing(file) as scratch, scratch.open("w", newline="", encoding="utf-8") as stream:
+        csv.writer(stream).writerows([("model", "score"), *rows])

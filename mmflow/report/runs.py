@@ -9,7 +9,7 @@ from typing import Any
 from mmflow.core.files import read_jsonl, read_versioned
 from mmflow.tracking import Record
 
-FORMAT = 1
+FORMAT = 2
 MAX_NESTED = 200  # a model with more fits is shown without them
 
 Curve = list[dict[str, float]]
@@ -17,7 +17,16 @@ Curve = list[dict[str, float]]
 
 def read_summary(folder: Path) -> dict[str, Any] | None:
     file = folder / "summary.json"
-    return read_versioned(file, FORMAT, "models") if file.exists() else None
+    if not file.exists():
+        return None
+    summary = read_versioned(file, FORMAT, "models")
+    if summary["format"] == 1:  # which gave a metric with nothing to count a score of 0
+        for entry in summary["models"].values():
+            for metric in entry.pop("unscored", ()):
+                entry["scores"][metric] = entry["intervals"][metric] = None
+        summary["notes"] = [note for note in summary["notes"] if not note.endswith("shows as 0.")]
+        summary["split"]["unscored"] = 0
+    return summary
 
 
 def read_curve(folder: Path) -> Curve:
@@ -45,8 +54,10 @@ def record_of(
     label: str, entry: dict[str, Any], curves: dict[tuple[int, int], Curve], status: str
 ) -> Record:
     """A model with one fit is one run. With more, each that is in `curves` is nested below it."""
-    params, tags, fits = entry["params"], entry["tags"], entry["fits"]
-    record = Record(label, entry["key"], params, tags, status, metrics=entry.get("scores", {}))
+    params, fits = entry["params"], entry["fits"]
+    libraries = fits[0].get("libraries", {})  # known once it has finished
+    tags = entry["tags"] | {f"version.{name}": version for name, version in libraries.items()}
+    record = Record(label, entry["key"], params, tags, status, metrics=_known_scores(entry))
     if len(fits) == 1:
         record.curve = next(iter(curves.values()), [])
         record.params = params | {"chosen": fits[0].get("chosen", {})}
@@ -57,9 +68,13 @@ def record_of(
                 "{}/{}-{}".format(record.key, *place),
             )
             own = {"fold": fit["fold"], "seed": fit["seed"], "chosen": fit.get("chosen", {})}
-            scores = fit.get("scores", {})
+            scores = _known_scores(fit)
             record.children.append(Record(name, key, own, tags, status, curves[place], scores))
     return record
+
+
+def _known_scores(entry: dict[str, Any]) -> dict[str, float]:
+    return {metric: own for metric, own in entry.get("scores", {}).items() if own is not None}
 
 
 def finished_records(folder: Path, summary: dict[str, Any]) -> list[Record]:

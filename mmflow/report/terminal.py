@@ -1,5 +1,6 @@
 """Scores as tables: each experiment's own, and one of them all."""
 
+import math
 import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,11 +16,14 @@ LEADING = 3  # metrics in a leaderboard
 
 def leaderboard(summary: dict[str, Any]) -> tuple[list[str], list[tuple[str, dict[str, Any]]]]:
     """The metrics that all models have, and labels with entries: best first, ceilings last."""
-    ranked = sorted(
-        (item for item in summary["models"].items() if item not in parts(summary)),
-        key=lambda item: item[1]["scores"][summary["metric"]],
-        reverse=not summary["lower_is_better"],
-    )
+    metric, sign = summary["metric"], 1 if summary["lower_is_better"] else -1
+
+    def rank(item: tuple[str, dict[str, Any]]) -> float:
+        score = item[1]["scores"][metric]
+        return math.inf if score is None else sign * score
+
+    ranked = [item for item in summary["models"].items() if item not in parts(summary)]
+    ranked.sort(key=rank)
     ranked.sort(key=lambda item: item[1].get("role") == "ceiling")
     names = ranked[0][1]["scores"] if ranked else []
     return [name for name in names if all(name in entry["scores"] for _, entry in ranked)], ranked
@@ -32,6 +36,8 @@ def parts(summary: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
 
 def format_score(entry: dict[str, Any], metric: str) -> tuple[str, str]:
     """The score, and its interval."""
+    if entry["scores"][metric] is None:
+        return "n/a", ""
     bounds = [format_value(entry, metric, bound) for bound in entry["intervals"][metric] or ()]
     unit = entry.get("units", {}).get(metric) or ""
     score = f"{format_value(entry, metric, entry['scores'][metric])} {unit}".strip()
@@ -43,6 +49,11 @@ def format_value(entry: dict[str, Any], metric: str, value: float) -> str:
     if unit is None:
         return f"{value:.1%}"
     return f"{value:.2f}".removesuffix(".00") if unit else f"{value:.3f}"
+
+
+def unscored_note(summary: dict[str, Any]) -> str:
+    """What stands beside a score if test examples were lost before it was taken."""
+    return f" ({count:,} unscored)" if (count := summary["split"]["unscored"]) else ""
 
 
 def beaten_by(summary: dict[str, Any], label: str) -> list[str]:
@@ -66,7 +77,7 @@ def overview(summaries: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
         models = [label for label, entry in ranked if entry.get("role", "model") == "model"]
         for place, label in enumerate(models):
             shared = ("", "", "") if place else (name, spoken(summary["metric"]), floor)
-            yield *shared[:2], label, scores[label], shared[2]
+            yield *shared[:2], label, scores[label] + unscored_note(summary), shared[2]
 
 
 def print_overview(summaries: Mapping[str, Any]) -> None:
@@ -97,11 +108,12 @@ def print_scores(summary: dict[str, Any]) -> None:
         side: Any = "left" if is_interval else "right"
         table.add_column(title, justify=side, style="dim" * is_interval, no_wrap=bool(is_interval))
     for label, entry in ranked:
-        scores = (format_score(entry, metric)[part] for metric, part in cells)
+        scores = [format_score(entry, metric)[part] for metric, part in cells]
+        scores[0] += unscored_note(summary)
         table.add_row(label, *scores, style="dim" * (entry.get("role", "model") != "model"))
     console.print(table)
     for label, entry in parts(summary):
-        scores = (f"{spoken(m)} {format_score(entry, m)[0]}" for m in entry["scores"])
-        console.print(f"  {label}: {', '.join(scores)}")
+        named = (f"{spoken(m)} {format_score(entry, m)[0]}" for m in entry["scores"])
+        console.print(f"  {label}: {', '.join(named)}")
     for note in summary["notes"]:
         console.print(f"  {note}")

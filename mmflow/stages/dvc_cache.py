@@ -1,12 +1,19 @@
-"""DVC's own cache, which holds hard links to the shards."""
+"""DVC's own cache, which holds hard links to the stages' outputs."""
 
+import hashlib
 import subprocess
+from functools import partial
 from pathlib import Path
+
+import ruamel.yaml
 
 from mmflow.config.project import Project
 from mmflow.core.console import console
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import has_size, read_json
+from mmflow.core.files import read_json
+from mmflow.core.integrity import damaged_files
+from mmflow.core.ledger import read_ledger
+from mmflow.data.shards import shard_hashes
 
 
 def run_dvc(*arguments: str) -> str:
@@ -20,18 +27,51 @@ def dvc_cache() -> Path:
     return Path(run_dvc("cache", "dir").strip())
 
 
-def drop_cut_off_shards(project: Project) -> None:
-    """DVC trusts its read-only link to such a shard, and would put it back over a rebuilt one."""
-    for manifest in project.shards.glob("*/manifest.json"):
-        try:
-            shards = read_json(manifest)["shards"]
-        except MmflowError:
-            sizes = {manifest: -1}
-        else:
-            sizes = {manifest.parent / shard["file"]: shard["bytes"] for shard in shards}
-        for file, size in sizes.items():
-            if file.exists() and not has_size(file, size):
-                console.print(f"{file} is cut off, and will be made again.")
-                for cached in filter(file.samefile, dvc_cache().glob("files/*/*/*")):
-                    cached.unlink()
-                file.unlink()
+def drop_damaged_outputs(project: Project) -> None:
+    """Keep DVC from restoring a damaged file, as it trusts the read-only files in its cache."""
+    suspects = []
+    for name in project.names("datasets"):
+        damaged = damaged_shards(project, name)
+        for file in filter(Path.exists, damaged):
+            console.print(f"{file} is damaged, and will be made again.")
+            file.unlink()
+        suspects += [project.shards / name] * bool(damaged)
+    folders = [project.generated / name for name in project.names("generate")]
+    for folder in folders + [project.results / name for name in project.names("experiments")]:
+        ledger = read_ledger(folder) or {}
+        if not folder.exists() or damaged_files(folder, ledger, project.verified):
+            suspects.append(folder)
+    if listings := _locked_folders(project, suspects):
+        _drop_damaged_objects(dvc_cache() / "files" / "md5", listings)
+
+
+def damaged_shards(project: Project, name: str) -> list[Path]:
+    """A dataset's files that are absent or damaged; just its manifest, if that is one of them."""
+    folder = project.shards / name
+    try:
+        hashes = shard_hashes(read_json(folder / "manifest.json"))
+    except (MmflowError, FileNotFoundError):
+        return [folder / "manifest.json"]
+    return damaged_files(folder, hashes, project.verified)
+
+
+def _locked_folders(project: Project, folders: list[Path]) -> list[str]:
+    """The names in DVC's cache of these folders' lists of files, as dvc.lock has them."""
+    if not (folders and (lock := project.root / "dvc.lock").exists()):
+        return []
+    stages = ruamel.yaml.YAML(typ="safe", pure=True).load(lock).get("stages", {})
+    outputs = (output for stage in stages.values() for output in stage.get("outs", []))
+    return [output["md5"] for output in outputs if project.root / output["path"] in folders]
+
+
+def _drop_damaged_objects(objects: Path, listings: list[str]) -> None:
+    def place(md5: str) -> Path:
+        return objects / md5[:2] / md5[2:]
+
+    for listing in filter(Path.exists, map(place, listings)):
+        for entry in read_json(listing):
+            if (file := place(entry["md5"])).exists():
+                with file.open("rb") as stream:
+                    found = hashlib.file_digest(stream, partial(hashlib.md5, usedforsecurity=False))
+                if found.hexdigest() != entry["md5"]:
+                    file.unlink()

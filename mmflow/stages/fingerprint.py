@@ -1,71 +1,39 @@
 """Tell DVC what it cannot see for itself: installed code, raw media, and files named in settings.
 
 Each later stage depends on one fingerprint, which changes when anything that the stage uses does.
+As the first stage of every run, it also makes sure that DVC will destroy and restore nothing
+that it should not.
 """
 
-from collections.abc import Iterable
-from pathlib import Path
-
-from mmflow.config.datasets import DatasetPlan, parse_dataset, require
-from mmflow.config.generators import parse_generator
+from mmflow.config.datasets import parse_dataset
+from mmflow.config.outputs import protect_other_files
 from mmflow.config.project import Project
-from mmflow.core.code import PACKAGE, digest_code
 from mmflow.core.files import write_text
-from mmflow.core.hashing import digest, digest_file, digest_path
-from mmflow.data.chunks import digest_extraction
-from mmflow.stages.dvc_cache import drop_cut_off_shards
+from mmflow.stages.dvc_cache import drop_damaged_outputs
+from mmflow.stages.prepare import prepare_fingerprint
+from mmflow.stages.report import report_fingerprint
+from mmflow.stages.used_inputs import generate_fingerprint, write_fingerprint
+from mmflow.tracking.local_store import follow_move
 
 
 def fingerprint(project: Project) -> None:
-    from mmflow.config.experiments import parse_experiment
-
-    drop_cut_off_shards(project)
-    prints: dict[str, str] = {}
-
-    def contents(paths: Iterable[Path]) -> list[str]:
-        """A generated file may not exist yet, so it stands for how it will be made."""
-        found = []
-        for path in paths:
-            if source := project.generator_of(path):
-                found.append(
-                    digest(prints[f"generate-{source}"], project.block("generate", source))
-                )
-            else:
-                require(path, "params.yaml")
-                found.append(digest_path(path))
-        return found
-
+    datasets = {name: parse_dataset(project, name) for name in project.names("datasets")}
+    protect_other_files(project)
+    drop_damaged_outputs(project)
+    follow_move(project.home)
     for name in project.names("generate"):
-        reference, generator = parse_generator(project, name)
-        made_by = digest_code("mmflow.stages.generate", reference)
-        prints[f"generate-{name}"] = digest(made_by, contents(generator.files()))
-    for name in project.names("datasets"):
-        dataset = parse_dataset(project, name)
-        path = dataset.settings.path
-        prints[f"prepare-{name}"] = digest(
-            digest_code("mmflow.stages.prepare", dataset.reader_reference),
-            digest_extraction(dataset.features),
-            contents([path]) if project.generator_of(path) else _corpus_digest(dataset),
-            contents(dataset.reader.files()),
-        )
+        write_fingerprint(project, f"generate-{name}", generate_fingerprint(project, name))
     for name in project.names("experiments"):
+        # These import PyTorch, which a project that only prepares data can do without.
+        from mmflow.config.experiments import parse_experiment
+        from mmflow.stages.train import train_fingerprint
+
         plan = parse_experiment(project, name)
-        code = [plan.task_reference, plan.task.illustrator, *(m.reference for m in plan.models)]
-        files = (path for model in plan.models for path in model.files())
-        prints[f"train-{name}"] = digest(digest_code("mmflow.stages.train", *code), contents(files))
-    prints["report"] = digest(
-        digest_code("mmflow.stages.report"),
-        digest_file(PACKAGE / "report" / "page.html"),
-        project.names("experiments"),
-    )
-    for stage, value in prints.items():
-        write_text(project.fingerprints / stage, value + "\n")
+        plan.check_features(datasets[plan.settings.dataset].feature_settings)
+        write_fingerprint(project, f"train-{name}", train_fingerprint(project, plan))
+    for name, dataset in datasets.items():
+        write_fingerprint(project, f"prepare-{name}", prepare_fingerprint(project, dataset))
+    write_fingerprint(project, "report", report_fingerprint(project))
     # Stages depend on these folders even when nothing is written to them, and DVC warns if empty.
     for folder in project.generated, project.generated_marks:
         write_text(folder / ".keep", "")
-
-
-def _corpus_digest(dataset: DatasetPlan) -> str:
-    listed, path = dataset.list().digest(), dataset.settings.path
-    files = (file for own in dataset.reader.annotations(path).values() for file in own)
-    return digest(listed, [(file.name, digest_file(file)) for file in files])

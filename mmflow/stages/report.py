@@ -2,19 +2,31 @@
 
 import os
 
+from mmflow.config.outputs import protect_other_files
 from mmflow.config.project import Project
+from mmflow.core.code import PACKAGE, digest_code
 from mmflow.core.console import console
 from mmflow.core.files import write_text
+from mmflow.core.hashing import digest, digest_file
 from mmflow.report.page import render_page
 from mmflow.report.runs import finished_records, read_summary
 from mmflow.report.terminal import print_overview
+from mmflow.stages.used_inputs import under_dvc, write_fingerprint
 from mmflow.tracking import Tracker
 
 
+def report_fingerprint(project: Project) -> str:
+    page = digest_file(PACKAGE / "report" / "page.html")
+    return digest(digest_code(__name__), page, project.names("experiments"), project.redo_mark)
+
+
 def report(project: Project) -> None:
+    protect_other_files(project)
+    if under_dvc():
+        write_fingerprint(project, "report", report_fingerprint(project))
     folders = {name: project.results / name for name in project.names("experiments")}
     summaries = {name: read_summary(folder) for name, folder in folders.items()}
-    write_text(project.results / "report.html", render_page(project.results, summaries))
+    write_text(project.report, render_page(project.results, summaries))
     pages = {}
     for name, summary in summaries.items():
         if summary:

@@ -6,17 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from mmflow.cluster.fits import Runner
-from mmflow.config.experiments import ModelPlan, parse_experiment
+from mmflow.config.experiments import ExperimentPlan, ModelPlan, parse_experiment
+from mmflow.config.outputs import protect_other_files
 from mmflow.config.project import Project
 from mmflow.config.schedule import Schedule
+from mmflow.core.code import digest_code
 from mmflow.core.console import console
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.files import read_jsonl
+from mmflow.core.hashing import digest
 from mmflow.core.machine import thread_count
 from mmflow.data.shards import evenly_spaced
 from mmflow.evaluation.splits import Fold
 from mmflow.report.results import describe_models, write_results
 from mmflow.report.terminal import print_scores
+from mmflow.stages.dvc_cache import damaged_shards
+from mmflow.stages.used_inputs import digest_block, digest_contents, under_dvc, write_fingerprint
 from mmflow.stages.watch import Watch
 from mmflow.training.fit import Fit, run_job
 
@@ -24,8 +29,27 @@ _DEBUG_EXAMPLES = 16
 _DEBUG_EPOCHS = 2
 
 
+def train_fingerprint(project: Project, plan: ExperimentPlan) -> str:
+    """A hash of all that the stage uses, but for the shards, which DVC watches."""
+    models = [model.reference for model in plan.models]
+    return digest(
+        digest_block(project, "experiments", plan.name),
+        digest_code(__name__, plan.task_reference, plan.task.illustrator, *models),
+        digest_contents(project, plan.files()),
+        [own.config.revisions() for model in plan.models for own in model.candidates],
+    )
+
+
 def train(project: Project, name: str) -> None:
-    schedule = Schedule(parse_experiment(project, name))
+    plan = parse_experiment(project, name)
+    protect_other_files(project)
+    if plan.shards.joinpath("manifest.json").exists() and (
+        damaged := damaged_shards(project, plan.settings.dataset)
+    ):
+        raise MmflowError(f"{damaged[0]} is absent, damaged or cut off. Run `dvc repro`.")
+    if under_dvc():
+        write_fingerprint(project, f"train-{name}", train_fingerprint(project, plan))
+    schedule = Schedule(plan)
     entries = describe_models(schedule)
     with Watch(project, name, entries) as watch:
         failures = run_schedule(schedule, watch.follow)
@@ -98,7 +122,9 @@ def _debug_model(schedule: Schedule, model: ModelPlan, fold: Fold, folder: Path)
     for key, part in schedule.parts_of(model, model.candidates[0]).items():
         _debug_model(schedule, part, fold, folder / key)
     uses = {key: folder / key / "model" for key in fit.uses}
-    run_job([replace(fit, folder=folder, settings=settings, uses=uses)], thread_count())
+    # From the user's own file, where breakpoints and tracebacks are expected.
+    fit = replace(fit, folder=folder, model=model.reference, settings=settings, uses=uses)
+    run_job([fit], thread_count())
     for file in "curve.jsonl", "predictions.jsonl":
         for line in read_jsonl(path) if (path := folder / file).exists() else []:
             console.print(f"{model.label}: {line}")

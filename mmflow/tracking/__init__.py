@@ -14,6 +14,7 @@ from typing import Any
 
 from mmflow.core.console import console
 from mmflow.core.settings import dotted
+from mmflow.tracking.local_store import PROJECT_TAG, artifacts_uri, follow_move, store_uri
 
 _ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -71,9 +72,11 @@ class Tracker:
                 self._update(record, parent=None)
         except Exception as error:
             if not self._failed_at or last_try:
+                is_remote = os.environ.get("MLFLOW_TRACKING_URI")
+                store = "MLFLOW_TRACKING_URI" if is_remote else self._home / "mlflow.db"
                 console.print(
                     f"MLflow cannot be written to ({type(error).__name__}). Results are safe on "
-                    "disk. Check MLFLOW_TRACKING_URI; `mmflow report` then brings it up to date."
+                    f"disk. Check {store}; `mmflow report` then brings it up to date."
                 )
             self._failed_at, self._client = monotonic(), None
 
@@ -84,11 +87,16 @@ class Tracker:
 
     def _connect(self, records: list[Record]) -> None:
         uri = os.environ.get("MLFLOW_TRACKING_URI")
-        client = self._mlflow.MlflowClient(uri or f"sqlite:///{self._home / 'mlflow.db'}")
-        if experiment := client.get_experiment_by_name(self._name):
+        if not uri:
+            follow_move(self._home)
+        client = self._mlflow.MlflowClient(uri or store_uri(self._home))
+        experiment = client.get_experiment_by_name(self._name)
+        if experiment and experiment.lifecycle_stage == "active":
             self._experiment = experiment.experiment_id
         else:
-            artifacts = None if uri else (self._home / "mlruns" / self._name).as_uri()
+            if experiment:
+                _free_name(client, experiment)
+            artifacts = None if uri else artifacts_uri(self._home, self._name)
             kind = {"mlflow.experimentKind": "custom_model_development"}
             self._experiment = client.create_experiment(self._name, artifacts, kind)
         self._shown = {}
@@ -103,7 +111,7 @@ class Tracker:
                     if status != "FINISHED":
                         history = client.get_metric_history(run.info.run_id, "loss")
                         self._shown[key].step = max((point.step for point in history), default=-1)
-                elif status == "RUNNING" and run.data.tags.get("mmflow.project") == str(self._home):
+                elif status == "RUNNING" and run.data.tags.get(PROJECT_TAG) == str(self._home):
                     client.set_terminated(
                         run.info.run_id, "KILLED"
                     )  # its settings have changed since
@@ -112,7 +120,7 @@ class Tracker:
     def _update(self, record: Record, parent: str | None) -> None:
         client, entities = self._client, self._mlflow.entities
         if not (shown := self._shown.get(record.key)):
-            tags = {**record.tags, "mmflow.key": record.key, "mmflow.project": str(self._home)}
+            tags = {**record.tags, "mmflow.key": record.key, PROJECT_TAG: str(self._home)}
             tags |= {"mlflow.parentRunId": parent} if parent else {}
             run = client.create_run(self._experiment, tags=tags, run_name=record.name)
             shown = self._shown[record.key] = _Shown(run.info.run_id, "RUNNING")
@@ -128,7 +136,9 @@ class Tracker:
             for name, value in point.items()
             if name != "step"
         ]
+        tags = {}
         if record.status == "FINISHED":
+            tags = dict(record.tags)  # some are known only now
             metrics += [
                 entities.Metric(name, value, now, 0) for name, value in record.metrics.items()
             ]
@@ -136,11 +146,20 @@ class Tracker:
                 client.log_artifact(shown.run_id, str(file))
         fresh = {k: v for k, v in dotted(record.params).items() if k not in shown.params}
         params = [entities.Param(name, str(value)[:_PARAM_LENGTH]) for name, value in fresh.items()]
-        if metrics or params:
-            client.log_batch(shown.run_id, metrics=metrics, params=params)
+        if metrics or params or tags:
+            run_tags = [entities.RunTag(name, value) for name, value in tags.items()]
+            client.log_batch(shown.run_id, metrics=metrics, params=params, tags=run_tags)
         shown.params.update(fresh)
         shown.step = int(points[-1]["step"]) if points else shown.step
         if record.status != shown.status:
             settle = client.update_run if record.status == "RUNNING" else client.set_terminated
             settle(shown.run_id, status=record.status)
             shown.status = record.status
+
+
+def _free_name(client: Any, deleted: Any) -> None:
+    """A deleted experiment keeps its name taken, and only an active one can be renamed."""
+    number = deleted.experiment_id
+    client.restore_experiment(number)
+    client.rename_experiment(number, f"{deleted.name} (deleted, {number})")
+    client.delete_experiment(number)

@@ -39,7 +39,10 @@ def copy_tensors(tensors: Tensors) -> Tensors:
 
 def save_tensors(path: Path, tensors: Tensors, metadata: dict[str, str] | None = None) -> None:
     with replacing(path) as scratch:
+        scratch.touch()
+        usual_mode = scratch.stat().st_mode  # safetensors would let only the owner read the file
         safetensors.torch.save_file(copy_tensors(tensors), scratch, metadata)
+        scratch.chmod(usual_mode)
 
 
 def save_checkpoint(folder: Path, position: Position, groups: dict[str, Tensors]) -> None:

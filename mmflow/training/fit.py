@@ -5,6 +5,8 @@ model/, *.jsonl of predictions, counts.npy            at the end, where they are
 fit.json                                              last, to mark it finished
 """
 
+import functools
+import platform
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -17,24 +19,26 @@ import filelock
 import numpy as np
 import torch
 
-from mmflow.core.code import load_class
+from mmflow.core.code import digest_code, load_class
 from mmflow.core.devices import pick_device
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import remove, save_array, write_json, write_jsonl
+from mmflow.core.hashing import digest_path
+from mmflow.core.machine import library_versions
+from mmflow.data.features.text import tokenize
 from mmflow.data.shards import Dataset
 from mmflow.evaluation.splits import Fold
 from mmflow.training.checkpoint import SLOTS
 from mmflow.training.model import Batched, Model, Prediction, Request, Run, Task
-from mmflow.training.model_dir import (
-    content_hashes,
-    load_facts,
-    load_weights,
-    read_card,
-    save_model,
-)
+from mmflow.training.model_dir import load_facts, load_weights, read_card, save_model
+from mmflow.training.seen import content_hashes, load_seen, seen_hashes
 from mmflow.training.sharing import predict_shared
+from mmflow.version import __version__
 
 _PROGRESS_SECONDS = 0.5
+_LIBRARIES = ("numba", "numpy", "scikit-learn", "scipy", "timm", "torch", "transformers")
+# Feature settings that can differ between a model and the data that it is given.
+_FREE_FEATURE_KEYS = ("max_seconds", "precision")
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,9 @@ class Fit:
     seed: int
     keep: Literal["scores", "predictions", "model"]  # each includes those before it
     uses: Mapping[str, Path] = field(default_factory=dict)  # other fits' models, by settings key
+    # What the folder's name stands for: a hash of the code, and of each file in the settings.
+    code: str | None = None
+    files: tuple[str, ...] = ()
 
     @property
     def finished(self) -> bool:
@@ -70,6 +77,8 @@ class Fit:
 def run_job(fits: Sequence[Fit], threads: int, rank: int = 0, workers: int = 1) -> None:
     """Fits of one model. With several workers, each calls this once torch.distributed is set up."""
     torch.set_num_threads(threads)
+    if fits[0].code not in (None, code_of_fit(fits[0].task, fits[0].model)):
+        raise MmflowError("mmflow's own code has changed since this stage began. Run it again.")
     data, task = Dataset.open(fits[0].shards), load_class(fits[0].task, Task)()
     kind = load_class(fits[0].model, Model)
     if issubclass(kind, Batched):
@@ -96,8 +105,21 @@ def run_job(fits: Sequence[Fit], threads: int, rank: int = 0, workers: int = 1) 
             _fit_alone(fit, kind, data, run)
 
 
+def code_of_fit(task: str, model: str) -> str:
+    """A hash of all the code that a fit of this task and model runs, given their references."""
+    return digest_code(__name__, task, model)
+
+
+def _require_same_files(fit: Fit, config: Any) -> None:
+    """Or a result would be cached under the name of other inputs."""
+    for path, expected in zip(config.files(), fit.files, strict=False):
+        if not path.exists() or digest_path(path) != expected:
+            raise MmflowError(f"{path} has changed since this stage began. Run it again.")
+
+
 def new_model(fit: Fit, kind: type[Model], data: Dataset) -> Model:
     config = kind.Config.model_validate(fit.settings)
+    _require_same_files(fit, config)
     torch.manual_seed(fit.seed)
     if start := getattr(config, "init_from", None):
         check_features(start, read_card(start)["features"], data)
@@ -137,24 +159,32 @@ def _keep(
     predictions: list[Prediction],
     summary: dict[str, Any],
 ) -> None:
+    _require_same_files(fit, model.config)
     fold, counts = fit.fold, task.score(model, data, fit.fold.test, predictions)
     summary = summary | {
         "sums": {name: pairs.sum(axis=0).tolist() for name, pairs in counts.items()}
     }
     earlier = np.zeros(0, np.uint64)
     if start := getattr(model.config, "init_from", None):
-        earlier = np.load(start / "seen.npy")
+        earlier = load_seen(start)
         summary["test_seen_before"] = int(np.isin(content_hashes(data, fold.test), earlier).sum())
-    earlier = np.concatenate([earlier, *(np.load(used / "seen.npy") for used in fit.uses.values())])
+    earlier = np.concatenate([earlier, *map(load_seen, fit.uses.values())])
     if fit.keep != "scores":
+        summary["libraries"] = _libraries()
         write_jsonl(fit.folder / "predictions.jsonl", predictions)
         save_array(fit.folder / "counts.npy", np.stack(list(counts.values())))
     if fit.keep == "model":
-        seen = content_hashes(data, model.learned_from(fold))
-        save_model(
-            fit.folder / "model", model, fit.model, fit.about, np.concatenate([seen, earlier])
-        )
+        seen = np.concatenate([seen_hashes(data, model.learned_from(fold), fold.test), earlier])
+        about = {**fit.about, "libraries": _libraries()}
+        save_model(fit.folder / "model", model, fit.model, about, seen)
     write_json(fit.folder / "fit.json", summary)
+
+
+@functools.cache
+def _libraries() -> dict[str, str]:
+    return {"mmflow": __version__, "python": platform.python_version()} | library_versions(
+        _LIBRARIES
+    )
 
 
 def check_features(model: Path, expected: Mapping[str, Any], data: Dataset) -> None:
@@ -162,11 +192,22 @@ def check_features(model: Path, expected: Mapping[str, Any], data: Dataset) -> N
     for modality, settings in expected.items():
         found = data.manifest["features"].get(modality, {})
         for key, value in settings.items():
-            if key != "max_seconds" and found.get(key) != value:
+            # Shards from before format 3 do not say which revision made them.
+            if key in _FREE_FEATURE_KEYS or (found and key == "revision" and key not in found):
+                continue
+            if found and key == "word_breaks" and _word_breaks_agree(data):
+                continue
+            if found.get(key) != value:
                 raise MmflowError(
                     f"{model} was trained with features.{modality}.{key} = {value!r}, and the "
                     f"dataset has {found.get(key)!r}. Give the dataset the model's features."
                 )
+
+
+def _word_breaks_agree(data: Dataset) -> bool:
+    """Whether both rules find the same words in all of its texts, as they do in English."""
+    texts = (text for text in data.values("text") if text and not text.isascii())
+    return all(tokenize(text, "simple") == tokenize(text, "unicode") for text in texts)
 
 
 def _reporter(folder: Path) -> Callable[[int, int], None]:

@@ -165,13 +165,16 @@ class Trainer:
         predictions = predict_shared(partial(self.model.predict, self.data), rows, self.run)
         scores = pooled(task.score(self.model, self.data, rows, predictions))
         score, best = next(iter(scores.values())), position.best_score
+        known = {metric: value for metric, value in scores.items() if value is not None}
+        if score is None:  # with nothing to choose by, the last epoch is kept
+            return known
         gain = 1 if best is None else (best - score if task.lower_is_better else score - best)
         if gain > 0:
             position.improved_epoch = epoch
         if gain >= 0:
             position.best_score, position.best_epoch = score, epoch
             self.best = copy_tensors(self.model.state_dict())
-        return scores
+        return known
 
     def _share_buffers(self) -> None:
         """Workers' batch-norm statistics differ by their last batch. Take the first's."""

@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from mmflow.core.errors import MmflowError
 from mmflow.core.settings import Settings
 from mmflow.data.example import Example
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.scores import Counts
 from mmflow.evaluation.splits import Fold
+from mmflow.evaluation.uncertainty import interval
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,6 +24,19 @@ if TYPE_CHECKING:
 Prediction = dict[str, Any]  # JSON, such as {"text": "hello"}
 # What a model notes about its training rows, such as a vocabulary: JSON values and NumPy arrays.
 Facts = dict[str, Any]
+Features = Mapping[str, Mapping[str, Any]]  # each modality's settings, such as its `kind`
+Needs = Mapping[str, tuple[str, ...]]  # modalities, each with the kinds of feature that will do
+
+
+def require_features(needs: Needs, features: Features, who: str) -> None:
+    """Refuse a dataset that lacks features which a task or a model needs."""
+    for modality, kinds in needs.items():
+        if features.get(modality, {}).get("kind") not in kinds:
+            others = f", or the kind {' or '.join(kinds[1:])}" * (len(kinds) > 1)
+            raise MmflowError(
+                f"{who} needs `{modality}: {{kind: {kinds[0]}}}`{others}. "
+                "Set that under the dataset's `features`."
+            )
 
 
 class Task:
@@ -31,6 +46,7 @@ class Task:
     baselines: ClassVar[tuple[str, ...]]  # trivial models, which join every experiment
     roles: ClassVar[Mapping[str, str]] = {}  # name: a further "baseline", or a "ceiling"
     units: ClassVar[Mapping[str, str]] = {}  # of metrics that are not shown as percentages
+    needs: ClassVar[Needs] = {}
     lower_is_better: ClassVar[bool] = False
     asks: ClassVar[bool] = False  # an input comes with a question
     caveats: ClassVar[tuple[str, ...]] = ()  # shown with every table of its scores
@@ -41,6 +57,13 @@ class Task:
         """The column that predictions are compared with."""
         raise NotImplementedError
 
+    def review(self, data: Dataset, folds: list[Fold], models: list[type["Model"]]) -> list[str]:
+        """Before any fit, refuse targets that would make scores meaningless. Returns notes.
+
+        It may read only the listed columns, since `mmflow check` calls it without features.
+        """
+        return []
+
     def count(self, model: "Model", truths: list[Any], predictions: list[Prediction]) -> Counts:
         """The first metric picks epochs and settings, and orders the report."""
         raise NotImplementedError
@@ -49,6 +72,13 @@ class Task:
         self, model: "Model", data: Dataset, rows: Rows, predictions: list[Prediction]
     ) -> Counts:
         return self.count(model, data.values(self.target(data), rows), predictions)
+
+    def intervals(self, counts: Counts, units: np.ndarray) -> dict[str, tuple[float, float] | None]:
+        """Each metric's 95% interval, given each example's unit."""
+        return {
+            metric: interval(pairs, units, is_share=metric not in self.units)
+            for metric, pairs in counts.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -146,6 +176,7 @@ class Model(nn.Module):
     class Config(Settings):
         pass
 
+    needs: ClassVar[Needs] = {}
     instant: ClassVar[bool] = False  # fits faster than it could be sent to a worker
     serves: ClassVar[bool] = False  # another model can name it, so every fold's fit is kept
     is_part: ClassVar[bool] = False  # it only serves, and has scores of its own
@@ -157,6 +188,21 @@ class Model(nn.Module):
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__()
         self.config, self.facts = config, facts
+
+    @classmethod
+    def check_features(cls, config: Any, features: Features) -> None:
+        """Raise `MmflowError` if these settings cannot work on a dataset with these features."""
+        require_features(cls.needs, features, "This model")
+
+    @classmethod
+    def is_ceiling(cls, config: Any) -> bool:
+        """Whether it is shown true annotations of the test examples, and so is not ranked."""
+        return False
+
+    @classmethod
+    def pretrained_on(cls, config: Any, data: Dataset) -> Rows:
+        """The rows that its published weights are known to have learned from."""
+        return np.zeros(0, int)
 
     @classmethod
     def uses(cls, config: Any) -> dict[str, str]:

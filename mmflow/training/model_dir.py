@@ -1,8 +1,8 @@
 """The MODEL_DIR format: all that turns a raw file into a prediction.
 
-model.json             format version, task, model, settings, facts, features, which fit it is
+model.json             format version, task, model, settings, facts, features, fit, libraries
 weights.safetensors    the state dict, and under `facts/` those facts that are arrays
-seen.npy               a hash of each example that the fit learned from
+seen.npy               a hash of each example and group that the fit learned from
 MLmodel                lets MLflow load the folder as a pyfunc model
 code/                  a user's own model files, if any
 """
@@ -21,23 +21,19 @@ from mmflow.core.code import load_class, own_files, user_file
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_versioned, replacing, write_json
 from mmflow.core.machine import user_cache
-from mmflow.data.shards import Dataset, Rows
+from mmflow.data.shards import with_simple_word_breaks
 from mmflow.training.checkpoint import save_tensors
 from mmflow.training.model import Facts, Model
 
-FORMAT = 1
+FORMAT = 2
 _FACTS = "facts/"
 _MLMODEL = "flavors:\n  python_function:\n    loader_module: mmflow.pyfunc\n"
-
-
-def content_hashes(data: Dataset, rows: Rows) -> np.ndarray:
-    return np.array([int(text[:16], 16) for text in data.values("content", rows)], np.uint64)
 
 
 def save_model(
     folder: Path, model: Model, reference: str, about: Mapping[str, Any], seen: np.ndarray
 ) -> None:
-    """`about` holds `task`, `model` (its name in params.yaml), `features` and `fit`."""
+    """`about` holds the card's `task`, `model`, `features`, `fit` and `libraries`."""
     settings = model.config.model_dump(mode="json", exclude={"init_from"})
     arrays = {name: fact for name, fact in model.facts.items() if isinstance(fact, np.ndarray)}
     plain = {name: fact for name, fact in model.facts.items() if name not in arrays}
@@ -61,7 +57,12 @@ def read_card(folder: Path) -> dict[str, Any]:
         raise MmflowError(
             f"{folder} has no model.json. A model's folder is results/EXPERIMENT/LABEL."
         )
-    return read_versioned(folder / "model.json", FORMAT, "task", "model", "features", "settings")
+    card = read_versioned(folder / "model.json", FORMAT, "task", "model", "features", "settings")
+    if card["format"] == 1:  # its vocabulary was made before text was cut by Unicode's rules
+        card["features"] = with_simple_word_breaks(card["features"])
+        if card["task"] == "vqa":
+            card["facts"]["word_breaks"] = "simple"
+    return card
 
 
 def _read_tensors(folder: Path, facts: bool) -> dict[str, torch.Tensor]:

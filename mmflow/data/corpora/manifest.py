@@ -27,6 +27,10 @@ from mmflow.data.questions import Question
 from mmflow.data.tables import column_key, read_table
 
 _ANY_MEDIA = ["media", "path", "file", "filename", "file_name"]
+_PEOPLE = [
+    *["speaker", "spk", "talker", "participant", "subject", "patient", "actor", "signer"],
+    *["person", "user"],
+]
 # Each role, and the column names that fill it when `columns` does not. Earlier names win.
 _COLUMNS = {
     "audio": ["audio", "audio_filepath", "audio_path", "wav", *_ANY_MEDIA, "video"],
@@ -41,7 +45,10 @@ _COLUMNS = {
     "label": ["label", "class", "labels"],
     "tags": ["tags"],
     "anomaly": ["anomaly", "anomalous"],
-    "group": ["group", "speaker", "speaker_id", "client_id"],
+    "group": [
+        *["group", "speaker", "speaker_id", "client_id", "group_id"],
+        *(name + suffix for name in _PEOPLE for suffix in ("", "_id", "id", "_name")),
+    ],
     "split": ["split"],
     "id": ["id"],
     "offset": ["offset"],

@@ -17,18 +17,24 @@ from mmflow.data.features.series import parse_numbers
 _SUFFIXES = ("", ".tsv", ".txt", ".csv")
 
 
+def ucr_sets(path: Path) -> dict[str, dict[str, Path]]:
+    """The sets below `path`, each with its train and test file."""
+    sets: dict[str, dict[str, Path]] = {}
+    # The archive keeps mended copies of some sets further down. The shallowest is the set.
+    for file in sorted(find_files(path), key=lambda file: len(file.parts)):
+        name, _, part = file.stem.rpartition("_")
+        if part.lower() in ("train", "test") and file.suffix.lower() in _SUFFIXES:
+            sets.setdefault(name, {}).setdefault(part.lower(), file)
+    return sets
+
+
 class Ucr(Reader):
     name: str | None = None
 
     default_features = {"series": {}}
 
     def examples(self, path: Path) -> Iterator[Example]:
-        sets: dict[str, dict[str, Path]] = {}
-        # The archive keeps mended copies of some sets further down. The shallowest is the set.
-        for file in sorted(find_files(path), key=lambda file: len(file.parts)):
-            name, _, part = file.stem.rpartition("_")
-            if part.lower() in ("train", "test") and file.suffix.lower() in _SUFFIXES:
-                sets.setdefault(name, {}).setdefault(part.lower(), file)
+        sets = ucr_sets(path)
         name = self.name or (next(iter(sets)) if len(sets) == 1 else "")
         if name not in sets:
             raise MmflowError(

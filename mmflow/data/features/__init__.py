@@ -38,6 +38,8 @@ FEATURES = {
         "frame_backbone": "mmflow.data.features.frames:FrameBackbone",
     },
 }
+AUDIO_FRAMES = tuple(kind for kind in FEATURES["audio"] if kind != "waveform")
+VIDEO_FRAMES = ("frames", "frame_backbone")
 
 Record = dict[str, Any]  # a shard's row
 

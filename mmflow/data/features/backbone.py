@@ -1,6 +1,5 @@
 """Pooled features of a timm backbone."""
 
-import functools
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,29 +7,26 @@ import pyarrow as pa
 import pydantic
 from PIL import Image
 
-from mmflow.core.settings import UserPath
 from mmflow.data.example import Example
 from mmflow.data.features import Record
 from mmflow.data.features.image import Pictures
+from mmflow.data.features.pretrained import TimmFeature
 from mmflow.data.images import centre_square
 
 
-class Backbone(Pictures):
+class Backbone(Pictures, TimmFeature):
     """What the backbone gives its classifier, float32, shape (features,). Frames are averaged."""
 
-    name: str = "resnet18.a1_in1k"
     size: int | None = pydantic.Field(default=None, ge=16, le=2_048)  # the backbone's own if unset
-    weights: UserPath | None = None  # a safetensors file, in place of the hub's
 
     least_work = 96 << 10
-    uses_gpu = True
     libraries: ClassVar[tuple[str, ...]] = ("pillow", "timm", "torch")
 
     def columns(self) -> dict[str, Any]:
         return {self.column: pa.large_list(pa.float32())}
 
     def extract(self, example: Example) -> Record:
-        view = network(self.name, self.size, self.weights).view
+        view = self.network(self.size).view
         size, filter = view["input_size"][-1], Image.Resampling[view["interpolation"].upper()]
         images = self.pictures(example, size)
         squares = [centre_square(image, size, view["crop_pct"], filter) for image in images]
@@ -38,13 +34,6 @@ class Backbone(Pictures):
 
     def finish(self, records: list[Record]) -> None:
         pixels = np.concatenate([record[self.column] for record in records])
-        features = network(self.name, self.size, self.weights).embed(pixels)
+        features = self.network(self.size).embed(pixels)
         for record, frames in zip(records, np.split(features, len(records)), strict=True):
             record[self.column] = frames.mean(axis=0).ravel()
-
-
-@functools.cache
-def network(name: str, size: int | None, weights: Any, map_stride: int | None = None) -> Any:
-    from mmflow.data.features.timm_network import Backbone, TimmNetwork
-
-    return TimmNetwork(Backbone(name, size, weights, map_stride))

@@ -10,10 +10,9 @@ import pydantic
 from PIL import Image
 from pydantic import PositiveFloat
 
-from mmflow.core.settings import UserPath
 from mmflow.data.example import BadMedia, Example
 from mmflow.data.features import Feature, Record
-from mmflow.data.features.backbone import network
+from mmflow.data.features.pretrained import TimmFeature
 
 _Edge = Annotated[float, pydantic.Field(ge=0, le=1)]
 _DECODED_AT_ONCE = 32
@@ -92,20 +91,17 @@ class FramePixels(Feature):
             yield (time, frame.number), frame.square(self.size, self.crop)
 
 
-class FrameBackbone(FramePixels):
+class FrameBackbone(FramePixels, TimmFeature):
     """A timm model's pooled features or spatial maps, float16, shape (frames, values)."""
 
-    name: str = "resnet18.a1_in1k"
     size: int = pydantic.Field(default=224, ge=16, le=2_048)
     map_stride: Literal[4, 8, 14, 16, 32] | None = None  # pixels to a cell; pooled if unset
-    weights: UserPath | None = None
 
     least_work = 4 << 20
-    uses_gpu = True
     libraries = (*FramePixels.libraries, "timm", "torch")
 
     def compute(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
-        backbone = network(self.name, self.size, self.weights, self.map_stride)
+        backbone = self.network(self.size, self.map_stride)
         features = backbone.embed(pixels, np.float16)
         step = max(1, self.size // _THUMBNAIL)
         thumbnails = np.array([Image.fromarray(square).reduce(step) for square in pixels])

@@ -4,14 +4,15 @@ import numpy as np
 import torch
 from PIL import Image
 
-from mmflow.core.devices import has_bfloat16, pick_device
+from mmflow.core.devices import pick_device, runs_in_bfloat16
 from mmflow.core.hub import from_hub
 
 
 class HubDetector:
-    def __init__(self, source: str) -> None:
-        self._processor = from_hub("AutoImageProcessor", source)
-        model = from_hub("AutoModelForObjectDetection", source)
+    def __init__(self, source: str, revision: str | None, precision: str) -> None:
+        self._in_bfloat16 = runs_in_bfloat16(precision)
+        self._processor = from_hub("AutoImageProcessor", source, revision)
+        model = from_hub("AutoModelForObjectDetection", source, revision)
         self._model = model.eval().to(pick_device(), memory_format=torch.channels_last)
 
     @torch.inference_mode()
@@ -19,7 +20,7 @@ class HubDetector:
         """Each object's state and box, the surest first."""
         device = self._model.device
         inputs = self._processor(image, return_tensors="pt").to(device)
-        with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
+        with torch.autocast(device.type, torch.bfloat16, enabled=self._in_bfloat16):
             found = self._model(**inputs)
         logits, classes = found.logits[0].float(), self._model.config.num_labels
         # DETR has a last class for "no object". Its successors score each class on its own.

@@ -16,7 +16,7 @@ from PIL import Image
 from mmflow.core.settings import UserPath
 from mmflow.data.example import BadMedia, Example
 from mmflow.data.features import Feature, Record
-from mmflow.data.features.backbone import network
+from mmflow.data.features.pretrained import PretrainedFeature, TimmFeature
 from mmflow.data.images import load_image
 
 Side = Annotated[int, pydantic.Field(ge=16, le=2_048)]
@@ -64,16 +64,13 @@ class Picture(Feature):
         return _pictured(_load(example), self.size)
 
 
-class Grid(Feature):
+class Grid(TimmFeature):
     """The cells of a timm backbone's map of the whole image, stretched to a square."""
 
-    name: str = "resnet18.a1_in1k"
     size: Side = 224
     map_stride: int = 16
-    weights: UserPath | None = None
 
     least_work = 96 << 10
-    uses_gpu = True
     libraries: ClassVar[tuple[str, ...]] = ("pillow", "timm", "torch")
 
     def columns(self) -> dict[str, Any]:
@@ -84,13 +81,13 @@ class Grid(Feature):
         return _pictured(image, _THUMBNAIL) | {"regions": np.asarray(image.resize([self.size] * 2))}
 
     def finish(self, records: list[Record]) -> None:
-        backbone = network(self.name, self.size, self.weights, self.map_stride)
+        backbone = self.network(self.size, self.map_stride)
         maps = backbone.embed(np.stack([record["regions"] for record in records]), np.float16)
         for record, own in zip(records, maps, strict=True):
             record |= {"regions": own.ravel(), "boxes": grid_boxes(*own.shape[:2])}
 
 
-class DetectedObjects(Feature):
+class DetectedObjects(PretrainedFeature):
     """The surest objects of a pretrained detector of the DETR family, each with its last state."""
 
     name: str = "facebook/detr-resnet-50"
@@ -98,23 +95,26 @@ class DetectedObjects(Feature):
     objects: int = pydantic.Field(default=36, ge=1, le=_MOST_REGIONS)
 
     least_work = 4 << 20
-    uses_gpu = True
     libraries: ClassVar[tuple[str, ...]] = ("pillow", "torch", "transformers")
+
+    def repository(self) -> str | None:
+        return None if self.folder else self.name
 
     def columns(self) -> dict[str, Any]:
         return _picture_columns(_THUMBNAIL[0]) | _REGION_COLUMNS
 
     def extract(self, example: Example) -> Record:
         image = _load(example)
-        states, boxes = _detector(str(self.folder or self.name)).detect(image, self.objects)
+        detector = _detector(str(self.folder or self.name), self.revision, self.precision)
+        states, boxes = detector.detect(image, self.objects)
         return _pictured(image, _THUMBNAIL) | {"regions": states.ravel(), "boxes": boxes}
 
 
 @functools.cache
-def _detector(source: str) -> Any:
+def _detector(source: str, revision: str | None, precision: str) -> Any:
     from mmflow.data.features.hub_detector import HubDetector
 
-    return HubDetector(source)
+    return HubDetector(source, revision, precision)
 
 
 class StoredRegions(Feature):

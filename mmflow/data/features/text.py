@@ -6,7 +6,7 @@ sparse vectors are made when a model is fitted.
 
 import re
 import unicodedata
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -14,36 +14,61 @@ import pydantic
 import regex
 import xxhash
 
+from mmflow.core.text import UNSPACED, dictionary_words, lower, plain_forms
 from mmflow.data.example import BadMedia, Example
 from mmflow.data.features import Feature, Record
 
-# A word, a character of a script without spaces, or a lone mark.
-_TOKEN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]|\w+(?:['\u2019]\w+)*|\S")
+WordBreaks = Literal["unicode", "simple"]
+
+_LETTER = rf"[\w--{UNSPACED}]"
+# A run of a script without spaces, a word, or a lone mark or emoji.
+_TOKEN = regex.compile(rf"(?V1)({UNSPACED}+)|({_LETTER}+(?:['\u2019]{_LETTER}+)*|(?!\s)\X)")
+_SIMPLE_TOKEN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]|\w+(?:['\u2019]\w+)*|\S")
 _ASCII_TOKEN = re.compile(r"\w+(?:'\w+)*|\S", re.ASCII)  # the same tokens, twice as fast
 _RUNS = re.compile(r"(.)\1+")
 
 
-def tokenize(text: str) -> list[str]:
+def tokenize(text: str, word_breaks: WordBreaks = "unicode") -> list[str]:
+    """Words and marks. `simple` is the rule that the vocabularies of format 1 models follow."""
     if text.isascii() and text.isprintable():
         return _ASCII_TOKEN.findall(text)
-    return _TOKEN.findall(unicodedata.normalize("NFC", text))
+    if word_breaks == "simple":
+        return _SIMPLE_TOKEN.findall(unicodedata.normalize("NFC", text))
+    tokens: list[str] = []
+    for unspaced, token in _TOKEN.findall(plain_forms(text)):
+        tokens += dictionary_words(unspaced) if unspaced else [token]
+    return tokens
 
 
 def hash_terms(terms: list[str]) -> np.ndarray:
     return np.fromiter(map(xxhash.xxh3_64_intdigest, map(str.encode, terms)), np.uint64, len(terms))
 
 
-class Terms(Feature):
+class Words(Feature):
+    """How a text is cut into words, for every kind of text feature."""
+
+    lowercase: bool = True
+    language: str | None = None  # the dataset's
+    word_breaks: WordBreaks = "unicode"
+
+    libraries: ClassVar[tuple[str, ...]] = ("icu4py",)
+
+    def cased(self, text: str) -> str:
+        if not self.lowercase:
+            return text
+        return text.lower() if self.word_breaks == "simple" else lower(text, self.language)
+
+
+class Terms(Words):
     """Words and runs of words, shape (terms,). `kind` says how their counts are weighted."""
 
     ngrams: int = pydantic.Field(default=1, ge=1, le=5)
-    lowercase: bool = True
 
     def columns(self) -> dict[str, Any]:
         return {"terms": pa.large_list(pa.uint64())}
 
     def terms(self, text: str) -> list[str]:
-        words = tokenize(text.lower() if self.lowercase else text)
+        words = tokenize(self.cased(text), self.word_breaks)
         runs = (
             words[at : at + n]
             for n in range(2, self.ngrams + 1)
@@ -55,12 +80,11 @@ class Terms(Feature):
         return {"terms": hash_terms(self.terms(example.text or ""))}
 
 
-class WordWindows(Feature):
+class WordWindows(Words):
     """For each word, the word at each place in a window around it. Shape (words, slots)."""
 
     context: int = pydantic.Field(default=2, ge=0, le=20)  # words on each side
     spelling: bool = False  # adds the word's last two and three letters, and its shape
-    lowercase: bool = True
 
     def columns(self) -> dict[str, Any]:
         slots = 2 * self.context + 1 + 3 * self.spelling
@@ -71,10 +95,10 @@ class WordWindows(Feature):
 
     def extract(self, example: Example) -> Record:
         text = example.text or ""
-        if not (words := text.split() if example.tags else tokenize(text)):
+        if not (words := text.split() if example.tags else tokenize(text, self.word_breaks)):
             raise BadMedia("has no words")
         edge = [""] * self.context
-        hashes = hash_terms(edge + [w.lower() if self.lowercase else w for w in words] + edge)
+        hashes = hash_terms(edge + [self.cased(word) for word in words] + edge)
         slots = [hashes[at : at + len(words)] for at in range(2 * self.context + 1)]
         if self.spelling:
             slots += [hash_terms([word[-size:].lower() for word in words]) for size in (2, 3)]

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from mmflow.core.devices import has_bfloat16, pick_device
+from mmflow.core.devices import pick_device, runs_in_bfloat16
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.hub import quieten_hub
+from mmflow.data.features.pretrained import timm_repository
 
 
 class Backbone(nn.Module):
@@ -28,9 +29,12 @@ class Backbone(nn.Module):
         map_stride: int | None,
         pretrained: bool = True,
         dilated: bool = False,  # keeps the later stages, and dilates them in place of striding
+        revision: str | None = None,  # of the weights on the hub
     ) -> None:
         super().__init__()
-        self._published = partial(Backbone, name, size, weights, map_stride, True, dilated)
+        self._published = partial(
+            Backbone, name, size, weights, map_stride, True, dilated, revision
+        )
         quieten_hub()
         import timm
 
@@ -40,6 +44,8 @@ class Backbone(nn.Module):
                 f"timm has no model {name!r}. {suggest(name, timm.list_models())}"[:300]
             )
         options: dict = {"pretrained_cfg_overlay": {"file": str(weights)}} if weights else {}
+        if pretrained and revision and not weights:
+            options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{timm_repository(name)}@{revision}"}
         if size and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
             options["img_size"] = size
         if dilated:
@@ -98,10 +104,10 @@ class Backbone(nn.Module):
 
 
 class TimmNetwork:
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(self, backbone: Backbone, precision: str) -> None:
         self.view, self.device = backbone.view, pick_device()
         self.backbone = _fold_batch_norms(backbone).to(self.device)
-        if has_bfloat16(self.device):
+        if runs_in_bfloat16(precision):
             self.backbone.dtype = torch.bfloat16
         self.backbone.model.to(self.backbone.dtype, memory_format=torch.channels_last)
         # On a CPU, few enough that a layer's activations stay in cache.

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from mmflow.core.errors import MmflowError
 from mmflow.data.example import Event
 from mmflow.data.shards import Dataset, Rows
 
@@ -97,19 +96,12 @@ class Clip:
 
 
 def clips_of(data: Dataset, rows: Rows) -> list[Clip]:
-    if "frame_times" not in data.table.column_names:
-        raise MmflowError(
-            "Alignment needs every frame. Set `features: {video: {kind: frames}}`, or "
-            "`kind: frame_backbone`."
-        )
     return [Clip(data, int(row)) for row in rows]
 
 
 def sound_track(data: Dataset, row: int, times: np.ndarray, period: float) -> Track:
     """Each step holds the sound from its time until the next one's."""
-    if not (audio := data.arrays("audio")).item_shape:
-        raise MmflowError("Aligning sound needs frames, not a waveform. Use `kind: log_mel`.")
-    settings = data.manifest["features"]["audio"]
+    audio, settings = data.arrays("audio"), data.manifest["features"]["audio"]
     hop = round(settings["sample_rate"] * settings["hop_ms"] / 1000) / settings["sample_rate"]
     spans = np.diff(times, append=times[-1] + period)
     heard = times[:, None] + spans[:, None] * np.arange(SOUND_SLOTS) / SOUND_SLOTS

@@ -5,7 +5,7 @@ pooling and two dense layers. No layer is told where in its clip a step lies.
 """
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 import pydantic
@@ -13,8 +13,8 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from mmflow.core.errors import MmflowError
-from mmflow.core.settings import Settings, Share, UserPath
+from mmflow.core.settings import Share
+from mmflow.data.features.pretrained import OptionalBackbone
 from mmflow.data.images import shift_frames
 from mmflow.data.shards import evenly_spaced
 from mmflow.tasks.alignment.clips import Track
@@ -24,7 +24,9 @@ _STEPS_AT_ONCE = 256
 _LARGEST_MAP = 10  # cells across, which a stem on pixels halves its way down to
 
 
-class EncoderSettings(Settings):
+class EncoderSettings(OptionalBackbone):
+    """A `backbone` is the stem on pixels."""
+
     context: list[int] = pydantic.Field([-4, -2, 0, 2, 4], min_length=1)  # steps from its own
     channels: PositiveInt = 32  # out of the stem
     width: PositiveInt = 96  # of the convolutions; the dense layers have twice as many
@@ -33,16 +35,8 @@ class EncoderSettings(Settings):
     centre: bool = True  # take away the clip's mean, which holds the scene and the look
     dropout: Share = 0.1
     shift: Share = 0.1  # of the picture, at most, by which training moves a clip
-    backbone: str | None = None  # a timm model as the stem on pixels
-    weights: UserPath | None = None
     map_stride: Literal[4, 8, 14, 16, 32] = 16
     tune: Literal["batch_norm", "all"] = "batch_norm"
-
-    @pydantic.model_validator(mode="after")
-    def _weights_need_a_backbone(self) -> Self:
-        if self.weights and not self.backbone:
-            raise ValueError("`weights` goes with `backbone`. Name that too.")
-        return self
 
 
 class Encoder(nn.Module):
@@ -53,8 +47,6 @@ class Encoder(nn.Module):
         self.on_pixels = depth == 3 and side > 1
         stem: list[nn.Module] = []
         if config.backbone:
-            if not self.on_pixels:
-                raise MmflowError("`backbone` is tuned on pixels. Use `video: {kind: frames}`.")
             self.backbone = self._backbone(side)
             side, _, depth = self.backbone.output_shape
         elif self.on_pixels:
@@ -84,11 +76,8 @@ class Encoder(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def _backbone(self, side: int) -> nn.Module:
-        from mmflow.data.features.timm_network import Backbone
-
         config = self.config
-        assert config.backbone
-        backbone = Backbone(config.backbone, side, config.weights, config.map_stride, False)
+        backbone = config.new_backbone(side, config.map_stride)
         for layer in backbone.modules():
             is_norm = isinstance(layer, nn.BatchNorm2d | nn.LayerNorm | nn.GroupNorm)
             for parameter in layer.parameters(recurse=False):

@@ -13,7 +13,7 @@ from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.alignment.aligner import Aligner
 from mmflow.tasks.alignment.clips import Clip, Track, clips_of
 from mmflow.tasks.alignment.encoder import Encoder, EncoderSettings
-from mmflow.training.model import Facts
+from mmflow.training.model import Facts, Features, require_features
 from mmflow.training.neural import Batch, Neural, TrainSettings
 
 
@@ -47,6 +47,11 @@ class Sampling(Settings):
 class Learned(Aligner, Neural):
     class Config(Aligner.Config, Neural.Config, EncoderSettings, Sampling):
         train: Training = Training()
+
+    @classmethod
+    def check_features(cls, config: Any, features: Features) -> None:
+        if config.backbone:
+            require_features({"video": ("frames",)}, features, "Tuning a `backbone`")
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)

@@ -43,15 +43,18 @@ def partners(views: list[View], number: int) -> list[View]:
     return (views[number + 1 :] + views[:number])[:_PARTNERS]
 
 
-def kendall_tau(views: list[View]) -> np.ndarray:
-    """Tau-b between a clip's steps and their nearest in another. With no order at all, it is 0."""
+def kendall_tau(views: list[View], queries: list[View] | None = None) -> np.ndarray:
+    """Tau-b between a clip's steps and their nearest in another. With no order at all, it is 0.
+
+    `queries` are the same clips in another order of steps, to be matched in their place.
+    """
     from scipy.stats import kendalltau
 
     counts = np.zeros((len(views), 2))
-    for number, view in enumerate(views):
+    for number, view in enumerate(queries or views):
         for other in partners(views, number):
             matches = nearest(view.embeddings, other.embeddings)[0]
-            tau = kendalltau(range(len(matches)), matches).statistic if np.ptp(matches) else 0
+            tau = kendalltau(view.positions, matches).statistic if np.ptp(matches) else 0
             counts[number] += tau, 1
     return counts
 

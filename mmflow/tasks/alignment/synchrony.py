@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mmflow.data.features import VIDEO_FRAMES
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.scores import Counts
 from mmflow.tasks.alignment.clips import Clip, Track, clips_of, scored_warp
@@ -44,6 +45,7 @@ class SoundAlignment(Task):
         "untrained": "mmflow.tasks.alignment.baselines:MotionAndLoudness",
     }
     baselines = ("untrained", "frame_index")
+    needs = {"video": VIDEO_FRAMES, "audio": ("log_mel", "spectrogram", "mfcc")}
     lower_is_better = True
     units = {"alignment_error": "frames"}
     illustrator = "mmflow.tasks.alignment.figures:SoundFigures"

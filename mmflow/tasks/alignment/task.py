@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mmflow.data.features import VIDEO_FRAMES
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.scores import Counts
 from mmflow.tasks.alignment import metrics
@@ -32,8 +33,9 @@ class Alignment(Task):
         "untrained": "mmflow.tasks.alignment.baselines:Untrained",
     }
     baselines = ("untrained", "frame_index")
+    needs = {"video": VIDEO_FRAMES}
     units = {
-        **dict.fromkeys(["kendall_tau", "anomaly_auc"], ""),
+        **dict.fromkeys(["swapped_tau", "kendall_tau", "anomaly_auc"], ""),
         **dict.fromkeys(["phase_progression", "warped_phase_progression"], ""),
         **dict.fromkeys(["event_error", "warped_event_error"], "frames"),
     }
@@ -44,16 +46,22 @@ class Alignment(Task):
         return "id" if data.table["label"].null_count else "label"
 
     def score(self, model: Any, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Counts:
-        """While the model trains there is only Kendall's tau, which needs no labels."""
+        """While the model trains there are only the two taus, which need no labels."""
         clips, typical = clips_of(data, rows), model.typical()
-        names = ["kendall_tau", *(_WITH_EVENTS if typical and _has(data, "events") else ())]
+        # Plain tau cannot rank models: on trimmed clips, the order of the frames alone is near 1.
+        names = [
+            "swapped_tau",
+            "kendall_tau",
+            *(_WITH_EVENTS if typical and _has(data, "events") else ()),
+        ]
         if typical and not data.table["events"].null_count:
-            # Tau cannot rank models: on trimmed clips, the order of the frames alone is near 1.
             names = ["warped_phase_accuracy", "phase_accuracy", *names]
         counts = {name: np.zeros((len(clips), 2)) for name in names}
         for action in {clip.action for clip in clips}:
             own = [number for number, clip in enumerate(clips) if clip.action == action]
             views = [_view(model, clips[number], np.arange(len(clips[number]))) for number in own]
+            swapped = [_view(model, view.clip, _halves_swapped(view.clip)) for view in views]
+            counts["swapped_tau"][own] = metrics.kendall_tau(views, swapped)
             counts["kendall_tau"][own] = metrics.kendall_tau(views)
             labelled = [clip for clip in typical.get(action, []) if clip.events]
             if labelled and (views := [view for view in views if view.clip.events]):
@@ -69,6 +77,11 @@ class Alignment(Task):
 
 def _has(data: Dataset, column: str) -> bool:
     return data.table[column].null_count < len(data)
+
+
+def _halves_swapped(clip: Clip) -> np.ndarray:
+    """Positions that play the second half first, so that a step's place does not tell its time."""
+    return np.roll(np.arange(len(clip)), len(clip) // 2)
 
 
 def _view(model: Aligner, clip: Clip, positions: np.ndarray) -> View:

@@ -2,18 +2,12 @@
 
 import numpy as np
 
-from mmflow.core.errors import MmflowError
 from mmflow.data.shards import Dataset
 from mmflow.training.model import Facts
 
 
-def survey_footage(data: Dataset, audio_kind: str) -> Facts:
+def survey_footage(data: Dataset) -> Facts:
     features = data.manifest["features"]
-    for modality, kind in ("audio", audio_kind), ("video", "frames"):
-        if features.get(modality, {}).get("kind") != kind:
-            raise MmflowError(
-                f"This task needs `{modality}: {{kind: {kind}}}` under the dataset's `features`."
-            )
     return {"audio": features["audio"], "size": features["video"]["size"]}
 
 

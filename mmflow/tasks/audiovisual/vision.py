@@ -6,15 +6,15 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import nn
 
-from mmflow.core.settings import Settings, UserPath
+from mmflow.data.features.pretrained import OptionalBackbone
 
 _MOTION_GAIN = 8
 
 
-class Vision(Settings):
+class Vision(OptionalBackbone):
+    """A `backbone` takes the place of the layers that `channels` lists."""
+
     channels: list[PositiveInt] = Field(default=[16, 32, 64], min_length=1)  # a layer each
-    backbone: str | None = None  # a timm model, in place of those layers
-    weights: UserPath | None = None  # the backbone's, in place of the hub's
     tune: bool = True  # whether the backbone learns
 
 
@@ -31,10 +31,7 @@ class FrameNetwork(nn.Module):
         super().__init__()
         self.vision, self.motion = vision, motion
         if vision.backbone:
-            from mmflow.data.features.timm_network import Backbone
-
-            stride = 16 if maps else None
-            self.backbone = Backbone(vision.backbone, size, vision.weights, stride, False, maps)
+            self.backbone = vision.new_backbone(size, 16 if maps else None, dilated=maps)
             self.backbone.requires_grad_(vision.tune)
             self.width: int = self.backbone.output_shape[-1]
         else:

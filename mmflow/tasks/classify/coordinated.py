@@ -20,12 +20,13 @@ from mmflow.tasks.classify.labels import Labels, survey_labels
 from mmflow.tasks.classify.vectors import (
     VectorSettings,
     check_size,
+    chosen_modalities,
     dense_blocks,
     spread,
     survey_vectors,
     term_vectors,
 )
-from mmflow.training.model import Facts, Prediction
+from mmflow.training.model import Facts, Features, Prediction
 from mmflow.training.neural import Batch, Neural, TrainSettings
 
 _LOGIT_SCALE = 10  # embeddings have unit length, which alone would leave the classifier unsure
@@ -61,13 +62,16 @@ class Coordinated(Neural):
             )
 
     @classmethod
-    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        facts = survey_labels(data, rows) | survey_vectors(config, data, rows)
-        if len(facts["modalities"]) != 2:
+    def check_features(cls, config: Any, features: Features) -> None:
+        if len(names := chosen_modalities(config, features)) != 2:
             raise MmflowError(
-                f"`coordinated` needs two modalities, and has {', '.join(facts['modalities'])}. "
+                f"`coordinated` needs two modalities, and has {', '.join(names)}. "
                 "Name two under the dataset's `features`, or under `modalities`."
             )
+
+    @classmethod
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+        facts = survey_labels(data, rows) | survey_vectors(config, data, rows)
         sizes = {"text": len(facts.get("vocabulary", ()))}
         for name, block in dense_blocks(config, data, rows).items():
             facts[f"{name}_mean"], facts[f"{name}_scale"] = block.mean(0, np.float32), spread(block)

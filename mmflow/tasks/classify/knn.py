@@ -14,6 +14,7 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 
 from mmflow.core.errors import MmflowError
+from mmflow.data.features import VIDEO_FRAMES
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
 from mmflow.ops.neighbours import Vectors, nearest
@@ -23,6 +24,7 @@ from mmflow.tasks.classify.vectors import (
     VectorSettings,
     alike,
     check_size,
+    chosen_modalities,
     dense_blocks,
     modalities_of,
     spread,
@@ -30,7 +32,7 @@ from mmflow.tasks.classify.vectors import (
     union,
     vectorize,
 )
-from mmflow.training.model import Answer, Batched, Facts, Prediction, Request
+from mmflow.training.model import Answer, Batched, Facts, Features, Prediction, Request
 
 _ANSWERS_AT_ONCE = 1 << 26  # neighbours held in memory, over all the folds that share a pass
 
@@ -41,6 +43,16 @@ class Knn(Batched):
         distance: Literal["l1", "l2", "dtw"] = "l2"
         band: NonNegativeInt | None = None  # of `dtw`, in steps
         standardize: bool | None = None  # by default, only where modalities are joined
+
+    @classmethod
+    def check_features(cls, config: Any, features: Features) -> None:
+        names, timed = chosen_modalities(config, features), ["series", "audio"]
+        timed += ["video"] * (features.get("video", {}).get("kind") in VIDEO_FRAMES)
+        if config.distance == "dtw" and (len(names) > 1 or names[0] not in timed):
+            raise MmflowError(
+                f"`distance: dtw` compares one of series, audio or a video's frames, not "
+                f"{' and '.join(names)} as they are. Set `modalities`, or use `l2`."
+            )
 
     def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
         return self.vote(
@@ -155,12 +167,6 @@ def _nearest_of_all(queries: Vectors, gallery: Vectors, k: int, distance: str) -
 
 def _sequences(config: Any, data: Dataset, rows: Rows) -> list[np.ndarray]:
     names = modalities_of(config, data)
-    timed = ["series", "audio", *(["video"] if "frame_times" in data.table.column_names else [])]
-    if len(names) > 1 or names[0] not in timed:
-        raise MmflowError(
-            f"`distance: dtw` compares one of series, audio or a video's frames, not "
-            f"{' and '.join(names)} as they are. Set `modalities`, or use `l2`."
-        )
     # A series' distances are summed in float64, as the UCR archive's are.
     kind = np.float64 if names == ["series"] else np.float32
     return [data.arrays(names[0])[row].astype(kind) for row in rows]

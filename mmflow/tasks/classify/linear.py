@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 import scipy.special
 import torch
 from pydantic import NonNegativeFloat
@@ -14,18 +15,20 @@ from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
 from mmflow.ops.neighbours import Vectors
 from mmflow.tasks.classify.labels import Labels, survey_labels, words_of
-from mmflow.tasks.classify.linear_solver import Design, Problem, SolverSettings, solve
+from mmflow.tasks.classify.linear_solver import Design, Problem, SolverSettings, Targets, solve
 from mmflow.tasks.classify.vectors import (
     VectorSettings,
     alike,
     check_size,
+    chosen_modalities,
+    dense_blocks,
     modalities_of,
     spread,
     survey_vectors,
     union,
     vectorize,
 )
-from mmflow.training.model import Answer, Batched, Prediction, Request
+from mmflow.training.model import Answer, Batched, Features, Prediction, Request
 
 # A batch's limits, in numbers. The optimiser holds about 25 copies of the weights.
 _MOST_WEIGHTS = 1 << 22
@@ -38,10 +41,25 @@ class Linear(Batched):
         l2: NonNegativeFloat | None = None  # 1 / training items, unless `l1` is set
         standardize: bool = True  # dense inputs, by the training rows' deviation
 
+    @classmethod
+    def check_features(cls, config: Any, features: Features) -> None:
+        chosen_modalities(config, features)
+
     def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
         return self.decide(vectorize(self.config, self.facts, data, rows), data, rows)
 
     def decide(self, vectors: Vectors, data: Dataset, rows: Rows) -> list[Prediction]:
+        """A few rows at a time, since each has a score for every class."""
+        step = max(1, _MOST_SCORES // len(self.facts["classes"]))
+        if len(rows) <= step or self.facts["column"] == "tags":
+            return self._decide(vectors, data, rows)
+        predictions = []
+        for start in range(0, len(rows), step):
+            some = np.arange(start, min(start + step, len(rows)))
+            predictions += self._decide(vectors[some], data, rows[some])
+        return predictions
+
+    def _decide(self, vectors: Vectors, data: Dataset, rows: Rows) -> list[Prediction]:
         weights, size, labels = self.facts["weights"], vectors.dense.shape[1], Labels(self.facts)
         check_size(size, weights.shape[1] - vectors.sparse.shape[1] - 1)
         scores = vectors.dense @ weights[:, :size].T + vectors.sparse @ weights[:, size:-1].T
@@ -75,6 +93,7 @@ class Linear(Batched):
         facts = survey_labels(data, rows) | survey_vectors(config, data, rows)
         labels, vectors = Labels(facts), vectorize(config, facts, data, rows)
         targets, design = _targets(config, labels, data, rows), Design(vectors)
+        sizes = [block.shape[1] for block in dense_blocks(config, data, rows[:1]).values()]
         solver = config.model_copy(update={"loss": "logistic"}) if labels.multiple else config
 
         @functools.lru_cache(maxsize=1)
@@ -86,7 +105,9 @@ class Linear(Batched):
                 if labels.column != "tags"
                 else np.ones(len(vectors), bool)
             )
-            return own, spread(vectors.dense[own]) if config.standardize else np.ones(design.size)
+            if not config.standardize:
+                return own, np.ones(design.size)
+            return own, spread(vectors.dense[own]) * _excess(sizes, vectors.sparse[own])
 
         @functools.lru_cache(maxsize=1)
         def tested(fold: Fold) -> Vectors:
@@ -97,7 +118,7 @@ class Linear(Batched):
             return Problem(own, units, l1, l2 if l2 is not None else 0 if l1 else 1 / own.sum())
 
         outputs = min(_MOST_WEIGHTS // len(design.moments), _MOST_SCORES // design.items)
-        step = max(1, outputs // len(targets))
+        step = max(1, outputs // targets.outputs)
         numbers = sorted(requests, key=lambda number: requests[number].fold.key)
         for start in range(0, len(numbers), step):
             some = numbers[start : start + step]
@@ -109,15 +130,28 @@ class Linear(Batched):
                 yield Answer(number, model, predictions, {"unconverged": int(not converged)})
 
 
-def _targets(config: Any, labels: Labels, data: Dataset, rows: Rows) -> torch.Tensor:
-    """(outputs, items) of 0 and 1. Logistic regression on two classes has one output."""
+def _excess(sizes: list[int], terms: scipy.sparse.csr_array) -> np.ndarray:
+    """For each dense input, how many times longer its modality's vector is than the shortest.
+
+    Dividing by this gives every modality the same say, where a wide one would drown a narrow one.
+
+    Args:
+        sizes: The number of values in each dense modality, all of which are standardised.
+        terms: (items, vocabulary), the text's vectors. Without text, the vocabulary is empty.
+    """
+    squared_lengths: list[float] = [*sizes]
+    if terms.nnz:
+        squared_lengths.append(terms.data @ terms.data / terms.shape[0])
+    return np.repeat(np.sqrt(np.divide(sizes, min(squared_lengths, default=1))), sizes)
+
+
+def _targets(config: Any, labels: Labels, data: Dataset, rows: Rows) -> Targets:
+    """Logistic regression on two classes has one output."""
     if labels.multiple and config.loss not in (None, "logistic"):
         raise MmflowError(
             f"Examples have several labels, so `loss` cannot be {config.loss}. Use logistic."
         )
-    targets = torch.from_numpy(labels.encode(data, rows))
-    if not labels.multiple:
-        targets = targets[:, None] == torch.arange(len(labels.classes))
-        if config.loss == "logistic" and len(labels.classes) == 2:
-            targets = targets[:, 1:]
-    return targets.T.float().contiguous()
+    encoded = torch.from_numpy(labels.encode(data, rows))
+    if config.loss == "logistic" and len(labels.classes) == 2 and not labels.multiple:
+        return Targets(encoded[:, None] == 1, 1)
+    return Targets(encoded, len(labels.classes))

@@ -22,6 +22,7 @@ from mmflow.tasks.classify.vectors import spread
 _RANK = 512  # the directions of most variance that the preconditioner knows exactly
 # The hinge is solved with an ever sharper corner. The last is within Δ/1000 of it everywhere.
 _ROUNDINGS = (0.5, 0.1, 0.02, 0.004)
+_SCORES_AT_ONCE = 1 << 24  # a loss holds a few copies of them
 
 
 class SolverSettings(Settings):
@@ -40,22 +41,24 @@ class Problem(NamedTuple):
     l2: float
 
 
-class Design:
-    """The inputs, with the dense ones standardised: a change of variables, undone at the end."""
+class Targets(NamedTuple):
+    encoded: Tensor  # (items,) class numbers, or (items, outputs) booleans
+    outputs: int
 
-    def __init__(self, vectors: Vectors) -> None:
-        dense = torch.tensor(vectors.dense, dtype=torch.float32)
-        self.mean = dense.mean(dim=0)
-        self.scale = torch.from_numpy(spread(vectors.dense))
-        self.dense = dense.sub_(self.mean).div_(self.scale)  # (items, dense size)
-        self.sparse, self.items, self.size = vectors.sparse, len(vectors), dense.shape[1]
-        self.sparse_transposed = vectors.sparse.T.tocsr()
-        self.directions, self.variances, rest = _principal_axes(self.dense)
-        second_moments = torch.from_numpy((vectors.sparse * vectors.sparse).mean(axis=0))
-        # For each weight, outside those directions. The last is the bias, whose input is 1.
-        self.moments = torch.cat(
-            [torch.full([self.size], rest), second_moments, torch.ones(1)]
-        ).float()
+    def matrix(self, items: slice) -> Tensor:
+        """(outputs, items) of 0 and 1."""
+        if self.encoded.ndim == 2:
+            return self.encoded[items].T.float().contiguous()
+        return (torch.arange(self.outputs)[:, None] == self.encoded[items]).float()
+
+
+class Block:
+    """Some items of a `Design`, few enough to hold their scores for every output."""
+
+    def __init__(self, design: "Design", items: slice) -> None:
+        self.items, self.size = items, design.size
+        self.dense, self.sparse = design.dense[items], design.sparse[items]
+        self.sparse_transposed = self.sparse.T.tocsr()
 
     def scores(self, weights: Tensor) -> Tensor:
         """(outputs, inputs + 1) to (outputs, items)."""
@@ -70,6 +73,23 @@ class Design:
         if self.sparse.shape[1]:
             parts.insert(1, torch.from_numpy(self.sparse_transposed @ slopes.T.numpy()).T)
         return torch.cat(parts, dim=1)
+
+
+class Design:
+    """The inputs, with the dense ones standardised: a change of variables, undone at the end."""
+
+    def __init__(self, vectors: Vectors) -> None:
+        dense = torch.tensor(vectors.dense, dtype=torch.float32)
+        self.mean = dense.mean(dim=0)
+        self.scale = torch.from_numpy(spread(vectors.dense))
+        self.dense = dense.sub_(self.mean).div_(self.scale)  # (items, dense size)
+        self.sparse, self.items, self.size = vectors.sparse, len(vectors), dense.shape[1]
+        self.directions, self.variances, rest = _principal_axes(self.dense)
+        second_moments = torch.from_numpy((vectors.sparse * vectors.sparse).mean(axis=0))
+        # For each weight, outside those directions. The last is the bias, whose input is 1.
+        self.moments = torch.cat(
+            [torch.full([self.size], rest), second_moments, torch.ones(1)]
+        ).float()
 
 
 def _principal_axes(dense: Tensor) -> tuple[Tensor, Tensor, float]:
@@ -89,35 +109,42 @@ def _principal_axes(dense: Tensor) -> tuple[Tensor, Tensor, float]:
 
 
 def solve(
-    design: Design, targets: Tensor, batch: list[Problem], config: SolverSettings
+    design: Design, targets: Targets, batch: list[Problem], config: SolverSettings
 ) -> tuple[np.ndarray, np.ndarray]:
     """Minimise mean loss + l1 Σ|w| + l2/2 Σw² for each problem. The bias is not penalised.
 
-    `targets` is (outputs, items). Returns weights for unscaled inputs, of shape
-    (problems, outputs, inputs + 1), and which problems converged.
+    Returns weights for unscaled inputs, of shape (problems, outputs, inputs + 1), and which
+    problems converged.
     """
     members, units, l1, l2 = (torch.tensor(np.array(x)).float() for x in zip(*batch, strict=True))
-    problems, outputs, inputs = len(batch), len(targets), len(design.moments)
+    problems, outputs, inputs = len(batch), targets.outputs, len(design.moments)
     shares = members / members.sum(dim=1, keepdim=True)
     penalised = torch.ones(problems, 1, inputs)  # a weight of ours, in the problem's own units
     penalised[:, 0, : design.size], penalised[:, 0, -1] = units / design.scale, 0
     ridge = l2[:, None, None] * penalised.square()
     lasso = (l1[:, None, None] * penalised).expand(-1, outputs, -1).flatten(1) if l1.any() else None
     curvature = torch.ones(problems)
+    step = max(1, _SCORES_AT_ONCE // (problems * outputs))
+    blocks = [Block(design, slice(at, at + step)) for at in range(0, design.items, step)]
+    first_targets = targets.matrix(blocks[0].items)  # kept, as there is seldom another block
 
     def objective(
         loss: Callable[..., losses.Terms], points: Tensor, live: Tensor
     ) -> tuple[Tensor, Tensor]:
-        weights, own = points.view(len(live), outputs, inputs), shares[live]
-        scores = design.scores(weights.flatten(0, 1)).view(len(live), outputs, -1)
-        values, slopes, bends = loss(scores, targets)
-        curvature[live] = (bends * own).sum(dim=1).clamp(min=1e-5)
-        gradient = design.gradient(slopes.mul_(own[:, None]).flatten(0, 1)).view_as(weights)
-        pull = ridge[live] * weights
-        value = (values * own).sum(dim=1, dtype=torch.float64) + (pull * weights).sum(
-            dim=(1, 2)
-        ) / 2
-        return value, gradient.add_(pull).flatten(1)
+        weights = points.view(len(live), outputs, inputs)
+        gradient = ridge[live] * weights
+        value = (gradient * weights).sum(dim=(1, 2)).double() / 2
+        bend = torch.zeros(len(live))
+        for block in blocks:
+            own = shares[live, block.items]
+            scores = block.scores(weights.flatten(0, 1)).view(len(live), outputs, -1)
+            truth = first_targets if block is blocks[0] else targets.matrix(block.items)
+            values, slopes, bends = loss(scores, truth)
+            value += (values * own).sum(dim=1, dtype=torch.float64)
+            bend += (bends * own).sum(dim=1)
+            gradient += block.gradient(slopes.mul_(own[:, None]).flatten(0, 1)).view_as(weights)
+        curvature[live] = bend.clamp(min=1e-5)
+        return value, gradient.flatten(1)
 
     def precondition(gradients: Tensor, live: Tensor) -> Tensor:
         """The Hessian is roughly the loss's curvature times the inputs' covariance, plus l2."""

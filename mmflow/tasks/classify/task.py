@@ -9,7 +9,9 @@ import numpy as np
 
 from mmflow.data.shards import Dataset
 from mmflow.evaluation.scores import Counts
+from mmflow.evaluation.splits import Fold
 from mmflow.tasks.classify.labels import target_column
+from mmflow.tasks.classify.review import refuse_measurements, unknown_test_labels
 from mmflow.training.model import Model, Prediction, Task
 
 _RECALL_AT = (1, 10)
@@ -28,6 +30,14 @@ class Classify(Task):
 
     def target(self, data: Dataset) -> str:
         return target_column(data)
+
+    def review(self, data: Dataset, folds: list[Fold], models: list[type[Model]]) -> list[str]:
+        if target_column(data) != "label":
+            return []
+        retrieves = any(model.embeds for model in models)  # which means something without classes
+        if not retrieves:
+            refuse_measurements(data)
+        return unknown_test_labels(data, folds, refuse=not retrieves)
 
     def count(self, model: Model, truths: list[Any], predictions: list[Prediction]) -> Counts:
         key = (

@@ -10,9 +10,10 @@ import scipy.sparse
 
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.settings import Settings
+from mmflow.data.features import AUDIO_FRAMES
 from mmflow.data.shards import Arrays, Dataset, Rows
 from mmflow.ops.neighbours import Vectors
-from mmflow.training.model import Facts, Request
+from mmflow.training.model import Facts, Features, Request, require_features
 
 MAX_DENSE_VALUES = 2**31  # 8 GB of float32, all of which these models hold in memory
 
@@ -25,15 +26,21 @@ class VectorSettings(Settings):
 
 
 def modalities_of(config: VectorSettings, data: Dataset) -> list[str]:
-    present = list(data.manifest["features"])
+    return chosen_modalities(config, data.features)
+
+
+def chosen_modalities(config: VectorSettings, features: Features) -> list[str]:
+    """Those that a model with these settings uses. Raises if they cannot be made a vector."""
     for name in config.modalities or []:
-        if name not in present:
+        if name not in features:
             raise MmflowError(
-                f"`modalities`: the dataset has no {name!r}. {suggest(name, present)}"
+                f"`modalities`: the dataset has no {name!r}. {suggest(name, features)}"
             )
-    chosen = [name for name in present if name in (config.modalities or present)]
-    if "words" in data.table.column_names and chosen != ["text"]:
+    chosen = [name for name in features if name in (config.modalities or features)]
+    if features.get("text", {}).get("kind") == "one_hot" and chosen != ["text"]:
         raise MmflowError("`one_hot` words go with no other modality. Set `modalities: [text]`.")
+    if "audio" in chosen and getattr(config, "distance", None) != "dtw":
+        require_features({"audio": AUDIO_FRAMES}, features, "Classifying audio")
     return chosen
 
 
@@ -84,8 +91,6 @@ def join(blocks: dict[str, np.ndarray], items: int) -> np.ndarray:
 @functools.lru_cache(maxsize=1)
 def _summaries(audio: Arrays, method: str, slices: int) -> np.ndarray:
     """Every recording as one vector. Each fold and batch then only picks its rows."""
-    if not audio.item_shape:
-        raise MmflowError("Classifying audio needs frames, not a waveform. Use `kind: log_mel`.")
     recordings = (audio[row].astype(np.float32) for row in range(len(audio.lengths)))
     if method == "pooled":
         return np.stack([np.r_[frames.mean(axis=0), frames.std(axis=0)] for frames in recordings])

@@ -6,6 +6,7 @@ from typing import Any
 
 from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.speech.phones import given_boundaries
+from mmflow.tasks.speech.text import normalize
 from mmflow.training.model import Facts, Model, Prediction
 
 
@@ -18,7 +19,8 @@ class MostFrequent(Model):
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         counts = Counter(word for text in data.values("text", rows) for word in text.split())
-        return {"text": max(counts, key=counts.__getitem__, default="")}
+        spoken = (word for word, _ in counts.most_common() if normalize(word))  # no noise tag
+        return {"text": next(spoken, "")}
 
     def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
         return [{"text": self.facts["text"]} for _ in rows]

@@ -15,7 +15,7 @@ from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.speech.decoding.settings import DecoderSettings
 from mmflow.tasks.speech.listener import Listener, frames_needed
-from mmflow.tasks.speech.text import normalize
+from mmflow.tasks.speech.text import comparable
 from mmflow.training.model import Prediction, Run
 from mmflow.training.model_dir import load_weights
 from mmflow.training.neural import Batch
@@ -146,8 +146,9 @@ class Ctc(Listener):
         def errors(own: Rows) -> list[Any]:
             found = []
             for row, text in zip(own, data.values("text", own), strict=True):
-                log_probs, said = self.hear(data, row), normalize(text).split()
-                heard = (decoder.best(log_probs, *pair)[0][0].lower().split() for pair in grid)
+                log_probs, said = self.hear(data, row), comparable(text, data.language).split()
+                guesses = (decoder.best(log_probs, *pair)[0][0] for pair in grid)
+                heard = (comparable(guess, data.language).split() for guess in guesses)
                 found.append([Levenshtein.distance(said, words) for words in heard])
             return found
 

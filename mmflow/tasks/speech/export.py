@@ -30,6 +30,8 @@ def export_onnx(model: Any, audio: dict[str, Any], file: Path) -> None:
         import onnx
     except ImportError:
         raise MmflowError("Exporting needs the onnx package. Install mmflow[onnx].") from None
+    if file.exists() and not _is_our_export(file):
+        raise MmflowError(f"{file} is already there, and is no model from mmflow. Name another.")
     example = torch.randn((1, 16_000) if audio["kind"] == "waveform" else (1, 101, model.bands))
     names: Any = {"input_names": ["features"], "output_names": ["log_probs"]}
     axes = {"features": {1: "frames"}, "log_probs": {1: "outputs"}}
@@ -47,3 +49,14 @@ def export_onnx(model: Any, audio: dict[str, Any], file: Path) -> None:
         }
         onnx.helper.set_model_props(exported, {key: json.dumps(own) for key, own in about.items()})
         onnx.save(exported, scratch, "protobuf")
+
+
+def _is_our_export(file: Path) -> bool:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        stored = onnx.load(file, "protobuf", load_external_data=False)
+    except DecodeError:
+        return False
+    return {entry.key for entry in stored.metadata_props} >= {"units", "features", "period"}

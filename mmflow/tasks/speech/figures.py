@@ -13,7 +13,7 @@ from mmflow.evaluation.splits import Fold
 from mmflow.evaluation.units import codes
 from mmflow.tasks.speech.phones import given_boundaries
 from mmflow.tasks.speech.task import lacks_spaces
-from mmflow.tasks.speech.text import SPACE, normalize
+from mmflow.tasks.speech.text import SPACE, comparable
 from mmflow.training.model import Illustrator, Marked, Prediction
 
 _WORST, _SPEAKERS, _SECONDS = 8, 30, 3.5
@@ -77,9 +77,10 @@ class SpeechFigures(PhoneFigures):
             return
         by_letter = lacks_spaces(data)
         pairs = data.values("text", rows), (prediction["text"] for prediction in predictions)
+        texts = ([comparable(text, data.language) for text in own] for own in pairs)
         said, heard = (
-            [list(t.replace(SPACE, "")) if by_letter else t.split() for t in map(normalize, own)]
-            for own in pairs
+            [list(text.replace(SPACE, "")) if by_letter else text.split() for text in own]
+            for own in texts
         )
         errors = np.array(list(map(Levenshtein.distance, said, heard)))
         worst = [at for at in np.argsort(-errors, kind="stable")[:_WORST] if errors[at]]

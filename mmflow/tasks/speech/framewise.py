@@ -77,7 +77,7 @@ class Framewise(Ctc):
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         units: Facts = {"kind": "phone", "symbols": [], "lexicon": {}, "capitals": False}
         if config.lexicon:
-            units = survey_units(data.values("text", rows), "phone", config.lexicon)
+            units = survey_units(data.values("text", rows), "phone", config.lexicon, data.language)
         names: Any = (plain_phone(symbol) for symbol in units["symbols"] if symbol != SPACE)
         if not config.aligner:
             names = (name for row in rows for _, name in given_boundaries(data, row) if name)

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.settings import UserPath
+from mmflow.data.features import AUDIO_FRAMES
 from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.speech.augment import Augment
 from mmflow.tasks.speech.text import Units, survey_units
@@ -36,8 +37,7 @@ def frames_needed(units: list[int]) -> int:
 
 
 def survey_frames(data: Dataset) -> Facts:
-    if not (shape := data.arrays("audio").item_shape):
-        raise MmflowError("This model needs frames, not a waveform. Use `kind: log_mel`.")
+    shape = data.arrays("audio").item_shape
     # Neighbouring cepstral coefficients are unrelated, so stretching across them is harmful.
     return {"bands": shape[0], "cepstral": data.manifest["features"]["audio"]["kind"] == "mfcc"}
 
@@ -56,6 +56,7 @@ class Listener(Neural):
                 )
             return self
 
+    needs = {"audio": AUDIO_FRAMES}
     longest_seconds: float = 30  # that `predict` gives it at once
 
     def __init__(self, config: Any, facts: Facts) -> None:
@@ -70,9 +71,8 @@ class Listener(Neural):
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         facts = survey_frames(data) | {"modalities": ["audio"]}
-        return facts | {
-            "units": survey_units(data.values("text", rows), config.units, config.lexicon)
-        }
+        texts = data.values("text", rows)
+        return facts | {"units": survey_units(texts, config.units, config.lexicon, data.language)}
 
     def lengths(self, data: Dataset, rows: Rows) -> np.ndarray:
         return data.arrays("audio").lengths[rows]

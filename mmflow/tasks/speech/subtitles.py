@@ -3,9 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
+import regex
+from rich.cells import cell_len
+
 Words = list[dict[str, Any]]
 
-_CUE_LETTERS, _CUE_PAUSE = 42, 0.7
+_CUE_WIDTH = 42  # in Latin letters; a Chinese or Japanese character counts as two
+_CUE_PAUSE = 0.7  # seconds
+_SENTENCE_ENDS = ".?!。\uff1f\uff01"
+# Chinese and Japanese, with their punctuation, take no space on either side.
+_UNSPACED = regex.compile(r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\uff01-\uff1f]")
 
 
 def as_ctm(words: Words, recording: str) -> str:
@@ -49,11 +56,12 @@ def as_srt(words: Words) -> str:
     cues: list[tuple[float, float, str]] = []
     for word in words:
         start, end, text = cues[-1] if cues else (0, -_CUE_PAUSE, "")
-        joined = f"{text} {word['word']}"
+        touches = _UNSPACED.match(text[-1:]) or _UNSPACED.match(word["word"])
+        joined = text + ("" if touches else " ") + word["word"]
         if (
             word["start"] - end < _CUE_PAUSE
-            and len(joined) <= _CUE_LETTERS
-            and text[-1] not in ".?!。"
+            and cell_len(joined) <= _CUE_WIDTH
+            and text[-1] not in _SENTENCE_ENDS
         ):
             cues[-1] = start, word["end"], joined
         else:

@@ -8,11 +8,12 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from mmflow.core.errors import MmflowError
+from mmflow.data.features import AUDIO_FRAMES
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.evaluation.scores import Counts
-from mmflow.tasks.speech.listener import Listener, survey_frames
+from mmflow.tasks.speech.listener import Listener
 from mmflow.tasks.speech.phones import at_frames, given_boundaries
-from mmflow.tasks.speech.text import SPACE, is_unspaced, normalize
+from mmflow.tasks.speech.text import SPACE, comparable, is_unspaced
 from mmflow.training.model import Model, Prediction, Task
 
 _FRAMEWISE = "mmflow.tasks.speech.framewise:Framewise"
@@ -29,6 +30,7 @@ class Speech(Task):
         "most_frequent": "mmflow.tasks.speech.baseline:MostFrequent",
     }
     baselines = ("most_frequent",)
+    needs = {"audio": (*AUDIO_FRAMES, "waveform")}
     lower_is_better = True
     illustrator = "mmflow.tasks.speech.figures:SpeechFigures"
     presenter = "mmflow.tasks.speech.presenter:SpeechPresenter"
@@ -39,21 +41,9 @@ class Speech(Task):
     def score(
         self, model: Model, data: Dataset, rows: Rows, predictions: list[Prediction]
     ) -> Counts:
-        texts = data.values("text", rows)
-        counts = dict(self.count(model, texts, predictions))
-        if lacks_spaces(data):  # then characters come first, and spaces do not count
-            pairs = texts, (prediction["text"] for prediction in predictions)
-            said, heard = ([normalize(text).replace(SPACE, "") for text in own] for own in pairs)
-            return {"cer": _errors(said, heard)} | {k: v for k, v in counts.items() if k != "cer"}
-        return counts
-
-    def count(self, model: Model, truths: list[Any], predictions: list[Prediction]) -> Counts:
-        said = [normalize(text) for text in truths]
-        heard = [normalize(prediction["text"]) for prediction in predictions]
-        counts = {
-            "wer": _errors([text.split() for text in said], [text.split() for text in heard]),
-            "cer": _errors(said, heard),
-        }
+        said = [comparable(text, data.language) for text in data.values("text", rows)]
+        heard = [comparable(prediction["text"], data.language) for prediction in predictions]
+        counts = error_rates(said, heard, lacks_spaces(data))
         if isinstance(model, Listener) and model.units.kind == "phone":
             units = model.units
             spelt = [[units.number_of(s) for s in units.spell(text) if s != SPACE] for text in said]
@@ -68,11 +58,11 @@ class Phones(Task):
         "most_frequent": "mmflow.tasks.speech.baseline:MostFrequentPhone",
     }
     baselines = ("most_frequent",)
+    needs = {"audio": AUDIO_FRAMES}
     illustrator = "mmflow.tasks.speech.figures:PhoneFigures"
     presenter = Speech.presenter
 
     def target(self, data: Dataset) -> str:
-        survey_frames(data)
         if data.table["events"].null_count:
             raise MmflowError(
                 "The task `phones` needs phone boundaries for every utterance. Use `speech`."
@@ -92,6 +82,15 @@ class Phones(Task):
             said.append([name for _, name in boundaries if name])
         errors = _errors(said, [prediction["phones"].split() for prediction in predictions])
         return {"frame_accuracy": np.array(right), "phone_error_rate": errors}
+
+
+def error_rates(said: list[str], heard: list[str], unspaced: bool) -> dict[str, np.ndarray]:
+    """The counts of `wer` and `cer`. If `unspaced`, `cer` comes first and ignores spaces."""
+    words = _errors([text.split() for text in said], [text.split() for text in heard])
+    if not unspaced:
+        return {"wer": words, "cer": _errors(said, heard)}
+    said, heard = ([text.replace(SPACE, "") for text in own] for own in (said, heard))
+    return {"cer": _errors(said, heard), "wer": words}
 
 
 @functools.lru_cache(1)

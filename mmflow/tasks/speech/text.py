@@ -13,12 +13,16 @@ from rapidfuzz.distance import Levenshtein
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import numbered_lines
+from mmflow.core.text import JOINERS, UNSPACED, lower, plain_forms, upper
 
 SPACE = " "  # the unit between words, for characters and phones
+_NOISE_TAG = re.compile(r"\[[^\[\]]{1,40}\]|<[^\s<>]{1,40}>|\+\+\w+\+\+")
 _STRAY_APOSTROPHE = re.compile(r"(?<!\w)'|'(?!\w)")
-_UNSPACED = regex.compile(
-    r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
-)
+_DIGIT = re.compile(r"\d")
+# With the marks that change its value: a sign, points and the like between digits, and a percent.
+_NUMBER = re.compile(r"((?:(?<![\w-])-)?\d+(?:[.,:/]\d+)*%?)")
+_UNSPACED = regex.compile(f"(?V1){UNSPACED}")
+_WITHOUT_JOINERS = str.maketrans("", "", JOINERS)
 _VARIANT = re.compile(r"\(\d+\)$")
 
 
@@ -35,10 +39,26 @@ class _Punctuation(dict[int, str]):
 _PUNCTUATION = _Punctuation()
 
 
-def normalize(text: str) -> str:
-    """NFC, lower case, single spaces, and no punctuation but apostrophes inside words."""
-    text = unicodedata.normalize("NFC", text).lower().translate(_PUNCTUATION)
-    return " ".join(_STRAY_APOSTROPHE.sub(" ", text).split())
+def normalize(text: str, language: str | None = None) -> str:
+    """A transcript as a model learns it.
+
+    That is in lower case with single spaces, and without noise tags such as `[cough]`, invisible
+    characters or punctuation. Apostrophes inside words stay, and so do the marks of a number.
+    """
+    text = lower(_NOISE_TAG.sub(" ", plain_forms(text)), language)
+    if _DIGIT.search(text):
+        pieces = _NUMBER.split(text.replace("\u2212", "-"))  # every second piece is a number
+        pieces[::2] = [piece.translate(_PUNCTUATION) for piece in pieces[::2]]
+        text = "".join(pieces)
+    else:
+        text = text.translate(_PUNCTUATION)
+    return " ".join((_STRAY_APOSTROPHE.sub(" ", text) if "'" in text else text).split())
+
+
+def comparable(text: str, language: str | None = None) -> str:
+    """A transcript as it is scored: normalised, without joiners, and case-folded."""
+    text = normalize(text, language)
+    return text if text.isascii() else text.translate(_WITHOUT_JOINERS).casefold()
 
 
 def is_unspaced(text: str) -> bool:
@@ -51,7 +71,7 @@ def plain_phone(name: str) -> str:
     return name.lower().rstrip("012") or name
 
 
-def read_pronunciations(path: Path) -> dict[str, list[list[str]]]:
+def read_pronunciations(path: Path, language: str | None = None) -> dict[str, list[list[str]]]:
     """Each word's, from lines such as `HELLO  HH AH L OW`."""
     lexicon: dict[str, list[list[str]]] = {}
     for number, line in numbered_lines(path):
@@ -60,7 +80,7 @@ def read_pronunciations(path: Path) -> dict[str, list[list[str]]]:
         word, *phones = line.partition(" #")[0].split()
         if not phones:
             raise MmflowError(f"{path}, line {number}: write the phones of {word!r} after it.")
-        lexicon.setdefault(_VARIANT.sub("", word).lower(), []).append(phones)
+        lexicon.setdefault(lower(_VARIANT.sub("", word), language), []).append(phones)
     # `A.` and `'EM` lose their marks too, and must not displace the entries for `A` and `EM`.
     plain = {word: ways for word, ways in lexicon.items() if normalize(word) == word}
     for word, ways in lexicon.items():
@@ -69,13 +89,15 @@ def read_pronunciations(path: Path) -> dict[str, list[list[str]]]:
     return plain
 
 
-def read_lexicon(path: Path) -> dict[str, list[str]]:
-    return {word: ways[0] for word, ways in read_pronunciations(path).items()}
+def read_lexicon(path: Path, language: str | None = None) -> dict[str, list[str]]:
+    return {word: ways[0] for word, ways in read_pronunciations(path, language).items()}
 
 
-def survey_units(texts: Sequence[str], kind: str, lexicon_file: Path | None) -> dict[str, Any]:
+def survey_units(
+    texts: Sequence[str], kind: str, lexicon_file: Path | None, language: str | None = None
+) -> dict[str, Any]:
     """The arguments of `Units`, from training transcripts alone."""
-    words = Counter(word for text in texts for word in normalize(text).split())
+    words = Counter(word for text in texts for word in normalize(text, language).split())
     if not words:
         raise MmflowError("The training transcripts are all empty. Check the corpus's text.")
     lexicon = {}
@@ -85,7 +107,7 @@ def survey_units(texts: Sequence[str], kind: str, lexicon_file: Path | None) -> 
         symbols = {SPACE, *"".join(words)}
     else:
         assert lexicon_file
-        lexicon = read_lexicon(lexicon_file)
+        lexicon = read_lexicon(lexicon_file, language)
         if absent := sorted(words.keys() - lexicon.keys()):
             raise MmflowError(
                 f"{lexicon_file} lacks {len(absent)} words of the training transcripts, such as "
@@ -94,17 +116,32 @@ def survey_units(texts: Sequence[str], kind: str, lexicon_file: Path | None) -> 
         # Frequent words come first, and so win among homophones.
         lexicon = {word: lexicon[word] for word, _ in words.most_common()} | lexicon
         symbols = {SPACE, *(phone for word in words for phone in lexicon[word])}
-    capitals = "".join(texts).isupper()
-    return {"kind": kind, "symbols": sorted(symbols), "lexicon": lexicon, "capitals": capitals}
+    return {
+        "kind": kind,
+        "symbols": sorted(symbols),
+        "lexicon": lexicon,
+        "capitals": in_capitals(texts),
+        "language": language,
+    }
+
+
+def in_capitals(texts: Iterable[str]) -> bool:
+    return _NOISE_TAG.sub("", " ".join(texts)).isupper()
 
 
 class Units:
     """Text to unit numbers and back. Number 0 is CTC's blank."""
 
     def __init__(
-        self, kind: str, symbols: list[str], lexicon: dict[str, list[str]], capitals: bool
+        self,
+        kind: str,
+        symbols: list[str],
+        lexicon: dict[str, list[str]],
+        capitals: bool,
+        language: str | None = None,
     ) -> None:
         self.kind, self.symbols, self.lexicon, self.capitals = kind, symbols, lexicon, capitals
+        self.language = language
         self.numbers = {symbol: number for number, symbol in enumerate(symbols, start=1)}
         self.words: dict[tuple[str, ...], str] = {}
         for word, phones in lexicon.items():
@@ -119,10 +156,10 @@ class Units:
         return self.numbers.get(symbol, loosely)
 
     def cased(self, text: str) -> str:
-        return text.upper() if self.capitals else text
+        return upper(text, self.language) if self.capitals else text
 
     def spell(self, text: str) -> list[str]:
-        words = normalize(text).split()
+        words = normalize(text, self.language).split()
         if self.kind == "word":
             return words
         spellings = (

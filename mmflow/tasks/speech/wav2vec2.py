@@ -5,23 +5,26 @@ import importlib.util
 import re
 from typing import Any, Literal, Self
 
+import numpy as np
 import pydantic
 import torch
 from torch import nn
 
 from mmflow.core.devices import has_bfloat16
 from mmflow.core.errors import MmflowError
-from mmflow.core.hub import from_hub, quieten_hub
+from mmflow.core.hub import FromHub, from_hub, quieten_hub, read_config
 from mmflow.core.settings import UserPath
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.speech.ctc import Ctc
-from mmflow.tasks.speech.text import SPACE
-from mmflow.training.model import Facts, Run
+from mmflow.tasks.speech.text import SPACE, in_capitals
+from mmflow.training.model import Facts, Features, Run
 from mmflow.training.neural import Batch, TrainSettings
 
 _SHORTEST = 800  # samples; the convolutions need a few frames
 _NO_SIZE = re.compile("^_|auto_map|implementation")  # settings that can name code to fetch
+# Published names say how many hours of LibriSpeech a model was tuned on.
+_LEARNED_LIBRISPEECH = re.compile(r"960|100h|librispeech", re.IGNORECASE)
 
 
 class FineTuning(TrainSettings):
@@ -31,7 +34,7 @@ class FineTuning(TrainSettings):
 
 
 class Wav2Vec2(Ctc):
-    class Config(Ctc.Config):
+    class Config(Ctc.Config, FromHub):
         units: Literal["char"] = "char"
         name: str = "facebook/wav2vec2-base-960h"
         folder: UserPath | None = None  # a downloaded model, in place of the hub's
@@ -43,6 +46,37 @@ class Wav2Vec2(Ctc):
             if not importlib.util.find_spec("transformers"):
                 raise ValueError("wav2vec2 needs transformers. Install mmflow[pretrained].")
             return self
+
+        @property
+        def source(self) -> str:
+            return str(self.folder or self.name)
+
+        def repository(self) -> str | None:
+            return None if self.folder else self.name
+
+    needs = {"audio": ("waveform",)}
+
+    @classmethod
+    def check_features(cls, config: Any, features: Features) -> None:
+        super().check_features(config, features)
+        if (published := read_config(config.source, config.revision)) is None:
+            raise MmflowError(
+                f"Cannot find the model {config.source!r}. Check `name`. Where the hub cannot be "
+                "reached, name a downloaded model under `folder`."
+            )
+        kinds = published.get("architectures") or []
+        if kinds and not any(kind.endswith("ForCTC") for kind in kinds):
+            raise MmflowError(
+                f"{config.source} is a {kinds[0]}, and `wav2vec2` takes only CTC models. "
+                "Name one of those, such as facebook/wav2vec2-base-960h."
+            )
+
+    @classmethod
+    def pretrained_on(cls, config: Any, data: Dataset) -> Rows:
+        name = config.folder.name if config.folder else config.name
+        if data.manifest.get("corpus") == "librispeech" and _LEARNED_LIBRISPEECH.search(name):
+            return np.flatnonzero([split == "train" for split in data.values("split")])
+        return super().pretrained_on(config, data)
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
@@ -79,11 +113,16 @@ class Wav2Vec2(Ctc):
             for token, number in sorted(tokenizer.get_vocab().items())
             if len(token) == 1 and number < network.vocab_size
         }
-        capitals = "".join(data.values("text", rows)).isupper()
+        units: Facts = {
+            "kind": "char",
+            "symbols": [*columns],
+            "lexicon": {},
+            "language": data.language,
+        }
         return {
             "bands": 1,
             "modalities": ["audio"],
-            "units": {"kind": "char", "symbols": [*columns], "lexicon": {}, "capitals": capitals},
+            "units": units | {"capitals": in_capitals(data.values("text", rows))},
             "columns": [tokenizer.pad_token_id, *columns.values()],  # the blank's, then each unit's
             "normalized": extractor.do_normalize,
             "network": network.to_dict() | {"_name_or_path": ""},
@@ -137,4 +176,4 @@ class Wav2Vec2(Ctc):
 
 
 def _load(kind: str, config: Any) -> Any:
-    return from_hub(kind, str(config.folder or config.name))
+    return from_hub(kind, config.source, config.revision)

@@ -19,7 +19,7 @@ from mmflow.tasks.vqa.encoders import RegionEncoder, Regions, WordEncoder, Words
 from mmflow.tasks.vqa.layers import mlp, shifted
 from mmflow.tasks.vqa.model import Reading, Step
 from mmflow.training.batches import plan_bundled
-from mmflow.training.model import Facts, Prediction
+from mmflow.training.model import Facts, Features, Prediction, require_features
 from mmflow.training.neural import Batch, TrainSettings
 
 
@@ -103,6 +103,11 @@ class Seeing(Answerer):
     @classmethod
     def note(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         return super().note(config, data, rows) | note_images(data)
+
+    @classmethod
+    def check_features(cls, config: Any, features: Features) -> None:
+        if "regions" not in features:
+            require_features({"image": ("picture", "grid", "objects")}, features, "This model")
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)

@@ -1,12 +1,14 @@
 """How an answer is scored: exactly against one truth, or by VQA's rule against several."""
 
 import functools
+import math
 import re
 
 import numpy as np
 
 from mmflow.data.shards import Dataset, Rows
 
+_PEOPLE = 10  # who answer each question in VQA
 _MARKS = ';/[]"{}()=+\\_-><@`,?!'
 _PERIOD = re.compile(r"\.(?!\d)")
 _THOUSANDS = re.compile(r"\d,\d")
@@ -56,6 +58,9 @@ def credits(label: str, answers: list[str] | None) -> dict[str, float]:
     if not answers:
         return {" ".join(label.casefold().split()): 1.0}
     given = list(map(_plain if _agree(answers) else normalize, answers))
+    if len(given) < _PEOPLE:  # three in ten must agree, so that some answer can get full credit
+        needed = math.ceil(3 * len(given) / _PEOPLE)
+        return {answer: min(1, given.count(answer) / needed) for answer in given}
     # The mean over leaving each person out of min(1, matches among the others / 3).
     return {
         answer: sum(min(1, (given.count(answer) - (out == answer)) / 3) for out in given)

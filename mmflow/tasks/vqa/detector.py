@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from mmflow.core.settings import UserPath
+from mmflow.data.features.pretrained import OptionalBackbone
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.scores import Counts
 from mmflow.evaluation.splits import Fold
@@ -34,9 +34,9 @@ _PIXELS_AT_ONCE = 1 << 19
 
 
 class Detector(Supervised):
-    class Config(Neural.Config):
-        backbone: str | None = None  # a timm model to fine-tune; by default, a small new network
-        weights: UserPath | None = None  # the backbone's, in place of the hub's
+    class Config(Neural.Config, OptionalBackbone):
+        """A `backbone` is fine-tuned. Without one, a small new network is trained."""
+
         width: int = pydantic.Field(64, ge=2)
         attributes: bool = True  # if not, it learns from positions alone
         most_objects: PositiveInt = pydantic.Field(16, le=MOST_OBJECTS)
@@ -44,6 +44,7 @@ class Detector(Supervised):
         average: bool = False  # attributes, over the mirror image and the cells around a peak
         train: TrainSettings = TrainSettings(epochs=10, batch_size=8)
 
+    needs = {"image": ("picture",)}
     is_part = serves = True
 
     @classmethod
@@ -70,7 +71,7 @@ class Detector(Supervised):
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         width, self.stride = config.width, 8 if config.backbone else 4
-        backbone = config.backbone and self._backbone()
+        backbone = config.backbone and config.new_backbone(facts["size"][0], 16)
         self.body: Any = backbone or Stem(width, 4, 2)
         if backbone:
             with torch.no_grad():
@@ -83,12 +84,6 @@ class Detector(Supervised):
         nn.init.constant_(self.head.bias[:1], -4)  # nearly all cells are empty
         self.to(memory_format=torch.channels_last)
         self._found: weakref.WeakKeyDictionary[Dataset, Any] = weakref.WeakKeyDictionary()
-
-    def _backbone(self) -> Any:
-        from mmflow.data.features.timm_network import Backbone
-
-        config = self.config
-        return Backbone(config.backbone, self.facts["size"][0], config.weights, 16, False)
 
     def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
         summary = super().fit(data, fold, run)

@@ -13,7 +13,6 @@ from mmflow.evaluation.splits import Fold
 from mmflow.tasks.vqa.answers import rightness
 from mmflow.tasks.vqa.drawing import draw_step, picture_of
 from mmflow.tasks.vqa.model import Step, Supervised
-from mmflow.tasks.vqa.wording import words_of
 from mmflow.training.model import Illustrator, Model, Prediction
 
 _STEPS = 3  # beside each question
@@ -39,7 +38,12 @@ class VqaFigures(Illustrator):
             yield "gallery", _gallery(model, data, rows[places], [predictions[p] for p in places])
 
     def overview(self, entries: Mapping[str, Any]) -> Iterator[tuple[str, Figure]]:
-        if answering := {label: entry for label, entry in entries.items() if not entry["is_part"]}:
+        answering = {
+            label: entry
+            for label, entry in entries.items()
+            if entry["scores"].get("accuracy") is not None
+        }
+        if answering:
             yield "types", _by_type(answering)
         symbolic = [entry for entry in answering.values() if entry["params"]["model"] == "ns_vqa"]
         if len({entry["fits"][0].get("programs_seen") for entry in symbolic}) > 1:
@@ -56,7 +60,8 @@ def _objects(model: Supervised, data: Dataset, rows: Rows) -> Figure:
 def _by_type(entries: Mapping[str, Any]) -> Figure:
     ranked = sorted(entries, key=lambda label: -entries[label]["scores"]["accuracy"])
     metrics = [metric for metric in entries[ranked[0]]["scores"] if metric.startswith("accuracy")]
-    metrics = [m for m in metrics if all(m in entry["scores"] for entry in entries.values())]
+    every = [entry["scores"] for entry in entries.values()]
+    metrics = [metric for metric in metrics if all(own.get(metric) is not None for own in every)]
     scores = 100 * np.array([[entries[label]["scores"][m] for m in metrics] for label in ranked])
     figure, (panel,) = new_figure(height=0.9 + 0.26 * len(ranked))
     panel.imshow(scores, cmap="Blues", vmin=0, vmax=100, aspect="auto")
@@ -79,8 +84,8 @@ def _by_programs(entries: list[Any]) -> Figure:
     true_scenes = [entry["scores"].get("accuracy_true_scenes", np.nan) for entry in entries]
     pixels = [e["scores"]["accuracy"] if e["params"]["detector"] else np.nan for e in entries]
     for name, scores in ("given true scenes", true_scenes), ("from pixels", pixels):
-        if not np.isnan(scores).all():
-            panel.plot(seen, 100 * np.array(scores), marker="o", label=name)
+        if not np.isnan(shares := np.array(scores, float)).all():
+            panel.plot(seen, 100 * shares, marker="o", label=name)
     panel.set(xscale="symlog", xlabel="programs that ns_vqa has seen", ylabel="test accuracy (%)")
     panel.set_xticks(seen, [f"{count:,}" for count in seen])
     panel.minorticks_off()
@@ -94,7 +99,8 @@ def _gallery(model: Supervised, data: Dataset, rows: Rows, predictions: list[Pre
     figure, panels = new_figure(len(rows), columns, 2.15, 2.1 * columns)
     for number, (row, steps, found) in enumerate(zip(rows, traces, predictions, strict=True)):
         question, truth = (data.values(name, np.array([row]))[0] for name in ("text", "label"))
-        words, right = words_of(question), rightness(data, rows[[number]], [found["answer"]]) > 0.5
+        words = model.words_of(question)
+        right = rightness(data, rows[[number]], [found["answer"]]) > 0.5
         answer = found["answer"] or "no answer"
         verdict = f"right: {answer}" if right else f"wrong: {answer} (truth: {truth})"
         steps = [step for step in steps if step.title != "scene"]  # which tells nothing

@@ -1,7 +1,6 @@
 """Small pieces that several models use."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 import torch
@@ -59,13 +58,9 @@ def weighted_sum(weights: Tensor, values: Tensor) -> Tensor:
 
 def picture_size(data: Dataset) -> list[int]:
     """Width and height, for a model that works on pixels."""
-    block: dict[str, Any] = data.manifest["features"].get("image", {})
-    if block.get("kind") != "picture" or "images" not in data.sides:
-        raise MmflowError(
-            "This model needs images as pixels. Give the corpus images, and the dataset "
-            "`features: {image: {kind: picture}}`."
-        )
-    return list(block["size"])
+    if "images" not in data.sides:
+        raise MmflowError("This model needs images, and the corpus has none. Add them.")
+    return list(data.features["image"]["size"])
 
 
 def pictures(images: Dataset, rows: Rows) -> np.ndarray:

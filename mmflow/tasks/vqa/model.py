@@ -14,7 +14,7 @@ from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.scores import Counts
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.vqa.supervision import Annotation, view
-from mmflow.tasks.vqa.wording import Vocabulary, list_words
+from mmflow.tasks.vqa.wording import Vocabulary, list_words, words_of
 from mmflow.training.model import Facts, Prediction, Run
 from mmflow.training.neural import Batch, Neural
 
@@ -75,6 +75,10 @@ class Supervised(Neural):
         """How it reaches its answer to a question that it can answer."""
         return []
 
+    def words_of(self, question: str) -> list[str]:
+        """The words that the weights of a `Step` belong to."""
+        return words_of(question)
+
     def unknown_words(self, question: str) -> list[str]:
         return []
 
@@ -104,7 +108,7 @@ class Reading(Supervised):
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
-        self.vocabulary = Vocabulary(facts["words"])
+        self.vocabulary = Vocabulary(facts["words"], facts.get("word_breaks", "unicode"))
 
     def lengths(self, data: Dataset, rows: Rows) -> np.ndarray:
         return pc.binary_length(data.table["text"]).to_numpy()[rows]
@@ -124,6 +128,9 @@ class Reading(Supervised):
 
     def one_question(self, data: Dataset, row: int) -> Batch:
         return self.on_device(self.inputs(data, np.array([row])))
+
+    def words_of(self, question: str) -> list[str]:
+        return self.vocabulary.words_of(question)
 
     def unknown_words(self, question: str) -> list[str]:
         return self.vocabulary.unknown(question)

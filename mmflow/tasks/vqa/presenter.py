@@ -8,7 +8,6 @@ from mmflow.core.figures import new_figure, save_figure, shorten
 from mmflow.data.images import load_image
 from mmflow.tasks.vqa.drawing import draw_step, picture_of
 from mmflow.tasks.vqa.model import Step, Supervised
-from mmflow.tasks.vqa.wording import words_of
 from mmflow.training.model import Case, Prediction, Presenter
 
 _COLUMNS = 4
@@ -31,7 +30,7 @@ class VqaPresenter(Presenter):
             figure, panels = new_figure(rows, columns, 2.2, max(2.3 * columns, 6))
             picture = _picture(case)
             for panel, step in zip(panels, steps, strict=False):
-                draw_step(panel, picture, step, words_of(question))
+                draw_step(panel, picture, step, self.model.words_of(question))
             for panel in panels[len(steps) :]:
                 panel.axis("off")
             if question:

@@ -1,10 +1,11 @@
 """A question's words, and their numbers in a vocabulary."""
 
+import functools
 from collections.abc import Iterable
 
 import numpy as np
 
-from mmflow.data.features.text import tokenize
+from mmflow.data.features.text import WordBreaks, tokenize
 
 PADDING, UNKNOWN = 0, 1
 # CLEVR's other words for an attribute's value.
@@ -18,8 +19,8 @@ SYNONYMS = {
 }
 
 
-def words_of(question: str) -> list[str]:
-    return [word for word in tokenize(question.lower()) if word not in "?.\uff1f"]
+def words_of(question: str, word_breaks: WordBreaks = "unicode") -> list[str]:
+    return [word for word in tokenize(question.lower(), word_breaks) if word not in "?.\uff1f"]
 
 
 def list_words(questions: Iterable[str]) -> list[str]:
@@ -27,7 +28,8 @@ def list_words(questions: Iterable[str]) -> list[str]:
 
 
 class Vocabulary:
-    def __init__(self, words: list[str]) -> None:
+    def __init__(self, words: list[str], word_breaks: WordBreaks = "unicode") -> None:
+        self.words_of = functools.partial(words_of, word_breaks=word_breaks)
         self._numbers = {word: number for number, word in enumerate(words, UNKNOWN + 1)}
 
     def __len__(self) -> int:
@@ -36,10 +38,13 @@ class Vocabulary:
     def encode(self, questions: list[str]) -> np.ndarray:
         """(questions, longest). A question without words is one unknown word."""
         rows = [
-            [self._numbers.get(w, UNKNOWN) for w in words_of(q)] or [UNKNOWN] for q in questions
+            [self._numbers.get(w, UNKNOWN) for w in self.words_of(q)] or [UNKNOWN]
+            for q in questions
         ]
         longest = max(map(len, rows))
         return np.array([row + [PADDING] * (longest - len(row)) for row in rows])
 
     def unknown(self, question: str) -> list[str]:
-        return [word for word in dict.fromkeys(words_of(question)) if word not in self._numbers]
+        return [
+            word for word in dict.fromkeys(self.words_of(question)) if word not in self._numbers
+        ]

@@ -79,7 +79,7 @@ class FaceNetwork(Neural):
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         traits = sorted({pair for own in traits_of(data, rows) for pair in own.items()})
         speakers = sorted(set(data.values("group", rows)))
-        return survey_footage(data, "waveform") | {"speakers": speakers, "traits": traits}
+        return survey_footage(data) | {"speakers": speakers, "traits": traits}
 
     def encode(self, pixels: torch.Tensor) -> torch.Tensor:
         return self.embed(self.body(pixels)).float()

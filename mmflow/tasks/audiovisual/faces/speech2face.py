@@ -65,7 +65,7 @@ class Speech2Face(Neural):
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        return survey_footage(data, "waveform")
+        return survey_footage(data)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode).face_network.eval()  # frozen, and yet it passes gradients

@@ -28,6 +28,7 @@ class FaceFromVoice(Task):
     baselines = ("chance",)
     units = {"gallery": "faces"}
     caveats = (CAVEAT.replace("This is", "What speech2face draws is"),)
+    needs = {"audio": ("waveform",), "video": ("frames",)}
     illustrator = f"{_HERE}.figures:FaceFigures"
     presenter = f"{_HERE}.presenter:FacePresenter"
 
@@ -51,18 +52,27 @@ class FaceFromVoice(Task):
         else:
             faces = asked = np.zeros((len(rows), 1))
 
-        def recall(voices: np.ndarray, top: int) -> np.ndarray:
+        def rivals(voices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            """For each voice, how many other faces are nearer than the right one, and as near."""
             gaps = voices @ faces[others].T - (voices * faces[right]).sum(axis=1, keepdims=True)
             gaps[np.arange(len(rows)), speakers] = -np.inf
-            return expected_recall((gaps > 0).sum(axis=1), (gaps == 0).sum(axis=1), len(clips), top)
+            return (gaps > 0).sum(axis=1), (gaps == 0).sum(axis=1)
 
-        scores = {f"recall_at_{top}": recall(asked, top) for top in (10, 1)}
-        scores["gallery"] = np.full(len(rows), min(GALLERY, len(clips)))
-        scores["recall_at_5"] = recall(asked, 5)
+        def counted(scores: np.ndarray, can_miss: bool = True) -> np.ndarray:
+            return np.stack([scores, np.ones(len(rows))], axis=1) * can_miss
+
+        def recall(voices: np.ndarray, top: int) -> np.ndarray:
+            """A gallery of `top` faces or fewer always holds the right one, so it is no test."""
+            return counted(expected_recall(*rivals(voices), len(clips), top), len(clips) > top)
+
+        ahead, tied = rivals(asked)
+        matched = 1 - (ahead + tied / 2) / max(len(clips) - 1, 1)
+        counts = {"matching_accuracy": counted(matched, len(clips) > 1)}
+        counts |= {f"recall_at_{top}": recall(asked, top) for top in (10, 1, 5)}
+        counts["gallery"] = counted(np.full(len(rows), min(GALLERY, len(clips))))
         turns = 1 + evenly_spaced(max(len(clips) - 1, 1), _SHUFFLES)  # each gives another's voice
         shuffled = [recall(asked[others[(speakers + turn) % len(clips)]], 10) for turn in turns]
-        scores["shuffled_recall_at_10"] = np.mean(shuffled, axis=0)
-        counts = {name: np.stack([own, np.ones(len(rows))], axis=1) for name, own in scores.items()}
+        counts["shuffled_recall_at_10"] = np.mean(shuffled, axis=0)
         pairs = list(zip(traits_of(data, rows), predictions, strict=True))
         for name in sorted({name for own in traits_of(data, np.arange(len(data))) for name in own}):
             agreed = [

@@ -24,7 +24,7 @@ class Foley(Model):
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        facts = survey_footage(data, "cochleagram")
+        facts = survey_footage(data)
         rate, sample_rate = facts["audio"]["rate"], facts["audio"]["sample_rate"]
         hits = {row: hits_in(Footage(data, row), rate) for row in rows}
         every = [

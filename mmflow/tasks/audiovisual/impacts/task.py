@@ -25,6 +25,7 @@ class SoundFromVideo(Task):
         **dict.fromkeys(["onset_ap", "loudness_error", "loudness_r", "centroid_r"], ""),
         "centroid_error": "bands",
     }
+    needs = {"audio": ("cochleagram",), "video": ("frames",)}
     illustrator = f"{_HERE}.figures:ImpactFigures"
     presenter = f"{_HERE}.presenter:ImpactPresenter"
 
@@ -53,8 +54,10 @@ class SoundFromVideo(Task):
             return np.stack([np.bincount(owners, own, len(rows)) for own in sums], axis=1)
 
         def pearson(real: np.ndarray, made: np.ndarray) -> np.ndarray:
-            """The squares sum to the number of hits, and keep any resample's ratio within ±1."""
+            """The squares sum to the number of hits, and keep the ratio within ±1."""
             x, y = _standard(real), _standard(made)
+            if not (x.any() and y.any()):  # a constant has no correlation
+                return np.zeros((len(rows), 2))
             return np.stack([mean(x * y)[:, 0], mean((x * x + y * y) / 2)[:, 0]], axis=1)
 
         return {
@@ -98,7 +101,7 @@ def _qualities(hits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _standard(values: np.ndarray) -> np.ndarray:
-    """Pearson's r is the mean product of two of these. It is 0 for a constant."""
+    """Pearson's r is the mean product of two of these. A constant becomes zeros."""
     if not len(values) or values.std() < 1e-6:
         return np.zeros(len(values))
     return (values - values.mean()) / values.std()

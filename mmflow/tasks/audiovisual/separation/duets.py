@@ -46,7 +46,7 @@ def duets_among(data: Dataset, rows: Rows) -> Iterator[Duet | None]:
 class Separator(Model):
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        return survey_footage(data, "waveform")
+        return survey_footage(data)
 
     def separate(self, duet: Duet) -> np.ndarray:
         """Shaped like `duet.sources`, which only an ideal mask may look at."""

@@ -25,6 +25,7 @@ class Separation(Task):
     roles = dict.fromkeys(baselines[2:], "ceiling")
     units = dict.fromkeys(_METRICS, "dB")
     caveats = ("The ideal masks are ceilings, which see the true sources; nmf is told the labels.",)
+    needs = {"audio": ("waveform",), "video": ("frames",)}
     illustrator = f"{_HERE}.figures:SeparationFigures"
     presenter = f"{_HERE}.presenter:SeparationPresenter"
 

@@ -18,10 +18,11 @@ from mmflow.training.model import Facts
 def survey_decoder(settings: DecoderSettings, units: Units, texts: Iterable[str]) -> Facts:
     entries: Iterable[ngrams.Entry] = ngrams.read_arpa(settings.lm) if settings.lm else ()
     if settings.order:
-        entries = ngrams.kneser_ney((normalize(text).split() for text in texts), settings.order)
+        sentences = (normalize(text, units.language).split() for text in texts)
+        entries = ngrams.kneser_ney(sentences, settings.order)
     vocabulary, model = ngrams.build(entries, settings.lm)
     numbers = {word: number for number, word in enumerate(vocabulary)}
-    listed = read_pronunciations(settings.lexicon) if settings.lexicon else {}
+    listed = read_pronunciations(settings.lexicon, units.language) if settings.lexicon else {}
     if units.kind == "phone":
         for word, ways in listed.items():  # so that the model can time what its decoder hears
             units.lexicon.setdefault(word, ways[0])

@@ -8,19 +8,24 @@ from mmflow.core.errors import MmflowError
 from mmflow.tasks.vqa.answerer import Attentive, Glance, Reply
 from mmflow.tasks.vqa.encoders import Regions, Words
 from mmflow.tasks.vqa.layers import masked_softmax, weighted_sum
-from mmflow.training.model import Facts
+from mmflow.training.model import Facts, Features
 
 
 class BottomUpTopDown(Attentive):
     sigmoid = True
 
-    def __init__(self, config: Any, facts: Facts) -> None:
-        super().__init__(config, facts)
-        if self.regions.is_grid:
+    @classmethod
+    def check_features(cls, config: Any, features: Features) -> None:
+        super().check_features(config, features)
+        has_objects = "regions" in features or features["image"]["kind"] == "objects"
+        if not (config.detector or has_objects):
             raise MmflowError(
                 "bottom_up_top_down attends to objects, and a grid has none. Name a `detector`, "
                 "or give the dataset `image: {kind: objects}` or `regions`."
             )
+
+    def __init__(self, config: Any, facts: Facts) -> None:
+        super().__init__(config, facts)
         width = config.width
         self.key, self.query, self.of_image, self.of_question = (
             nn.Sequential(nn.Linear(width, width), nn.ReLU()) for _ in range(4)

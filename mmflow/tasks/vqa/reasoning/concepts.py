@@ -36,10 +36,8 @@ class FrozenFeatures(nn.Module):
     """Pixels and a pretrained backbone's maps around each object. Computed once for an image."""
 
     def __init__(self, config: Any, width: int) -> None:
-        from mmflow.data.features.timm_network import Backbone
-
         super().__init__()
-        self.backbone = Backbone(config.backbone, width, config.weights, 16, pretrained=False)
+        self.backbone = config.new_backbone(width, 16)
         self.requires_grad_(False)
         self.size = 3 + sum(m.shape[1] for m in self.backbone.pyramid(self.backbone.blank(), 3))
         self._known: weakref.WeakKeyDictionary[Dataset, Any] = weakref.WeakKeyDictionary()

@@ -8,7 +8,8 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from mmflow.core.settings import Share, UserPath
+from mmflow.core.settings import Share
+from mmflow.data.features.pretrained import OptionalBackbone
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.scores import Counts
 from mmflow.tasks.vqa.answers import rightness, tally
@@ -33,16 +34,18 @@ _AT_ONCE = 256
 
 
 class NsCl(Symbolic):
-    class Config(Symbolic.Config):
+    class Config(Symbolic.Config, OptionalBackbone):
+        """A `backbone` is frozen. Without one, a CNN is trained."""
+
         detector: str  # the label of one that learns from positions alone
-        backbone: str | None = None  # a frozen timm model; by default, a CNN is trained
-        weights: UserPath | None = None
         channels: int = pydantic.Field(64, ge=2)
         dropout: Share = 0
         curriculum: NonNegativeInt = 2
         cloning: NonNegativeInt = 0
         samples: PositiveInt = 8
         train: TrainSettings = TrainSettings(epochs=5, batch_size=32)
+
+    needs = {"image": ("picture",)}
 
     @classmethod
     def check_used(cls, other: Any) -> None:

@@ -37,6 +37,10 @@ class NsVqa(Symbolic):
             raise ValueError("it needs a detector with `attributes: true`. Name another.")
 
     @classmethod
+    def is_ceiling(cls, config: Any) -> bool:
+        return not config.detector  # it then reads the true scene of each test question
+
+    @classmethod
     def allowed(cls, config: Any, training: bool) -> frozenset[Annotation]:
         if training:
             return cls.learns_from | {"scenes"}

@@ -1,0 +1,2 @@
+def count_terms(data, rows):
+    return data.arrays("terms").lengths[rows]
