@@ -191,7 +191,7 @@ def test_a_fit_moves_between_one_and_two_workers(schedules, runner, tmp_path):
             schedules["speech"], "conv_ctc", tmp_path / folder, workers=workers, device="cpu"
         )
         fit.settings["train"].update(checkpoint_seconds=0, epochs=4)
-        fit = replace(fit, model=f"{tmp_path}/recorder.py:Recorder")
+        fit = replace(fit, model=f"{tmp_path}/recorder.py:Recorder", code=None)
         ((_, error),) = runner.run([[fit]])
         logs = [read_jsonl(file) for file in sorted(tmp_path.glob("*.jsonl"))]
         for file in tmp_path.glob("*.jsonl"):

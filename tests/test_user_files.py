@@ -51,6 +51,20 @@ def test_a_corpus_among_the_outputs_is_refused(tmp_path, monkeypatch, folder):
             command(Project())
 
 
+def test_a_corpus_at_the_projects_folder_does_not_take_in_results(project, tmp_path):
+    for name in "dog/a.wav", "cat/b.wav":
+        write_noise(tmp_path / name)
+    dataset = {"corpus": "folders", "path": ".", "features": {"audio": {}}}
+    experiment = {"dataset": "d", "task": "classify", "models": {"knn": {}}}
+    plan = parse_dataset(
+        project({"datasets": {"d": dataset}, "experiments": {"e": experiment}}), "d"
+    )
+    assert len(plan.list().items) == 2
+    write_noise(tmp_path / "results/e/knn/figures/example.wav")
+    with pytest.raises(MmflowError, match=r"example\.wav, which is an output"):
+        plan.list()
+
+
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_a_file_in_an_outputs_place_stops_every_stage(tmp_path, monkeypatch, name):
     monkeypatch.chdir(reviews_project(tmp_path, {"knn": {}}))

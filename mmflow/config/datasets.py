@@ -1,5 +1,6 @@
 """An entry under `datasets`."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -48,6 +49,7 @@ class DatasetPlan:
     features: dict[str, Feature]
     cache: Path
     redo_mark: str
+    outputs: tuple[str, ...]  # the folders that the pipeline writes pictures and sounds in
 
     @property
     def feature_settings(self) -> dict[str, dict[str, Any]]:
@@ -68,6 +70,12 @@ class DatasetPlan:
         storage = Storage.configured() if isinstance(settings.path, BucketPath) else None
         fetched = storage and storage.get(key, memo) and memo.stat().st_mtime_ns
         listing = list_corpus(self.reader, settings.path, self.features, max_bytes, memo)
+        # A corpus at the project's own folder would take each run's figures for examples.
+        if own := next((file for file in listing.stamps if file.startswith(self.outputs)), None):
+            raise MmflowError(
+                f"params.yaml: datasets.{self.name}.path: the corpus takes in {own}, which is an "
+                "output of this pipeline. Move the corpus to a folder of its own."
+            )
         if storage and memo.exists() and memo.stat().st_mtime_ns != fetched:
             storage.put(memo, key)
         return listing
@@ -105,6 +113,9 @@ def parse_dataset(project: Project, name: str) -> DatasetPlan:
     features = parse_features(blocks, f"{where}.features")
     for path in (path for part in (reader, *features.values()) for path in part.files()):
         project.require_input(path, where)
+    outputs = [project.root / "mlruns"]
+    for experiment in project.names("experiments"):
+        outputs += [project.results / experiment, project.plots / experiment / "figures"]
     return DatasetPlan(
         name,
         settings,
@@ -113,4 +124,5 @@ def parse_dataset(project: Project, name: str) -> DatasetPlan:
         features,
         project.cache,
         project.redo_mark,
+        tuple(f"{folder}{os.sep}" for folder in outputs),
     )
