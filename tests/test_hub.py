@@ -21,7 +21,7 @@ BACKBONE = "test_resnet.r160_in1k"
 
 
 class Hub(BaseHTTPRequestHandler):
-    """Serves /OWNER/NAME/resolve/REVISION/FILE from `server.files`, and notes each request's method."""
+    """Serves /OWNER/NAME/resolve/REVISION/FILE from `server.files`, and notes each method."""
 
     def do_HEAD(self):
         self.server.requests.append(self.command)
