@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,8 @@ def _no_outside_services(tmp_path_factory):
     for name in "RAY_ADDRESS", "MLFLOW_TRACKING_URI", "DVC_ROOT", "MMFLOW_STORAGE":
         os.environ.pop(name, None)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile mmflow again
+    # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("user-cache"))
 

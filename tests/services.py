@@ -65,7 +65,7 @@ class Network:
         for name in list(self.processes):
             self.kill(name)
         self._holder.kill()
-        self._holder.wait()
+        self._holder.wait(60)
         shutil.rmtree(self._ray_folder, ignore_errors=True)
 
     def run(self, folder, *command, **options):
@@ -98,7 +98,7 @@ class Network:
         process = self.processes.pop(name)
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        process.wait(60)
 
     def _start_apart(self, name, *command, **variables):
         """Killing it kills all that it has started, as when a machine is switched off."""

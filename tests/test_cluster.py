@@ -152,7 +152,7 @@ def test_a_submitted_job_can_be_stopped_and_ends_as_a_local_run(network, new_pro
     wait_for_hold(network, "submit")
     network.wait_for("submit", "Running stage 'train@e'")
     driver.send_signal(signal.SIGINT)
-    assert driver.wait()
+    assert driver.wait(120)
     first = network.log("submit")
     assert "Code, sent with the job: 4 files, 0.00 MB" in first
     assert re.search(r"Chunks extracted: \d on .*192.0.2.[23].*, \d on .*192.0.2.[23]", first)

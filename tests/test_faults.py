@@ -110,7 +110,7 @@ def test_two_runs_at_once(new_project, undisturbed):
     project = new_project()
     options = {"cwd": project, "env": environment(), "stderr": subprocess.PIPE, "text": True}
     both = [subprocess.Popen(["dvc", "repro"], **options) for _ in range(2)]
-    errors = [process.communicate()[1] for process in both]
+    errors = [process.communicate(timeout=480)[1] for process in both]
     assert min(process.returncode for process in both) == 0, errors
     for process, error in zip(both, errors, strict=True):
         assert not process.returncode or "lock" in error or "busy" in error

@@ -317,7 +317,7 @@ def test_a_killed_fit_ends_with_the_same_weights_in_the_same_run(tmp_path, speec
         lambda: any(len(read_jsonl(f)) > 4 for f in killed.glob(".mmflow/cache/fits/*/curve.jsonl"))
     )
     os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+    process.wait(60)
     assert list(killed.glob(".mmflow/cache/fits/*/checkpoint.safetensors"))
     before = {run.info.run_id for run in mlflow_runs(killed, "e")[1]}
     run(killed, "mmflow", "train", "e")
@@ -359,7 +359,7 @@ def ray_cluster():
     ) as head:
         address = head.stdout.readline().strip()
         yield variables | {"RAY_ADDRESS": address, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-        head.communicate("\n")
+        head.communicate("\n", timeout=120)
 
 
 def test_fits_share_the_ray_at_ray_address_and_one_may_fail(tmp_path, speech_params, ray_cluster):
