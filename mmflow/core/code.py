@@ -104,13 +104,26 @@ def snapshot(reference: str, folder: Path) -> str:
     """
     if (file := user_file(reference)) is None:
         return reference
-    sources = {name: path.read_bytes() for name, path in own_files(file).items()}
-    copy = folder / digest(sources)
-    for name, source in sources.items():
-        if not (copy / name).is_file() or (copy / name).read_bytes() != source:
-            with replacing(copy / name) as scratch:
-                scratch.write_bytes(source)
+    sources = read_sources(file)
+    write_sources(sources, copy := folder / digest(sources))
     return f"{copy / file.name}:{reference.rpartition(':')[2]}"
+
+
+def read_sources(file: Path) -> dict[str, str]:
+    """The text of a user's file and of those that it imports, by their relative paths."""
+    files = own_files(file).items()
+    return {name: path.read_bytes().decode(errors="surrogateescape") for name, path in files}
+
+
+def write_sources(sources: Mapping[str, str], folder: Path) -> None:
+    """Write what `read_sources` gave into a folder, unless it is there already."""
+    for name, text in sources.items():
+        if ".." in Path(name).parts or Path(name).is_absolute():
+            raise MmflowError(f"{name} lies outside its code's folder. Prepare the data again.")
+        file, source = folder / name, text.encode(errors="surrogateescape")
+        if not file.is_file() or file.read_bytes() != source:
+            with replacing(file) as scratch:
+                scratch.write_bytes(source)
 
 
 def source_files(*references: str) -> dict[str, Path]:

@@ -46,4 +46,9 @@ def stamp_of(status: os.stat_result) -> str:
 
 def is_settled(status: os.stat_result) -> bool:
     """Whether a file is old enough for its stamp to vouch for its content."""
-    return status.st_ctime_ns < time.time_ns() - _SETTLED_NS
+    return status.st_ctime_ns < settled_before()
+
+
+def settled_before() -> int:
+    """The time, in nanoseconds, before which such a file last changed."""
+    return time.time_ns() - _SETTLED_NS

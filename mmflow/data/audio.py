@@ -1,4 +1,8 @@
-"""Decoding any audio file to mono samples at a chosen rate."""
+"""Decoding any audio file to mono samples at a chosen rate.
+
+libsndfile reads plain samples and FLAC, in which it seeks exactly. FFmpeg decodes all else: it
+does not trust a header for a file's length, and it follows a change of sample rate.
+"""
 
 import math
 import re
@@ -9,22 +13,44 @@ import numpy as np
 import soundfile
 import soxr
 
-from mmflow.data.example import BadMedia
+from mmflow.data.example import BadMedia, Span
+from mmflow.data.segments import require_covered
 
-Span = tuple[float, float | None] | None
-_Blocks = Iterator[tuple[np.ndarray, int]]  # each with the file's rate
+# Samples as (frames,) or (frames, channels), each block with the file's rate.
+Blocks = Iterator[tuple[np.ndarray, int]]
 
 _BLOCK_FRAMES = 1 << 20  # channels are mixed down a block at a time, to bound memory
+# How WAV, RF64, Wave64, AIFF, FLAC, SPHERE, AU and CAF files begin.
+_PLAIN_FORMATS = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"fLaC", b"NIST", b".snd", b"caff")
+_PLAIN_SAMPLES = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
+_UNKNOWN_LENGTH = 1 << 60  # frames; what libsndfile says of a FLAC file that was streamed
 # libsndfile reads a cut-off WAV or AIFF without complaint, and only notes it in its log.
 _DECLARED_SIZE = re.compile(r"^\s*(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _STREAMED_SIZE = 0x7F000000  # writers that cannot seek declare a size near 2 or 4 GB
+_CANCELLED = 0.01  # of the first channel's energy; what is left of two in opposite phase
 
 
 def load_audio(
-    path: Path, sample_rate: int, max_seconds: float, span: Span = None
+    path: Path,
+    sample_rate: int,
+    max_seconds: float,
+    span: Span | None = None,
+    channel: int | None = None,
 ) -> tuple[np.ndarray, int]:
-    """Float32 samples, shape (samples,), with channels averaged; and the file's own rate."""
-    blocks, rates = zip(*_decode(path, max_seconds, span), strict=True)
+    """Decode a recording, or raise `BadMedia`.
+
+    Args:
+        path: An audio or video file.
+        sample_rate: The rate to resample to.
+        max_seconds: A longer recording or segment is rejected.
+        span: The start and duration of a segment, in seconds. Segments of a compressed file are
+            quickest in the order of their starts, which decodes it once.
+        channel: The one to take, from 0. By default, channels are averaged.
+
+    Returns:
+        Float32 samples of shape (samples,), and the file's own rate.
+    """
+    blocks, rates = zip(*_decode(path, max_seconds, span, channel), strict=True)
     samples = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
     if rates[0] != sample_rate:
         samples = soxr.resample(samples, rates[0], sample_rate)
@@ -34,7 +60,7 @@ def load_audio(
 def stream_audio(path: Path, sample_rate: int) -> Iterator[np.ndarray]:
     """The same samples a block at a time, from a file of any length."""
     resampler, count = None, 0
-    for block, rate in _decode(path, math.inf, None):
+    for block, rate in _decode(path, math.inf, None, None):
         if rate != sample_rate:
             resampler = resampler or soxr.ResampleStream(rate, sample_rate, 1)
             block = resampler.resample_chunk(block)
@@ -45,31 +71,62 @@ def stream_audio(path: Path, sample_rate: int) -> Iterator[np.ndarray]:
         yield rest if count + len(rest) else np.zeros(1, np.float32)
 
 
-def _decode(path: Path, max_seconds: float, span: Span) -> _Blocks:
-    try:
-        blocks = _decode_with_libsndfile(soundfile.SoundFile(bytes(path)), max_seconds, span)
-    except soundfile.LibsndfileError:
-        blocks = _decode_with_ffmpeg(path, max_seconds, span)
-    count = 0
+def sample_rate_of(path: Path) -> int:
+    """A file's own rate. Raises `BadMedia` or `OSError` if it cannot be read."""
+    if file := _open_plain(path):
+        with file:
+            return file.samplerate
+    return next(_decode(path, math.inf, None, None))[1]
+
+
+def _decode(path: Path, max_seconds: float, span: Span | None, channel: int | None) -> Blocks:
+    if file := _open_plain(path):
+        blocks = _read_plain(file, max_seconds, span)
+    else:
+        from mmflow.data import compressed_audio
+
+        if span:
+            blocks = compressed_audio.decode_segment(path, max_seconds, span)
+        else:
+            blocks = compressed_audio.decode_file(path, max_seconds)
+    seconds = 0.0
     for block, rate in blocks:
+        block = _one_channel(block, channel)
         if not math.isfinite(block.sum()):
             raise BadMedia("holds samples that are NaN or infinite")
-        count += len(block)
+        seconds += len(block) / rate
         yield block, rate
-    if not count:
-        raise BadMedia("holds no audio samples" + (" at that offset" if span else ""))
+    if span:
+        require_covered(span, seconds)
+    elif not seconds:
+        raise BadMedia("holds no audio samples")
 
 
-def _decode_with_libsndfile(file: soundfile.SoundFile, max_seconds: float, span: Span) -> _Blocks:
+def _open_plain(path: Path) -> soundfile.SoundFile | None:
+    """The open file, if it holds a stated number of plain or FLAC samples."""
+    with open(path, "rb", 0) as raw:
+        if raw.read(4) not in _PLAIN_FORMATS:
+            return None
+    try:
+        file = soundfile.SoundFile(bytes(path))
+    except soundfile.LibsndfileError:  # such as an AVI file, which begins as a WAV file does
+        return None
+    if file.subtype.startswith(_PLAIN_SAMPLES) and 0 < file.frames < _UNKNOWN_LENGTH:
+        return file
+    file.close()
+    return None
+
+
+def _read_plain(file: soundfile.SoundFile, max_seconds: float, span: Span | None) -> Blocks:
     try:
         size = _DECLARED_SIZE.search(file.extra_info)
         if size and int(size[2]) + 1 < int(size[1]) < _STREAMED_SIZE:
             raise BadMedia(
                 f"is cut off: it has {size[2]} of {size[1]} bytes of sound. Copy it again"
             )
-        start, stop = _frame_range(span, file.samplerate)
+        start, stop = frame_range(span, file.samplerate)
         left = int(min(stop, file.frames)) - start
-        _refuse_beyond(max_seconds, left / file.samplerate)
+        refuse_beyond(max_seconds, left / file.samplerate)
         # libsndfile's own conversion to float is slower than NumPy's.
         whole_numbers = file.subtype == "PCM_16"
         if start and left > 0:
@@ -77,57 +134,40 @@ def _decode_with_libsndfile(file: soundfile.SoundFile, max_seconds: float, span:
         while left > 0:
             block = file.read(min(left, _BLOCK_FRAMES), "int16" if whole_numbers else "float32")
             if not len(block):
-                break  # an MP3 can be shorter than it declares
+                raise BadMedia("is cut off: it ends before its header says. Copy it again")
             left -= len(block)
-            block = block * np.float32(2**-15) if whole_numbers else block
-            yield block if block.ndim == 1 else _mix_down(block), file.samplerate
+            yield block * np.float32(2**-15) if whole_numbers else block, file.samplerate
     except soundfile.LibsndfileError as error:
         raise BadMedia(f"is damaged or cut off ({error.error_string})") from None
     finally:
         file.close()
 
 
-def _decode_with_ffmpeg(path: Path, max_seconds: float, span: Span) -> _Blocks:
-    import av
-
-    from mmflow.data.containers import open_container
-
-    try:
-        with open_container(path) as container:
-            if not container.streams.audio:
-                raise BadMedia("has no sound track")
-            stream = container.streams.audio[0]
-            if not (rate := getattr(stream.codec_context, "sample_rate", 0)):
-                raise BadMedia("is not audio in a format that can be decoded")
-            if not span and container.duration:
-                _refuse_beyond(max_seconds, container.duration / av.time_base)
-            start, stop = _frame_range(span, rate)
-            to_float, position = av.AudioResampler(format="flt", rate=rate), 0
-            for decoded in container.decode(stream):
-                for frame in to_float.resample(decoded):
-                    block = _mix_down(frame.to_ndarray().reshape(frame.samples, -1))
-                    if position + len(block) > start:
-                        end = int(min(stop - position, len(block)))
-                        yield block[max(start - position, 0) : max(end, 0)], rate
-                    position += len(block)
-                _refuse_beyond(max_seconds, (min(position, stop) - start) / rate)
-                if position >= stop:
-                    break
-    except av.FFmpegError as error:
-        raise BadMedia(f"cannot be decoded as audio ({error.strerror})") from None
+def _one_channel(block: np.ndarray, channel: int | None) -> np.ndarray:
+    """From (frames, channels) to (frames,): the one that is asked for, or else their mean."""
+    channels = block.reshape(len(block), -1).T
+    if channel is not None and channel >= len(channels):
+        raise BadMedia(
+            f"has no channel {channel}: it has {len(channels)}, which count from 0. Correct the "
+            "channel, or mix them all with `columns: {channel: null}`"
+        )
+    if channel is not None or len(channels) == 1:
+        return np.ascontiguousarray(channels[channel or 0])
+    # Adding columns is far faster than a mean over short rows.
+    mean = sum(channels[1:], channels[0]) / np.float32(len(channels))
+    first = channels[0]
+    if len(channels) == 2 and mean @ mean < _CANCELLED * (first @ first):
+        return np.ascontiguousarray(first)
+    return mean
 
 
-def _mix_down(block: np.ndarray) -> np.ndarray:
-    """(frames, channels) to (frames,). Adding columns is far faster than a mean over short rows."""
-    return sum(block.T[1:], block.T[0]) / np.float32(block.shape[1])
-
-
-def _frame_range(span: Span, rate: int) -> tuple[int, float]:
+def frame_range(span: Span | None, rate: int) -> tuple[int, float]:
+    """A segment's first sample and the one after its last, which is infinite if it has no end."""
     start, duration = span or (0, None)
     return round(start * rate), math.inf if duration is None else round((start + duration) * rate)
 
 
-def _refuse_beyond(max_seconds: float, seconds: float) -> None:
+def refuse_beyond(max_seconds: float, seconds: float) -> None:
     if seconds > max_seconds:
         raise BadMedia(
             f"lasts {seconds:.0f} s or more, over the limit of {max_seconds:g} s. "

@@ -1,49 +1,40 @@
 """Chunks: the unit in which features are extracted and cached.
 
-A chunk is a run of examples in id order. Its ends depend on the examples near them and on nothing
-else, so a few new files change a few chunks, whatever the worker count. A changed chunk copies the
-rows that older shards already hold, and decodes only the rest.
+A chunk is a run of examples in their order. Its ends depend on the examples near them and on
+nothing else, so a few new files change a few chunks, whatever the worker count. A changed chunk
+copies the rows that older shards already hold, and decodes only the rest.
 """
 
-import functools
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from mmflow.core.code import digest_code
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import read_json, write_json
+from mmflow.core.files import read_json
 from mmflow.core.hashing import digest, has_digest
 from mmflow.core.machine import library_versions
-from mmflow.data.example import BadMedia, Example
-from mmflow.data.features import FEATURES, Feature, Record, finish_in_batches
-from mmflow.data.listing import Item
-from mmflow.data.shards import (
-    SHARD_BYTES,
-    Dataset,
-    by_bytes,
-    describe_shard,
-    holds_arrays,
-    read_shard,
-    shard_schema,
-    to_batch,
-    write_shard,
-)
+from mmflow.data.contents import Listing
+from mmflow.data.example_table import ExampleTable
+from mmflow.data.features import FEATURES, Feature
+from mmflow.data.shards import read_shard
 
 CHUNK_BYTES = 24 << 20  # of work, on average
-_LARGEST_GAP = 0.5  # seconds
+_LONGEST_RECORDING = 8  # chunks' worth of one recording's segments, which stay in one chunk
 
 
 @dataclass
 class Chunk:
-    items: list[Item]
+    examples: ExampleTable
+    work: np.ndarray  # for each example, the bytes of compressed audio that take as long
     features: Mapping[str, Feature]
     record: Path  # written last: lists the chunk's shards, which lie beside it, and its rejects
-    known: dict[str, tuple[Path, int]] = field(default_factory=dict)  # content: shard and row
+    known: dict[int, tuple[Path, int]] = field(default_factory=dict)  # position: shard and row
     crashed: dict[int, str] = field(default_factory=dict)  # position: reason
 
     def is_built(self) -> bool:
@@ -56,8 +47,13 @@ class Chunk:
         for file in *_shards_in(self.record), self.record:
             file.unlink(missing_ok=True)
 
-    def undecoded(self) -> list[Item]:
-        return [item for item in self.items if item.content not in self.known]
+    def undecoded(self) -> list[int]:
+        """The positions of the examples that no earlier shard holds."""
+        return [position for position in range(len(self.examples)) if position not in self.known]
+
+    def files(self) -> set[str]:
+        """Those that building it reads."""
+        return {file for position in self.undecoded() for file in self.examples.files(position)}
 
 
 def _shards_in(record: Path) -> dict[Path, str]:
@@ -67,9 +63,11 @@ def _shards_in(record: Path) -> dict[Path, str]:
 
 def digest_extraction(features: Mapping[str, Feature]) -> str:
     """A hash of the settings and code that turn media into rows."""
-    code = [FEATURES[modality][feature.kind] for modality, feature in features.items()]
-    settings = {modality: feature.identity() for modality, feature in features.items()}
-    return digest(settings, digest_code(__name__, *code))
+    built_in = [FEATURES[own.modality][own.kind] for own in features.values() if not own.code]
+    if any(own.code for own in features.values()):  # which may build on any of ours
+        built_in = sorted({kind for kinds in FEATURES.values() for kind in kinds.values()})
+    settings = {name: feature.identity() for name, feature in features.items()}
+    return digest(settings, digest_code("mmflow.data.extraction", *built_in))
 
 
 def libraries_of(features: Mapping[str, Feature]) -> set[str]:
@@ -77,107 +75,63 @@ def libraries_of(features: Mapping[str, Feature]) -> set[str]:
 
 
 def plan_chunks(
-    items: list[Item], features: Mapping[str, Feature], cache: Path, redo_mark: str = ""
+    listing: Listing, features: Mapping[str, Feature], cache: Path, redo_mark: str = ""
 ) -> list[Chunk]:
     """Cut a listing into chunks, whose records lie in `cache` under a key of all that they use."""
     versions = library_versions(libraries := libraries_of(features))
     if absent := libraries - versions.keys():
         raise MmflowError(f"These features need {min(absent)}. Install it with pip.")
     folder = cache / digest(digest_extraction(features), versions, redo_mark)
+    least = max((feature.least_work for feature in features.values()), default=0)
+    work = np.maximum(listing.sizes, least)
+    examples = replace(listing.examples, faults=[], roles={}, names={})
     return [
-        Chunk(run, features, folder / f"{digest([item.listed() for item in run])}.json")
-        for run in _runs(items, features)
+        Chunk(
+            examples.take(np.arange(start, stop)),  # a slice would be pickled with all the others
+            work[start:stop],
+            features,
+            folder / f"{listing.digest_rows(start, stop)}.json",
+        )
+        for start, stop in _runs(examples.table, work)
     ]
 
 
-def work_of(item: Item, features: Mapping[str, Feature]) -> int:
-    """In bytes of compressed audio that take as long to extract."""
-    return max(item.size, *(feature.least_work for feature in features.values()))
-
-
-def _runs(items: list[Item], features: Mapping[str, Feature]) -> Iterator[list[Item]]:
-    run, total = [], 0
-    for item in items:
-        run.append(item)
-        total += (size := work_of(item, features))
-        draw = xxhash.xxh3_64_intdigest(item.example.id.encode()) / 2**64
-        if total > 2 * CHUNK_BYTES or (total > CHUNK_BYTES / 2 and draw < 2 * size / CHUNK_BYTES):
-            yield run
-            run, total = [], 0
-    if run:
-        yield run
+def _runs(table: pa.Table, work: np.ndarray) -> Iterator[tuple[int, int]]:
+    recordings = table["recording"]
+    goes_on = pc.equal(recordings[:-1], recordings[1:]).fill_null(False).to_pylist()
+    rows = zip(table["id"].to_pylist(), work.tolist(), [*goes_on, False], strict=False)
+    start = total = 0
+    for stop, (name, size, is_followed) in enumerate(rows, start=1):
+        total += size
+        if total <= CHUNK_BYTES * (_LONGEST_RECORDING if is_followed else 0.5):
+            continue
+        draw = xxhash.xxh3_64_intdigest(name.encode()) / 2**64
+        if total > 2 * CHUNK_BYTES or draw < 2 * size / CHUNK_BYTES:
+            yield start, stop
+            start, total = stop, 0
+    if start < len(work):
+        yield start, len(work)
 
 
 def find_known_rows(chunks: list[Chunk]) -> None:
     """Tell each chunk which of its examples an earlier shard already holds."""
-    wanted = {item.content for chunk in chunks for item in chunk.items}
-    places: dict[str, tuple[Path, int]] = {}
-    for record in sorted(chunks[0].record.parent.glob("*.json")) if chunks else []:
-        for shard, expected in _shards_in(record).items():
-            try:
-                contents = read_shard(shard)["content"]
-                contents.validate(full=True)
-            except (OSError, KeyError, UnicodeError, pa.ArrowException):
-                continue  # damaged, so its examples are decoded again
-            rows = {own: row for row, own in enumerate(contents.to_pylist()) if own in wanted}
-            if rows and has_digest(shard, expected):
-                places |= {content: (shard, row) for content, row in rows.items()}
-    for chunk in chunks:
-        chunk.known = {i.content: places[i.content] for i in chunk.items if i.content in places}
-
-
-def build_chunk(chunk: Chunk, starting: Callable[[int], None]) -> None:
-    """Write the chunk's shards and record. `starting` hears each position to be decoded."""
-    schema = shard_schema(chunk.features)
-    shards: list[dict[str, Any]] = []
-    rejected: list[tuple[int, str]] = []
-    records = finish_in_batches(chunk.features, _records(chunk, starting, rejected))
-    for held in by_bytes(records, SHARD_BYTES):
-        file = chunk.record.with_name(f"{chunk.record.stem}-{len(shards)}.arrow")
-        write_shard(file, to_batch(held, schema))
-        shards.append(describe_shard(file, len(held)))
-    write_json(chunk.record, {"shards": shards, "rejected": rejected})
-
-
-def _records(
-    chunk: Chunk, starting: Callable[[int], None], rejected: list[tuple[int, str]]
-) -> Iterator[tuple[Record, bool]]:
-    """Each usable example's row, and whether it was decoded rather than copied."""
-    columns = {modality: feature.columns() for modality, feature in chunk.features.items()}
-    open_shard = functools.cache(lambda shard: Dataset([read_shard(shard)], {}))
-    for position, item in enumerate(chunk.items):
-        record, place = item.listed(), chunk.known.get(item.content)
-        starting(position)
+    if not (chunks and (records := sorted(chunks[0].record.parent.glob("*.json")))):
+        return
+    contents = [reusable_contents(chunk.examples.table) for chunk in chunks]
+    wanted = {content for own in contents for content in own} - {None}
+    places: dict[str | None, tuple[Path, int]] = {}
+    for shard, expected in (pair for record in records for pair in _shards_in(record).items()):
         try:
-            if position in chunk.crashed:
-                raise BadMedia(chunk.crashed[position])
-            for modality, feature in chunk.features.items():
-                # Equal content vouches for the media, and not for the text beside it.
-                if place and modality != "text":
-                    record |= _stored(open_shard(place[0]), place[1], columns[modality])
-                else:
-                    record |= feature.extract(item.example)
-            _check_in_step(record, item.example, getattr(chunk.features.get("video"), "fps", None))
-        except BadMedia as reason:
-            rejected.append((position, str(reason)))
-            continue
-        finally:
-            starting(-1)
-        yield record, not place
+            (stored := read_shard(shard).select(["content", "missing"])).validate(full=True)
+        except (OSError, KeyError, UnicodeError, pa.ArrowException):
+            continue  # damaged, so its examples are decoded again
+        rows = {own: row for row, own in enumerate(reusable_contents(stored)) if own in wanted}
+        if rows and has_digest(shard, expected):
+            places |= {content: (shard, row) for content, row in rows.items()}
+    for chunk, own in zip(chunks, contents, strict=True):
+        chunk.known = {at: places[content] for at, content in enumerate(own) if content in places}
 
 
-def _check_in_step(record: Record, example: Example, fps: float | None) -> None:
-    if "frame_times" in record and "seconds" in record and not example.frames:
-        times = record["frame_times"]
-        period = 1 / fps if fps else (times[-1] - times[0]) / max(len(times) - 1, 1)
-        sound = (record["sound_start"], record["sound_start"] + record["seconds"])
-        gap = max(abs(sound[0] - times[0]), abs(sound[1] - times[-1] - period))
-        if gap > _LARGEST_GAP + period:
-            raise BadMedia(f"has sound and picture whose ends lie {gap:.1f} s apart. Trim one")
-
-
-def _stored(shard: Dataset, row: int, columns: Mapping[str, Any]) -> Record:
-    return {
-        name: shard.arrays(name)[row] if holds_arrays(kind) else shard.table[name][row].as_py()
-        for name, kind in columns.items()
-    }
+def reusable_contents(table: pa.Table | pa.RecordBatch) -> list[str | None]:
+    """Each row's `content`; or None if it lacks an input, as its hashes may then be of any."""
+    return pc.if_else(table["missing"].is_null(), table["content"], None).to_pylist()

@@ -17,12 +17,16 @@ def look_beside_video(example: Example) -> None:
     """Adds its events, and lists its frames if it is a folder."""
     video = example.media["video"]
     example.events = example.events or read_events(video)
-    if video.is_dir():  # which may be named like the video that it was cut from
-        example.media["video"] = _frames_in(video) or video
+    example.media["video"] = frames_in(video) or video
 
 
-def _frames_in(folder: Path) -> tuple[Path, ...]:
-    """In the order of the numbers in their names, so that 10 follows 9."""
+def frames_in(folder: Path) -> tuple[Path, ...]:
+    """Its images, in the order of the numbers in their names, so that 10 follows 9.
+
+    There are none if it is a file. A folder may be named like the video that it was cut from.
+    """
+    if not folder.is_dir():
+        return ()
 
     def order(file: Path) -> list[str | int]:
         return [int(s) if n % 2 else s for n, s in enumerate(re.split(r"(\d+)", file.name))]

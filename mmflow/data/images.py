@@ -10,7 +10,7 @@ from mmflow.data.example import BadMedia
 
 MAX_PIXELS = 80_000_000
 # Pillow can also open PostScript, by running another program on it.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 
 
 def load_image(source: Path | np.ndarray, least_side: int | None) -> Image.Image:
@@ -23,7 +23,10 @@ def load_image(source: Path | np.ndarray, least_side: int | None) -> Image.Image
                 raise Image.DecompressionBombError
             if least_side:
                 file.draft(None, (2 * least_side, 2 * least_side))
-            return _to_rgb(ImageOps.exif_transpose(file))
+            image = ImageOps.exif_transpose(file)
+            if file.format == "PPM" and image.mode == "I":  # Pillow's mode for a PGM of 16 bits
+                image = image.convert("I;16")
+            return _to_rgb(image)
     except Image.DecompressionBombError:
         raise BadMedia(f"has over {MAX_PIXELS:,} pixels. Scale it down") from None
     except Image.UnidentifiedImageError:
@@ -34,7 +37,10 @@ def load_image(source: Path | np.ndarray, least_side: int | None) -> Image.Image
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16"):  # `convert` would clip it at 255
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        pixels = np.asarray(image)
+        # Scanners and cameras store 8, 10, 12 or 14 bits in 16, and would come out nearly black.
+        depth = next(bits for bits in (8, 10, 12, 14, 16) if int(pixels.max()) < 1 << bits)
+        image = Image.fromarray((pixels >> (depth - 8)).astype(np.uint8))
     if image.mode == "F" or image.mode == "I":
         raise BadMedia("has 32-bit pixels, whose range is unknown. Save it with 8 or 16 bits")
     if image.has_transparency_data:

@@ -13,7 +13,8 @@ import weakref
 from collections import Counter
 
 from mmflow.core.errors import MmflowError
-from mmflow.data.chunks import Chunk, build_chunk
+from mmflow.data.chunks import Chunk
+from mmflow.data.extraction import build_chunk
 
 # One thread a child: children run side by side, and results must not depend on a thread count.
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")

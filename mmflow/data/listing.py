@@ -1,199 +1,141 @@
-"""Listing a corpus: its examples in a fixed order, each with a hash of its media."""
+"""Reading a corpus: its examples, checked and in a fixed order."""
 
-import itertools
-import os
 import re
-import stat
-from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import xxhash
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from mmflow.core.buckets import SCHEME, BucketPath, forget_listings, locate
+from mmflow.core.buckets import forget_listings
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import read_json, write_json
-from mmflow.core.hashing import digest, digest_file, is_settled, stamp_of
-from mmflow.core.machine import core_count
-from mmflow.core.storage import side_by_side
 from mmflow.data.corpora import Reader
-from mmflow.data.events import look_beside_video
-from mmflow.data.example import SPLIT_NAMES, Example, files_of
-from mmflow.data.shards import LISTED_COLUMNS
+from mmflow.data.embedded import Embedded
+from mmflow.data.events import frames_in, read_events
+from mmflow.data.example_table import COLUMNS, ExampleTable, as_path
+from mmflow.data.file_hashes import in_stored_form
+from mmflow.data.tables.table import TEXT, objects
 
-MISSING = "does not exist"
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
-_DIGESTED_AT_ONCE = 10_000
 
 
-@dataclass(slots=True)
-class Item:
-    example: Example
-    content: str
-    size: int  # bytes of media
-    recording: str | None = None
-
-    def listed(self) -> dict[str, Any]:
-        """The columns that come from the listing, not from decoding."""
-        return {
-            name: getattr(self if name in ("content", "recording") else self.example, name)
-            for name in LISTED_COLUMNS
-        }
-
-
-@dataclass
-class Listing:
-    items: list[Item] = field(default_factory=list)
-    rejected: list[dict[str, Any]] = field(default_factory=list)
-    stamps: dict[str, str] = field(default_factory=dict)  # of each file, from before it was hashed
-
-    def changed_file(self, items: list[Item]) -> Path | None:
-        """A local file of these items that has been written to since it was listed."""
-        for file in (file for item in items for file in item.example.files()):
-            if isinstance(file, BucketPath):
-                continue
-            if not file.exists() or stamp_of(file.stat()) != self.stamps[str(file)]:
-                return file
-        return None
-
-    def digest(self) -> str:
-        rejected = [(entry["id"], entry["reason"], entry["split"]) for entry in self.rejected]
-        starts = range(0, len(self.items), _DIGESTED_AT_ONCE)
-        runs = (self.items[start : start + _DIGESTED_AT_ONCE] for start in starts)
-        return digest([digest([[*i.listed().values()] for i in run]) for run in runs], rejected)
-
-
-def rejection(example: Example, file: Path | None, reason: str) -> dict[str, Any]:
-    return {"id": example.id, "file": file and str(file), "reason": reason, "split": example.split}
-
-
-def list_corpus(
-    reader: Reader, path: Path, modalities: Collection[str], max_bytes: float, memo: Path
-) -> Listing:
-    """`memo` remembers file hashes between runs, so an unchanged file is not read again."""
-    examples = read_examples(reader, path, modalities)
-    every = {str(file) for example in examples for file in example.files()}
-    listing = Listing()
-    hashes, sizes, faults = _hash_files(every, max_bytes, memo, listing.stamps)
-    for example in examples:
-        own = list(map(str, example.files()))
-        arrays = [media for media in example.media.values() if isinstance(media, np.ndarray)]
-        if bad := next((file for file in own if file in faults), None):
-            listing.rejected.append(rejection(example, locate(bad), faults[bad]))
-            continue
-        cut, wholes = example.span or example.frames, []
-        for files in filter(None, map(files_of, example.media.values())):
-            whole = digest([hashes[str(f)] for f in files]) if files[1:] else hashes[str(files[0])]
-            wholes.append(whole)
-        parts = [digest(whole, cut) if cut else whole for whole in wholes]
-        parts += [digest(a.shape, xxhash.xxh3_128_hexdigest(a.tobytes())) for a in arrays]
-        content = " ".join(parts) or digest((example.text or "").split())
-        size = sum(sizes[file] for file in own) + sum(array.nbytes for array in arrays)
-        if example.span and example.span[1]:
-            size = min(size, int(example.span[1] * 32_000))  # about what the span takes as a file
-        listing.items.append(Item(example, content, size, " ".join(wholes) if cut else None))
-    return listing
-
-
-def read_examples(reader: Reader, path: Path, modalities: Collection[str]) -> list[Example]:
-    """The corpus's examples in id order, with only these modalities. No media is opened."""
+def read_examples(reader: Reader, path: Path) -> ExampleTable:
+    """The corpus's examples in their order, with the reader's inputs. No media is hashed."""
     forget_listings()
-    modalities = [modality for modality in modalities if modality != "text"]
-    asks = reader.annotations(path)  # questions may come without their images
-    if not (examples := list(reader.examples(path))) and not asks:
-        raise MmflowError(f"{path} lists no examples. Check `path` and `corpus`.")
-    for example in examples:
-        # A user's reader may well give numbers for names, and plain strings for paths.
-        for name in ("id", "label", "group"):
-            if not isinstance(value := getattr(example, name), str | None):
-                setattr(example, name, str(value))
-        if example.split not in (None, *SPLIT_NAMES):
+    examples = reader.table(path)
+    examples.table = examples.table.combine_chunks()
+    if not len(examples) and not reader.layout(path).may_lack_media:
+        left_out = "".join(f" {own['id']} {own['reason']}." for own in examples.faults[:1])
+        raise MmflowError(f"{path} lists no examples that can be used.{left_out} Check `path` and `corpus`.")
+    examples = _ordered(_with_missing(examples, reader, path), path)
+    for name in examples.media_inputs:
+        _respell_files(examples.sources[name])
+        if examples.modalities[name] == "video":
+            examples = _look_beside_videos(examples, name)
+    examples = examples.with_column("label", _equal_numbers_joined(examples.table["label"]))
+    return examples.with_column("group", _cases_joined(examples.table["group"]))
+
+
+def _with_missing(examples: ExampleTable, reader: Reader, path: Path) -> ExampleTable:
+    """Note the inputs that each row lacks, and take out the rows that cannot do without them."""
+    absent = {
+        name: np.fromiter((source is None for source in sources), bool, len(sources))
+        for name, sources in examples.sources.items()
+    }
+    if not (absent := {name: rows for name, rows in absent.items() if rows.any()}):
+        return examples
+    for name, rows in absent.items():
+        if rows.all():
             raise MmflowError(
-                f"{path}: the split of {example.id!r} is {example.split!r}. "
-                "Use train, validation or test."
+                f"{path}: no example has any {name}. Take `{name}` out of `features`, or fill it in."
             )
-        example.split = SPLIT_NAMES.get(example.split or "")
-        for modality in modalities:
-            if modality not in example.media:
-                raise MmflowError(
-                    f"{path}: example {example.id!r} has no {modality}. "
-                    f"Take `{modality}` out of `features`, or give each example one."
-                )
-        example.media = {modality: _source(example.media[modality]) for modality in modalities}
-        if "video" in modalities:
-            look_beside_video(example)
-    examples.sort(key=lambda example: example.id)
-    for first, second in itertools.pairwise(examples):
-        if first.id == second.id:
-            raise MmflowError(f"{path} lists {first.id!r} twice. Delete one, or give each an id.")
-    _join_equal_numbers(examples)
-    return examples
+    names, matrix = np.array(list(absent)), np.stack(list(absent.values()), axis=1)
+    offsets = np.append(0, matrix.sum(axis=1).cumsum())
+    lacking = pa.array(names[np.nonzero(matrix)[1]], TEXT)
+    missing = pa.LargeListArray.from_arrays(offsets, lacking, mask=pa.array(~matrix.any(axis=1)))
+    examples = examples.with_column("missing", missing)
+    has_text = pc.not_equal(examples.table["text"], "").fill_null(False).to_numpy()
+    is_empty = matrix.sum(axis=1) == len(examples.sources)
+    is_empty &= ~has_text if "text" in examples.modalities else True
+    reason = f"names no {' or '.join(examples.modalities)}. Fill it in, or delete the row"
+    required = [name for name in absent if reader.inputs[name].required]
+    reasons = {
+        row: (None, f"has no {name}, which is `required`")
+        for name in required
+        for row in np.flatnonzero(absent[name])
+    }
+    is_empty = np.delete(is_empty, list(reasons))
+    examples = examples.without(reasons, skipped=True)
+    return examples.without(dict.fromkeys(np.flatnonzero(is_empty), (None, reason)))
 
 
-def _join_equal_numbers(examples: list[Example]) -> None:
+def _ordered(examples: ExampleTable, path: Path) -> ExampleTable:
+    """In the order of their ids, except where another lets a long file be read only once."""
+    order = pc.sort_indices(examples.table["id"]).to_numpy().astype(np.int64)
+    _refuse_repeats(examples.table.select(["id", "subset"]).take(order), path)
+    media = [examples.sources[name] for name in examples.media_inputs]
+    if any(isinstance(next((s for s in own if s is not None), None), Embedded) for own in media):
+        return examples
+    starts = examples.table["start"].to_numpy()[order]
+    if len(segments := np.flatnonzero(~np.isnan(starts))):
+        # A recording's segments stand where its first one does, in the order of their starts.
+        places, firsts = np.arange(len(order)), dict[tuple[str, ...], int]()
+        for place in segments:
+            places[place] = firsts.setdefault(tuple(examples.files(order[place])[:1]), place)
+        order = order[np.lexsort([starts, places])]
+    return examples.take(order)
+
+
+def _refuse_repeats(ordered: pa.Table, path: Path) -> None:
+    ids = ordered["id"]
+    if ids.null_count:
+        raise MmflowError(f"{path} lists an example without an id. Give each one.")
+    if len(ids) < 2 or (row := pc.index(pc.equal(ids[1:], ids[:-1]), True).as_py()) < 0:
+        return
+    first, second = ordered.slice(row, 2).to_pylist()
+    if first["subset"] != second["subset"]:
+        raise MmflowError(
+            f"{path} lists {first['id']!r} twice, in {first['subset']} and in {second['subset']}. "
+            "Name the ones to use with `subsets`, or give each example an id of its own."
+        )
+    raise MmflowError(f"{path} lists {first['id']!r} twice. Delete one, or give each an id.")
+
+
+def _respell_files(sources: np.ndarray) -> None:
+    for row, source in enumerate(sources):
+        if type(source) is str and not source.isascii():
+            sources[row] = in_stored_form(source)
+
+
+def _look_beside_videos(examples: ExampleTable, name: str) -> ExampleTable:
+    """Add each video's events, and list its frames if it is a folder."""
+    sources, events = examples.sources[name], examples.table["events"].to_pylist()
+    found = {}
+    for video in {source for source in sources if type(source) is str}:
+        frames = tuple(map(str, frames_in(as_path(video))))
+        found[video] = frames or video, read_events(as_path(video))
+    looked = [found[source] if type(source) is str else (source, None) for source in sources]
+    events = [own or beside for own, (_, beside) in zip(events, looked, strict=True)]
+    sources = objects((source for source, _ in looked), len(looked))
+    examples = replace(examples, sources=examples.sources | {name: sources})
+    return examples.with_column("events", pa.array(events, COLUMNS["events"]))
+
+
+def _equal_numbers_joined(column: pa.ChunkedArray) -> pa.Array:
     """A table with a gap in a column of whole numbers is often saved with 1.0 for 1."""
-    labels = {example.label for example in examples}
-    numbers = (_WHOLE_NUMBER.fullmatch(label) for label in labels if label)
-    if plain := {number[0]: number[1] for number in numbers if number and number[1] in labels}:
-        for example in examples:
-            example.label = plain.get(example.label or "", example.label)
+    encoded = column.combine_chunks().dictionary_encode()
+    labels = encoded.dictionary.to_pylist()
+    known, numbers = set(labels), map(_WHOLE_NUMBER.fullmatch, labels)
+    pairs = zip(labels, numbers, strict=True)
+    plain = [number[1] if number and number[1] in known else label for label, number in pairs]
+    return pa.array(plain, TEXT).take(encoded.indices)
 
 
-def _source(media: Any) -> Any:
-    if isinstance(media, str):
-        media = locate(media)
-    return media.absolute() if isinstance(media, Path | BucketPath) else np.asarray(media)
-
-
-def _hash_files(
-    files: set[str], max_bytes: float, memo: Path, stamps: dict[str, str]
-) -> tuple[dict[str, str], dict[str, int], dict[str, str]]:
-    """Each file's hash and size, or else why it cannot be used. It fills in `stamps`."""
-    remembered = read_json(memo) if memo.exists() else {}
-    hashes, sizes, faults, unsettled = {}, {}, {}, set()
-    objects = {file: BucketPath(file) for file in files if file.startswith(SCHEME)}
-    # One request tells of a thousand files.
-    side_by_side(BucketPath.iterdir, {path.parent for path in objects.values()})
-    for file in files:
-        try:
-            status = objects[file].stat() if file in objects else os.stat(file)
-        except (OSError, ValueError) as error:
-            missing = isinstance(error, FileNotFoundError | NotADirectoryError)
-            faults[file] = MISSING if missing else f"cannot be read ({error})"
-            continue
-        if fault := _size_fault(status, max_bytes):
-            faults[file] = fault
-            continue
-        sizes[file] = status.st_size
-        stamps[file] = stamp = stamp_of(status)
-        if not is_settled(status):
-            unsettled.add(file)
-        if (known := remembered.get(file)) and known[0] == stamp:
-            hashes[file] = known[1]
-
-    def hash_each(share: list[str]) -> None:
-        for file in share:
-            try:
-                hashes[file] = digest_file(objects.get(file, file))
-            except OSError as error:
-                if file in objects:  # an outage must not pass for a bad file
-                    raise
-                faults[file] = f"cannot be read ({error.strerror})"
-
-    unread, threads = sorted(sizes.keys() - hashes.keys()), 32 if objects else min(core_count(), 8)
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(hash_each, [unread[start::threads] for start in range(threads)]))
-    if unread:
-        write_json(memo, {file: (stamps[file], hashes[file]) for file in hashes.keys() - unsettled})
-    return hashes, sizes, faults
-
-
-def _size_fault(status: os.stat_result, max_bytes: float) -> str | None:
-    if not stat.S_ISREG(status.st_mode):
-        return "is not a file"
-    if status.st_size > max_bytes:
-        return f"is over the limit of {max_bytes / 1e6:g} MB. Cut it up, or raise `max_file_mb`"
-    return None if status.st_size else "is empty"
+def _cases_joined(column: pa.ChunkedArray) -> pa.Array:
+    """`Ann` and `ann` are one speaker, who keeps the spelling that comes first."""
+    groups = column.combine_chunks()
+    codes = pc.utf8_lower(groups).dictionary_encode().indices
+    known = pc.indices_nonzero(codes.is_valid()).to_numpy()
+    firsts = known[np.unique(codes.drop_null().to_numpy(), return_index=True)[1]]
+    return groups.take(firsts).take(codes)

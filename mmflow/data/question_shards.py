@@ -14,38 +14,83 @@ import xxhash
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.hashing import digest
-from mmflow.data.corpora import Reader
-from mmflow.data.questions import SCENE_COLUMNS, Question
-from mmflow.data.shards import QUESTION_SCHEMA, SHARD_BYTES, describe_shard, schema_of, write_shard
+from mmflow.data.example_table import ExampleTable, rejection
+from mmflow.data.file_hashes import MISSING
+from mmflow.data.layouts import Accounts, Layout, Written
+from mmflow.data.questions import QUESTION_COLUMNS, SCENE_COLUMNS, SIDE_KEYS, Question
+from mmflow.data.shards import (
+    LISTED_COLUMNS,
+    METADATA,
+    SHARD_BYTES,
+    describe_shard,
+    schema_of,
+    write_shard,
+)
 
 _CONVERTED_AT_ONCE = 500  # few enough that their Python objects stay in the processor's cache
 _SCENES = schema_of(SCENE_COLUMNS)
 
 
-class QuestionWriter:
-    """`images` maps each usable image to its hash. It is None if the dataset takes no images."""
+class QuestionLayout(Layout):
+    """Each row is a question. The reader's examples are the side table `images`.
 
-    def __init__(self, reader: Reader, path: Path, images: dict[str, str] | None) -> None:
-        self._reader, self._path, self._images = reader, path, images
+    Args:
+        reader: Has the methods `questions` and `scenes`.
+        path: The corpus.
+        annotations: Its files, by role.
+    """
+
+    examples_table = "images"
+    may_lack_media = True
+
+    def __init__(self, reader: Any, path: Path, annotations: dict[str, list[Path]]) -> None:
+        self._reader, self._path, self._annotations = reader, path, annotations
+        self._images: dict[str, str] | None = None  # each one's hash, if the dataset takes images
         self._scenes: dict[str, str] = {}
         self._id_hashes: list[np.ndarray] = []
-        self.lacking: Counter[str] = Counter()  # questions, by the image that they lack
-        self.listed: Counter[str | None] = Counter()  # questions, by split
-        self.lacking_by_split: Counter[tuple[str | None, str]] = Counter()  # and by image
+        self._listed: Counter[str | None] = Counter()  # questions, by split
+        self._lacking: Counter[tuple[str | None, str]] = Counter()  # by the image that they lack
 
-    @property
-    def dropped(self) -> set[str]:
-        """The lacking images that have no scene either, so that their questions are left out."""
-        return self.lacking.keys() - self._scenes.keys()
+    def files(self) -> list[Path]:
+        return [file for own in self._annotations.values() for file in own]
 
-    @property
-    def without_image(self) -> int:
-        """How many questions are kept for their scene."""
-        return sum(count for image, count in self.lacking.items() if image in self._scenes)
+    def describe(self, examples: ExampleTable) -> str:
+        files = self._annotations["questions"]
+        for file in files:  # reading them whole would take as long as preparing them
+            next(self._reader.questions(self._path, file), None)
+        names = ", ".join(file.name for file in files)
+        return f"{len(examples)} images listed, with questions in {names}"
 
-    def write(self, folder: Path) -> list[dict[str, Any]]:
-        """Returns the manifest's entry for each shard."""
-        files = self._reader.annotations(self._path)
+    def write(self, folder: Path, examples: ExampleTable, skips_missing: bool) -> Written:
+        if self._reader.inputs:
+            pairs = (examples.table[name].to_pylist() for name in ("id", "content"))
+            self._images = dict(zip(*pairs, strict=True))
+        shards = self._write_tables(folder)
+        lacking: Counter[str] = Counter()
+        for (_, image), count in self._lacking.items():
+            lacking[image] += count
+        absent = sorted(lacking.keys() - self._scenes - {own["id"] for own in examples.faults})
+        mark = {"skipped": True} if skips_missing else {}
+        faults = examples.faults + [rejection(name, None, None, MISSING) | mark for name in absent]
+        faults = [fault | {"questions": lacking[fault["id"]]} for fault in faults]
+        if not (rows := sum(shard["rows"] for shard in shards if "/" not in shard["file"])):
+            cause = f"lacks the images that it asks about, such as {absent[0]}" if absent else ""
+            raise MmflowError(
+                f"{self._path} {cause or 'lists no questions'}. Check `path`."
+                + " For the questions alone, set `features: {}`." * bool(absent)
+            )
+        accounts = Accounts(self._listed, Counter(), Counter())
+        skipped = {fault["id"] for fault in faults if "skipped" in fault}
+        for (split, image), count in self._lacking.items():
+            if image not in self._scenes:  # with which its questions are kept
+                (accounts.skipped if image in skipped else accounts.rejected)[split] += count
+        without_image = sum(count for image, count in lacking.items() if image in self._scenes)
+        manifest: dict[str, Any] = {"images": len(examples), "without_image": without_image}
+        manifest["side_keys"] = SIDE_KEYS
+        return Written(shards, accounts, faults, manifest, f"{rows} questions, {len(examples)} images")
+
+    def _write_tables(self, folder: Path) -> list[dict[str, Any]]:
+        files = self._annotations
         scenes = (batch for file in files.get("scenes", ()) for batch in self._scene_batches(file))
         questions = (b for file in files["questions"] for b in self._question_batches(file))
         gc.disable()  # JSON has no cycles, and looking for them would take a third of the time
@@ -69,16 +114,19 @@ class QuestionWriter:
             columns = {f.name: [getattr(q, f.name) for q in run] for f in fields(Question)}
             columns["group"] = [question.group or question.image_id for question in run]
             columns["content"] = list(map(self._content, columns["image_id"]))
-            batch = _batch(columns, QUESTION_SCHEMA, file)
+            kinds = LISTED_COLUMNS | QUESTION_COLUMNS
+            for key in run[0].metadata or ():
+                kinds[METADATA + key] = pa.large_string()
+                columns[METADATA + key] = [own[key] for own in columns["metadata"]]
+            batch = _batch(columns, schema_of(kinds), file)
             self._id_hashes.append(np.array([_hash(q.id) for q in run], np.uint64))
             yield batch
 
     def _usable(self, question: Question) -> bool:
-        self.listed[question.split] += 1
+        self._listed[question.split] += 1
         if self._images is None or question.image_id in self._images:
             return True
-        self.lacking[question.image_id] += 1
-        self.lacking_by_split[question.split, question.image_id] += 1
+        self._lacking[question.split, question.image_id] += 1
         return question.image_id in self._scenes
 
     def _content(self, image: str) -> str:
@@ -128,7 +176,9 @@ def _write(batches: Iterable[pa.RecordBatch], folder: Path, table: str) -> list[
             held.append(batch)
             size += batch.nbytes
         if held and (batch is None or size >= SHARD_BYTES):
-            name, whole = f"{table}{len(shards):05}.arrow", pa.concat_batches(held)
+            name = f"{table}{len(shards):05}.arrow"
+            tables = [pa.Table.from_batches([own]) for own in held]
+            (whole,) = pa.concat_tables(tables, promote_options="default").combine_chunks().to_batches()
             write_shard(folder / name, whole)
             shards.append(describe_shard(folder / name, len(whole)) | {"file": name})
             held, size = [], 0

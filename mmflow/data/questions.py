@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from mmflow.data.example import Split
 
+SIDE_KEYS = {"images": "image_id", "scenes": "image_id"}
 RELATIONS = ("left", "right", "front", "behind")
 CLEVR_TYPES = ("count", "exist", "compare_number", "query_attribute", "compare_attribute")
 
@@ -48,3 +49,5 @@ class Question:
     question_type: str | None = None
     answers: list[str] | None = None  # of several people
     program: list[dict[str, Any]] | None = None  # nodes, each after those that it takes
+    subset: str | None = None  # the corpus's name for its split
+    metadata: dict[str, str | None] | None = None

@@ -1,7 +1,8 @@
 """The shard format: Arrow IPC files with one row an example, beside a manifest.json.
 
 From version 2, subfolders can hold side tables, whose rows many examples share. Version 3 adds the
-column `recording`, and cuts text into words by Unicode's rules.
+column `recording`, and cuts text into words by Unicode's rules. Version 4 adds named inputs, which
+can be missing; metadata; and the other columns from `targets` on.
 """
 
 import functools
@@ -15,10 +16,10 @@ import pyarrow as pa
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_versioned, replacing
 from mmflow.core.hashing import digest_file
-from mmflow.data.features import Feature, Record
-from mmflow.data.questions import QUESTION_COLUMNS
+from mmflow.data.features import Feature, Record, modality_of
+from mmflow.data.inputs import column_prefix, input_columns
 
-FORMAT = 3
+FORMAT = 4
 SHARD_BYTES = 64 << 20  # a shard ends with the example that reaches this
 # `content` holds a hash of each of the example's raw media, or of its text if it has none.
 # For a segment, `recording` holds the same of the whole files that it is cut from.
@@ -30,7 +31,14 @@ LISTED_COLUMNS = {
     ),
     "anomaly": pa.bool_(),
     "recording": pa.large_string(),
+    "targets": pa.large_list(pa.float64()),
+    "subset": pa.large_string(),
+    "missing": pa.large_list(pa.large_string()),  # the inputs that the example lacks
+    **dict.fromkeys(["start", "duration"], pa.float64()),
+    "channel": pa.int32(),
 }
+METADATA = "metadata:"  # begins the name of each column that the corpus has besides
+_SIDE_KEYS_BEFORE_4 = {"images": "image_id", "scenes": "image_id"}
 
 Rows = np.ndarray  # row numbers within a dataset
 
@@ -40,18 +48,15 @@ def evenly_spaced(size: int, count: int) -> np.ndarray:
     return np.unique(np.linspace(0, size - 1, count).astype(int))
 
 
-def shard_schema(features: Mapping[str, Feature]) -> pa.Schema:
-    columns = dict(LISTED_COLUMNS)
-    for feature in features.values():
-        columns |= feature.columns()
+def shard_schema(features: Mapping[str, Feature], metadata: Iterable[str] = ()) -> pa.Schema:
+    columns = LISTED_COLUMNS | dict.fromkeys(metadata, pa.large_string())
+    for name, feature in features.items():
+        columns |= input_columns(name, feature)
     return schema_of(columns)
 
 
 def schema_of(columns: Mapping[str, pa.DataType]) -> pa.Schema:
     return pa.schema(columns, metadata={"mmflow.format": str(FORMAT)})
-
-
-QUESTION_SCHEMA = schema_of(LISTED_COLUMNS | QUESTION_COLUMNS)
 
 
 def to_batch(records: Sequence[Mapping[str, Any]], schema: pa.Schema) -> pa.RecordBatch:
@@ -101,18 +106,25 @@ def with_simple_word_breaks(features: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def holds_arrays(kind: pa.DataType) -> bool:
-    nested = (LISTED_COLUMNS | QUESTION_COLUMNS).values()
-    return pa.types.is_large_list(kind) and kind not in nested
+    """Whether a column's values are arrays of numbers."""
+    if not pa.types.is_large_list(kind):
+        return False
+    item = kind.value_type
+    return pa.types.is_fixed_size_list(item) or pa.types.is_primitive(item)
 
 
 def _to_arrow(values: list[Any], kind: pa.DataType) -> pa.Array:
-    if not holds_arrays(kind):
+    present = [value for value in values if value is not None]
+    if not (holds_arrays(kind) and present):
         return pa.array(values, kind)
-    items = pa.array(np.concatenate(values).ravel())
-    if pa.types.is_fixed_size_list(kind.value_type):
+    is_nested = pa.types.is_fixed_size_list(kind.value_type)
+    number = kind.value_type.value_type if is_nested else kind.value_type
+    items = pa.array(np.concatenate(present).ravel().astype(number.to_pandas_dtype(), copy=False))
+    if is_nested:
         items = pa.FixedSizeListArray.from_arrays(items, type=kind.value_type)
-    offsets = np.cumsum([0, *map(len, values)], dtype=np.int64)
-    return pa.LargeListArray.from_arrays(offsets, items, type=kind)
+    offsets = np.cumsum([0, *(0 if own is None else len(own) for own in values)], dtype=np.int64)
+    absent = pa.array([own is None for own in values]) if len(present) < len(values) else None
+    return pa.LargeListArray.from_arrays(offsets, items, type=kind, mask=absent)
 
 
 class Arrays:
@@ -153,7 +165,13 @@ def _flat_values(chunk: pa.LargeListArray) -> np.ndarray:
 
 
 class Dataset:
-    """Examples with their features: a folder of shards, or a few examples in memory."""
+    """Examples with their features: a folder of shards, or a few examples in memory.
+
+    Args:
+        batches: Its rows. A column that a batch lacks is null there.
+        manifest: As in manifest.json. Only `features` is needed.
+        sides: Its side tables, by name.
+    """
 
     def __init__(
         self,
@@ -161,14 +179,16 @@ class Dataset:
         manifest: Mapping[str, Any],
         sides: Mapping[str, "Dataset"] | None = None,
     ) -> None:
-        self.table = pa.Table.from_batches(batches)
-        if "recording" not in self.table.column_names:  # before format 3
-            self.table = self.table.append_column(
-                "recording", pa.nulls(len(self), pa.large_string())
-            )
+        tables = [pa.Table.from_batches([batch]) for batch in batches]
+        self.table = pa.concat_tables(tables, promote_options="default")
+        for name, kind in LISTED_COLUMNS.items():  # which earlier formats have fewer of
+            if name not in self.table.column_names:
+                self.table = self.table.append_column(name, pa.nulls(len(self), kind))
         self.manifest, self.sides = manifest, sides or {}
         self.arrays = functools.cache(self._arrays)
         self.rows_in = functools.cache(self._rows_in)
+        self.input = functools.cache(self._input)
+        self.lacks = functools.cache(self._lacks)
         # `take` would join a column's chunks again at every call.
         self._whole = functools.cache(lambda column: self.table[column].combine_chunks())
 
@@ -180,12 +200,16 @@ class Dataset:
         manifest = read_versioned(folder / "manifest.json", FORMAT, "features", "shards")
         if manifest["format"] < 3:
             manifest["features"] = with_simple_word_breaks(manifest["features"])
+        if manifest["format"] < 4 and "images" in manifest:
+            manifest["side_keys"] = _SIDE_KEYS_BEFORE_4
         tables: dict[str, list[pa.RecordBatch]] = {}
         for shard in manifest["shards"]:
             try:
                 batch = read_shard(folder / shard["file"])
             except (OSError, pa.ArrowInvalid):
                 raise MmflowError(f"{folder / shard['file']} is absent or cut off. {fix}") from None
+            if source := shard.get("dataset"):
+                batch = _from_dataset(batch, source, manifest.get("side_keys", {}).values())
             tables.setdefault(shard["file"].rpartition("/")[0], []).append(batch)
         sides = {name: cls(batches, manifest) for name, batches in tables.items() if name}
         return cls(tables[""], manifest, sides)
@@ -195,7 +219,7 @@ class Dataset:
 
     @property
     def features(self) -> Mapping[str, Mapping[str, Any]]:
-        """The settings of each modality's features."""
+        """The settings of each input's features, by the input's name."""
         return self.manifest.get("features", {})
 
     @property
@@ -204,38 +228,66 @@ class Dataset:
         return self.manifest.get("language")
 
     @property
-    def asks(self) -> bool:
-        """Whether its rows are questions."""
-        return "image_id" in self.table.column_names
-
-    def withheld(self) -> np.ndarray:
-        """Which rows are questions without an answer. They are predicted, and in no split."""
-        return self.table["label"].is_null().to_numpy() if self.asks else np.zeros(len(self), bool)
+    def metadata(self) -> list[str]:
+        """The names of the corpus's other columns. `METADATA` and a name make a column's."""
+        names = self.table.column_names
+        return [name.removeprefix(METADATA) for name in names if name.startswith(METADATA)]
 
     def values(self, column: str, rows: Rows | None = None) -> list[Any]:
         chosen = self._whole(column)
         return (chosen if rows is None else chosen.take(rows)).to_pylist()
 
-    def require(self, column: str, name: str) -> None:
-        """Refuse a dataset in which some examples lack what a task must compare with."""
-        if (absent := self.table[column].null_count) and (not self.asks or absent == len(self)):
-            first = self.table["id"].filter(self.table[column].is_null())[0].as_py()
-            role = "answer" if self.asks else "label" if column == "labels" else column
-            raise MmflowError(
-                f"{name}: {absent} examples have no {column}, such as {first!r}. Fill it in. "
-                f"In a manifest, name its column with `columns: {{{role}: NAME}}`."
-            )
+    def has(self, column: str) -> np.ndarray:
+        """Which rows have a value in a column."""
+        return self.table[column].is_valid().to_numpy()
+
+    def weights(self, rows: Rows) -> np.ndarray:
+        """How much each row counts in training. That is 1, unless its dataset has a weight."""
+        if not (datasets := self.manifest.get("datasets")):
+            return np.ones(len(rows))
+        sizes, weights = zip(*((own["examples"], own["weight"]) for own in datasets.values()), strict=True)
+        return np.array(weights, float)[np.searchsorted(np.cumsum(sizes), rows, "right")]
+
+    def _lacks(self, name: str) -> np.ndarray:
+        """Which rows lack an input."""
+        import pyarrow.compute as pc
+
+        missing, lacking = self._whole("missing"), np.zeros(len(self), bool)
+        rows = pc.list_parent_indices(missing).filter(pc.equal(missing.flatten(), name))
+        lacking[rows.to_numpy()] = True
+        return lacking
+
+    def _input(self, name: str) -> "Dataset":
+        """The same rows, as if this input were the only one and named after its modality."""
+        modality = modality_of(name, settings := self.features[name])
+        prefix, names = column_prefix(name, modality), self.table.column_names
+        columns = {column: self.table[column] for column in names if not prefix or column in LISTED_COLUMNS}
+        columns |= {c.removeprefix(prefix): self.table[c] for c in names if c.startswith(prefix)}
+        manifest = {**self.manifest, "features": {modality: settings}}
+        return Dataset(pa.table(columns).to_batches(), manifest, self.sides)
 
     def _rows_in(self, side: str) -> Rows:
-        """Each question's row in a side table, or -1."""
+        """Each row's partner in a side table, or -1."""
         import pyarrow.compute as pc
 
         if side not in self.sides:
             return np.full(len(self), -1)
-        found = pc.index_in(self.table["image_id"], self.sides[side]._whole("id"))
+        keys = self.table[self.manifest["side_keys"][side]]
+        found = pc.index_in(keys, self.sides[side]._whole("id"))
         return found.fill_null(-1).to_numpy().astype(np.int64)
 
     def _arrays(self, column: str) -> Arrays:
         if column not in self.table.column_names:
             raise MmflowError(f"The dataset has no {column} features. Add them under `features`.")
         return Arrays(self.table[column].chunks)
+
+
+def _from_dataset(batch: pa.RecordBatch, name: str, side_keys: Iterable[str]) -> pa.RecordBatch:
+    """A shard that has joined another dataset's, with its own dataset's name before each id."""
+    import pyarrow.compute as pc
+
+    prefix, slash = (pa.scalar(text, pa.large_string()) for text in (name, "/"))
+    for column in {"id", *side_keys}.intersection(batch.column_names):
+        named = pc.binary_join_element_wise(prefix, batch[column], slash)
+        batch = batch.set_column(batch.column_names.index(column), column, named)
+    return batch

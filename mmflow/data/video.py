@@ -3,6 +3,7 @@
 Times count from the start of the file, as in a player, and are the same for its picture and sound.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -10,16 +11,18 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from mmflow.data.containers import open_container
-from mmflow.data.example import BadMedia
+from mmflow.core.hashing import stamp_of
+from mmflow.data.containers import open_container, origin_of, sound_delay
+from mmflow.data.example import BadMedia, Span
 from mmflow.data.images import load_image
+from mmflow.data.segments import require_covered
 
 Source = Path | tuple[Path, ...]  # a video, or the images of a folder of frames
 Box = tuple[float, float, float, float]  # left, top, right, bottom, as shares of the picture
@@ -90,33 +93,100 @@ def _refuse_beyond(max_seconds: float, seconds: float) -> None:
         raise BadMedia(f"lasts over {max_seconds:g} s. Cut it up, or raise `max_seconds`")
 
 
-def _origin(container: av.container.InputContainer) -> float:
-    return (container.start_time or 0) / av.time_base
-
-
 def sound_start(path: Path) -> float:
     """When the first sample of the file's sound is heard."""
     with _opened(path, math.inf) as container:
-        sound = container.streams.audio[0] if container.streams.audio else None
-        if not (sound and sound.start_time is not None and sound.time_base):
-            return 0
-        return float(sound.start_time * sound.time_base) - _origin(container)
+        return sound_delay(container)
 
 
 def all_frames(source: Source, max_seconds: float, folder_fps: float = 30) -> Iterator[Frame]:
+    """Every frame, in order."""
     if isinstance(source, tuple):
         _refuse_beyond(max_seconds, len(source) / folder_fps)
         yield from (Frame(n, n / folder_fps, file) for n, file in enumerate(source))
         return
     with _opened(source, max_seconds) as container:
-        stream, scaler, origin = container.streams.video[0], VideoReformatter(), _origin(container)
-        period, last = 1 / float(stream.guessed_rate or 25), -math.inf
-        for number, picture in enumerate(container.decode(stream)):
-            # A raw stream has no timestamps, and a joined one can start them again.
-            stated = picture.time is not None and picture.time - origin > last
-            last = picture.time - origin if stated else last + period if number else 0
-            _refuse_beyond(max_seconds, last)
-            yield Frame(number, last, picture, stream.sample_aspect_ratio, scaler)
+        for frame in _timed(container, container.decode(video=0)):
+            _refuse_beyond(max_seconds, frame.seconds)
+            yield frame
+
+
+def _timed(container: Any, pictures: Iterator[Any], first_number: int = 0) -> Iterator[Frame]:
+    stream, scaler, origin = container.streams.video[0], VideoReformatter(), origin_of(container)
+    period, last = 1 / float(stream.guessed_rate or 25), -math.inf
+    for number, picture in enumerate(pictures, first_number):
+        # A raw stream has no timestamps, and a joined one can start them again.
+        stated = picture.time is not None and picture.time - origin > last
+        last = picture.time - origin if stated else last + period if number else 0
+        yield Frame(number, last, picture, stream.sample_aspect_ratio, scaler)
+
+
+def segment_frames(
+    source: Source, max_seconds: float, span: Span, folder_fps: float = 30
+) -> Iterator[Frame]:
+    """The frames that a segment shows. Their numbers and times are those of the whole video."""
+    start, duration = span
+    end = math.inf if duration is None else start + duration
+    _refuse_beyond(max_seconds, duration or 0)
+    if isinstance(source, tuple):
+        frames = all_frames(source, math.inf, folder_fps)
+    else:
+        frames = _frames_from(source, start)
+    last, period, count = None, 0.0, 0
+    for frame in frames:
+        if frame.seconds >= end - _SAME_TIME:
+            if last and not count:  # one frame stays on screen throughout
+                yield last
+            return
+        if frame.seconds >= start - _SAME_TIME:
+            _refuse_beyond(max_seconds, frame.seconds - start)
+            count += 1
+            yield frame
+        last, period = frame, frame.seconds - last.seconds if last else 0
+    require_covered(span, last.seconds + period - start if last and count else 0)
+
+
+def _frames_from(path: Path, seconds: float) -> Iterator[Frame]:
+    """From the last key frame before this time; or from the start, where seeking misses that."""
+    index = _index_of(path)
+    with _opened(path, math.inf) as container:
+        keys = index.keys[index.keys <= (seconds + origin_of(container)) / index.unit]
+        if len(keys) > 1:
+            pictures, first = container.decode(video=0), None
+            with suppress(av.FFmpegError):
+                container.seek(int(keys[-1]), stream=container.streams.video[0])
+                first = next(pictures, None)
+            if first and first.pts == keys[-1]:
+                number = int(np.searchsorted(index.stamps, first.pts))
+                yield from _timed(container, itertools.chain([first], pictures), number)
+                return
+    yield from all_frames(path, math.inf)
+
+
+class _Index(NamedTuple):
+    """Headers misstate durations and frame counts. Packets are cheap to read, and do not."""
+
+    stamps: np.ndarray  # of the frames, in order
+    keys: np.ndarray  # those of the key frames
+    end: float
+    unit: float  # the seconds in a timestamp's 1
+
+
+def _index_of(path: Path) -> _Index:
+    return _read_index(path, stamp_of(path.stat()))
+
+
+@functools.lru_cache(4)  # a long video's segments come one after another
+def _read_index(path: Path, stamp: str) -> _Index:
+    with _opened(path, math.inf) as container:
+        shown = sorted(
+            (packet.pts, packet.duration or 0, packet.is_keyframe)
+            for packet in container.demux(video=0)
+            if packet.pts is not None and not packet.is_discard
+        )
+        unit = float(container.streams.video[0].time_base or 1)
+    stamps, lengths, is_key = np.array(shown, np.int64).reshape(-1, 3).T
+    return _Index(stamps, stamps[is_key > 0], int((stamps + lengths).max(initial=0)), unit)
 
 
 def on_screen(frames: Iterator[Frame], times: Iterator[float]) -> Iterator[tuple[float, Frame]]:
@@ -142,31 +212,35 @@ def at_rate(frames: Iterator[Frame], fps: float | None) -> Iterator[tuple[float,
     return on_screen(itertools.chain([first], frames), times)
 
 
-def sample_frames(source: Source, count: int, max_seconds: float) -> list[Image.Image]:
-    """The frames on screen at the middles of `count` equal stretches of the video."""
+def sample_frames(
+    source: Source, count: int, max_seconds: float, span: Span | None = None
+) -> list[Image.Image]:
+    """The frames on screen at the middles of `count` equal stretches of a video or a segment."""
     middles = (np.arange(count) + 0.5) / count
     if isinstance(source, tuple):
-        return [Frame(0, 0, source[int(share * len(source))]).image() for share in middles]
-    with _opened(source, max_seconds) as container:
-        # Headers misstate durations and frame counts. Packets are cheap to read, and do not.
-        shown = sorted(
-            (packet.pts, packet.duration or 0, packet.is_keyframe)
-            for packet in container.demux(video=0)
-            if packet.pts is not None and not packet.is_discard
-        )
-        if not shown:
+        frames = segment_frames(source, math.inf, span) if span else all_frames(source, math.inf)
+        listed = list(frames)
+        return [listed[int(share * len(listed))].image() for share in middles]
+    with _opened(source, math.inf if span else max_seconds) as container:
+        stamps, keys, end, unit = _index_of(source)
+        if not len(stamps):
             raise BadMedia("has no frames with timestamps")
-        stamps, lengths, is_key = map(np.array, zip(*shown, strict=True))
-        unit = float(container.streams.video[0].time_base or 0)
-        ticks = np.minimum(stamps[0] + middles * ((stamps + lengths).max() - stamps[0]), stamps[-1])
-        times = ticks * unit - _origin(container)
-        _refuse_beyond(max_seconds, times[-1])  # a live recording states no duration
+        first: float = stamps[0]
+        origin = origin_of(container)
+        if span:
+            first = max(first, (span[0] + origin) / unit)
+            require_covered(span, end * unit - origin - span[0])
+            end = end if span[1] is None else min(end, (span[0] + span[1] + origin) / unit)
+        ticks = np.minimum(first + middles * (end - first), stamps[-1])
+        times = ticks * unit - origin
+        _refuse_beyond(max_seconds, (ticks[-1] - first) * unit)  # a live recording states none
         if _INDEXED.intersection(container.format.name.split(",")):
             wanted = stamps[np.searchsorted(stamps, ticks + _SAME_TIME / unit, "right") - 1]
             with suppress(av.FFmpegError):  # a damaged index does not stop decoding in order
-                if len(images := list(_sought(container, wanted, stamps[is_key]))) == count:
+                if len(images := list(_sought(container, wanted, keys))) == count:
                     return images
-    images = [frame.image() for _, frame in on_screen(all_frames(source, max_seconds), iter(times))]
+    frames = _frames_from(source, span[0]) if span else all_frames(source, max_seconds)
+    images = [frame.image() for _, frame in on_screen(frames, iter(times))]
     if not images:
         raise BadMedia("has no frames that can be decoded")
     return images + images[-1:] * (count - len(images))

@@ -1,15 +1,19 @@
 """Corpus readers, one a file. A reader only lists examples; it decodes nothing."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from mmflow.core.errors import MmflowError
+from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.files import find_files
 from mmflow.core.settings import Settings
-from mmflow.data.example import SPLIT_NAMES, Example, Split
+from mmflow.data.example import SPLIT_NAMES, SUFFIXES, Example, Split
+from mmflow.data.example_table import ExampleTable
+from mmflow.data.layouts import Layout
+from mmflow.data.question_shards import QuestionLayout
 from mmflow.data.questions import Question
+from mmflow.data.sources import InputSource
 
 READERS = {
     "arctic": "mmflow.data.corpora.arctic:Arctic",
@@ -17,6 +21,7 @@ READERS = {
     "clevr": "mmflow.data.corpora.clevr:Clevr",
     "conll": "mmflow.data.corpora.conll:Conll",
     "conllu": "mmflow.data.corpora.conll:ConllU",
+    "flickr8k": "mmflow.data.corpora.flickr8k:Flickr8k",
     "folders": "mmflow.data.corpora.folders:Folders",
     "fsdd": "mmflow.data.corpora.fsdd:Fsdd",
     "golfdb": "mmflow.data.corpora.golfdb:GolfDb",
@@ -30,6 +35,7 @@ READERS = {
     "music": "mmflow.data.corpora.music:Music",
     "penn_action": "mmflow.data.corpora.penn_action:PennAction",
     "sphinx": "mmflow.data.corpora.sphinx:Sphinx",
+    "subtitles": "mmflow.data.corpora.subtitles:Subtitles",
     "timit": "mmflow.data.corpora.timit:Timit",
     "ucr": "mmflow.data.corpora.ucr:Ucr",
     "videos": "mmflow.data.corpora.videos:Videos",
@@ -46,20 +52,46 @@ class Reader(Settings):
     # The features of a dataset that names none, and the defaults of one that names the same kind.
     default_features: ClassVar[dict[str, dict[str, Any]]] = {"audio": {}}
 
-    _modalities: tuple[str, ...] | None = None
+    # Whether an input can say where it comes from, with keys such as `column`.
+    has_columns: ClassVar[bool] = False
+
+    _inputs: dict[str, InputSource] | None = None
+
+    @property
+    def inputs(self) -> dict[str, InputSource]:
+        """Those that the dataset's features ask for, by name."""
+        if self._inputs is None:
+            return {name: InputSource(modality=name) for name in self.default_features}
+        return self._inputs
 
     @property
     def modalities(self) -> tuple[str, ...]:
-        """Those that the dataset's features ask for."""
-        return tuple(self.default_features) if self._modalities is None else self._modalities
+        """The modalities of its inputs."""
+        return tuple(dict.fromkeys(source.modality for source in self.inputs.values()))
 
-    def asked_for(self, modalities: Iterable[str]) -> Self:
-        self._modalities = tuple(modalities)
+    def asked_for(self, inputs: Mapping[str, InputSource] | Iterable[str]) -> Self:
+        """Set its inputs. A plain name stands for an input of that modality."""
+        if not isinstance(inputs, Mapping):
+            inputs = {name: InputSource(modality=name) for name in inputs}
+        self._inputs = dict(inputs)
         return self
 
     def examples(self, path: Path) -> Iterator[Example]:
-        """Every example listed at `path`, in any order, whether or not its media exists."""
+        """Every example listed at `path`, in any order, whether or not its media exists.
+
+        What the corpus holds and cannot be used comes too, with the reason in `skipped`.
+        """
         raise NotImplementedError
+
+    def table(self, path: Path) -> ExampleTable:
+        """The same as columns, which a reader of large tables can make more quickly itself."""
+        modalities = {name: source.modality for name, source in self.inputs.items()}
+        return ExampleTable.of(self.examples(path), modalities, path)
+
+    def layout(self, path: Path) -> Layout:
+        """How the examples become the dataset's tables."""
+        files = self.annotations(path)
+        return QuestionLayout(self, path, files) if files else Layout()
 
     def annotations(self, path: Path) -> dict[str, list[Path]]:
         """Files by role, if the corpus asks "questions". `examples` then lists their images."""
@@ -74,10 +106,39 @@ class Reader(Settings):
 
 
 def split_named_in(name: str) -> Split | None:
-    """The split that a name such as `train-clean-100` or `an4_test` stands for."""
-    words = re.findall("[a-z]+", name.lower())
+    """The split that a name such as `train-clean-100`, `an4_test` or `trainSet` stands for."""
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    words = [re.sub("(set|list|data)$", "", word) for word in words]
     found = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
+    if len(found) > 1 and "eval" in words:  # as in dev_eval, where it only says what dev is for
+        found = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES and word != "eval"}
     return found.pop() if len(found) == 1 else None
+
+
+def passed_over(
+    path: Path, files: Iterable[Path], used: Iterable[Path], modalities: Iterable[str]
+) -> Iterator[Example]:
+    """An entry for each of the `files` below `path` that is neither used nor in a used folder."""
+    taken, kinds = set(used), " and ".join(modalities)
+    suffixes = tuple(suffix for modality in modalities for suffix in SUFFIXES[modality])
+    for file in files:
+        name = file.name.lower()
+        if file in taken or file.parent in taken or name.endswith(".events.csv"):
+            continue
+        reason = f"has a suffix that is not known for {kinds}"
+        if name.endswith(suffixes):
+            reason = "lies outside the corpus's layout"
+        elif file.parent == path:  # such as a licence, or the project's own files
+            continue
+        yield Example("/".join(file.parts[len(path.parts) :]), skipped=reason)
+
+
+def require_subsets(path: Path, wanted: Iterable[str] | None, present: Iterable[str]) -> None:
+    """Refuse a name under `subsets` that the corpus does not have."""
+    names = set(present)
+    for subset in wanted or ():
+        if subset not in names:
+            raise MmflowError(f"{path} has no subset {subset!r}. {suggest(subset, names)}")
 
 
 def text_files(path: Path, suffixes: tuple[str, ...]) -> list[tuple[str, Path]]:

@@ -11,16 +11,28 @@ class AudioFinder:
 
     def __init__(self) -> None:
         self._folders: dict[Path, dict[str, str]] = {}
+        self._asked: set[tuple[Path, str]] = set()
 
     def find(self, folder: Path, stem: str, suffixes: tuple[str, ...] = SUFFIXES["audio"]) -> Path:
         """The recording called `stem`, or a path that does not exist if there is none."""
+        self._asked.add((folder, stem.lower()))
+        names = self._names_in(folder)
+        for suffix in (*suffixes, ""):
+            if name := names.get(stem.lower() + suffix):
+                return folder / name
+        return folder / stem
+
+    def unfound(self, folder: Path) -> list[str]:
+        """The names of a folder's recordings that `find` was never asked for."""
+        names = (name for key, name in self._names_in(folder).items() if key.endswith(SUFFIXES["audio"]))
+        stems = (name.rpartition(".")[0] for name in names if not name.startswith("."))
+        return [stem for stem in dict.fromkeys(stems) if (folder, stem.lower()) not in self._asked]
+
+    def _names_in(self, folder: Path) -> dict[str, str]:
         if folder not in self._folders:
             names = sorted(file.name for file in folder.iterdir()) if folder.is_dir() else []
             self._folders[folder] = {name.lower(): name for name in names}
-        for suffix in (*suffixes, ""):
-            if name := self._folders[folder].get(stem.lower() + suffix):
-                return folder / name
-        return folder / stem
+        return self._folders[folder]
 
 
 class Roots:

@@ -2,8 +2,8 @@
 
     CLASS/.../file          or          SPLIT/CLASS/.../file
 
-Only files of the modality under `features` are taken. Where there is no video file, a folder of
-images is a video.
+Files of the modality under `features` are taken, and others are counted as skipped. Where there is
+no video file, a folder of images is a video.
 """
 
 import re
@@ -14,7 +14,7 @@ import pydantic
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import find_files, read_text
-from mmflow.data.corpora import Reader
+from mmflow.data.corpora import Reader, passed_over
 from mmflow.data.example import SPLIT_NAMES, SUFFIXES, Example
 
 
@@ -38,9 +38,10 @@ class Folders(Reader):
             raise MmflowError(
                 f"{path}: no one file holds {' and '.join(self.modalities)}. Use a manifest."
             )
-        found = list(find_files(path, tuple(suffixes)))
+        every, endings = list(find_files(path)), tuple(suffixes)
+        found = [file for file in every if file.name.lower().endswith(endings)]
         if self.modalities == ("video",) and not found:  # each clip is a folder of frames
-            folders = {file.parent for file in find_files(path, SUFFIXES["image"])}
+            folders = {file.parent for file in every if file.suffix.lower() in SUFFIXES["image"]}
             # SPLIT/CLASS/image is no clip.
             found = sorted(f for f in folders if f.parent.name.lower() not in SPLIT_NAMES)
         depth = len(path.parts)
@@ -70,7 +71,10 @@ class Folders(Reader):
                 label=label,
                 group=self._group(file, "/".join(below)) if self.group_pattern else None,
                 split=SPLIT_NAMES[parts[0].lower()] if splits else None,
+                subset=parts[0] if splits else None,
             )
+        if len(files) < len(every):
+            yield from passed_over(path, every, files.values(), self.modalities)
 
     def _group(self, file: Path, name: str) -> str:
         if not (match := re.search(self.group_pattern or "", name)):

@@ -3,7 +3,7 @@
     wav.scp     RECORDING PATH
     text        UTTERANCE THE TEXT
     utt2spk     UTTERANCE SPEAKER; optional
-    segments    UTTERANCE RECORDING START END; without it, each recording is an utterance
+    segments    UTTERANCE RECORDING START END [CHANNEL]; without it, each recording is an utterance
 
 `path` is one such folder, or holds several whose names give their split.
 """
@@ -15,23 +15,30 @@ from pathlib import Path
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import numbered_lines
-from mmflow.data.corpora import Reader, split_named_in
+from mmflow.data.corpora import Reader, require_subsets, split_named_in
 from mmflow.data.corpora.audio_files import Roots
-from mmflow.data.example import Example
+from mmflow.data.example import Example, Span
 
 
 class Kaldi(Reader):
+    subsets: list[str] | None = None  # the directories to use; by default, all that name a split
+
     def examples(self, path: Path) -> Iterator[Example]:
         if (path / "wav.scp").is_file():
             yield from _directory(path)
             return
-        found = [file.parent for file in sorted(path.glob("*/wav.scp"))]
-        if not (folders := [folder for folder in found if split_named_in(folder.name)]):
+        names = [file.parent.name for file in sorted(path.glob("*/wav.scp"))]
+        require_subsets(path, self.subsets, names)
+        if not (chosen := self.subsets or [name for name in names if split_named_in(name)]):
             raise MmflowError(f"{path} has no wav.scp, nor train/wav.scp. Check `path`.")
-        for folder in folders:
-            for example in _directory(folder):
-                example.split = split_named_in(folder.name)
-                yield example
+        for name in names:
+            if name in chosen:
+                for example in _directory(path / name):
+                    example.split, example.subset = split_named_in(name), name
+                    yield example
+            elif not self.subsets:
+                reason = "is a directory whose name holds no split. To use it, list it under `subsets`"
+                yield Example(name, skipped=reason)
 
 
 def _directory(folder: Path) -> Iterator[Example]:
@@ -48,17 +55,18 @@ def _directory(folder: Path) -> Iterator[Example]:
         _table(file) if (file := folder / name).is_file() else None
         for name in ("utt2spk", "segments")
     )
-    for name, (number, text) in _table(folder / "text").items():
-        recording, span = name, None
+    texts = _table(folder / "text")
+    for name, (_, text) in texts.items():
+        recording, span, channel = None if segments else name, None, None
         if segments and name in segments:
-            recording, span = _segment(folder / "segments", *segments[name])
-        if recording not in recordings or (segments and not span):
-            raise MmflowError(
-                f"{folder / 'text'}, line {number}: {name!r} has no recording in wav.scp"
-                f"{' and segments' * bool(segments)}. Add it, or delete the line."
-            )
+            recording, span, channel = _segment(folder / "segments", *segments[name])
+        # An utterance that wav.scp or segments lacks is like one whose file is absent.
+        file = recordings.get(recording or "", folder / f"the recording of {name}")
         group = speakers[name][1] if speakers and name in speakers else None
-        yield Example(name, {"audio": recordings[recording]}, text, group=group, span=span)
+        yield Example(name, {"audio": file}, text, group=group, span=span, channel=channel)
+    for name in segments or recordings:
+        if name not in texts:
+            yield Example(name, skipped="has no line in text")
 
 
 def _table(file: Path) -> dict[str, tuple[int, str]]:
@@ -71,12 +79,18 @@ def _table(file: Path) -> dict[str, tuple[int, str]]:
     return table
 
 
-def _segment(file: Path, number: int, line: str) -> tuple[str, tuple[float, float | None]]:
+def _segment(file: Path, number: int, line: str) -> tuple[str, Span, int | None]:
+    """Its recording, its span and any channel, which counts from 0."""
     try:
-        recording, *times = line.split()
-        start, end = map(float, times)
-        if 0 <= start < end < math.inf or (end == -1 and 0 <= start < math.inf):
-            return recording, (start, None if end == -1 else end - start)
+        recording, *fields = line.split()
+        start, end = map(float, fields[:2])
+        (channel,) = map(int, fields[2:]) if fields[2:] else [None]
+        is_timed = 0 <= start < end < math.inf or (end == -1 and 0 <= start < math.inf)
+        if is_timed and 0 <= (channel or 0) < 1_000:
+            return recording, (start, None if end == -1 else end - start), channel
     except ValueError:
         pass
-    raise MmflowError(f"{file}, line {number}: write it as in `utterance recording 0.5 2.25`.")
+    raise MmflowError(
+        f"{file}, line {number}: write it as in `utterance recording 0.5 2.25`. A fifth column "
+        "is the channel's number."
+    )

@@ -9,9 +9,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from mmflow.core.errors import MmflowError, suggest
+from mmflow.core.errors import MmflowError
 from mmflow.core.files import find_files, numbered_lines
-from mmflow.data.corpora import Reader, split_named_in
+from mmflow.data.corpora import Reader, require_subsets, split_named_in
 from mmflow.data.corpora.audio_files import AudioFinder
 from mmflow.data.example import Example
 
@@ -27,10 +27,7 @@ class LibriSpeech(Reader):
             raise MmflowError(
                 f"{path} holds no *.trans.txt file. Point `path` at the LibriSpeech folder."
             )
-        present = set(chapters.values())
-        for subset in self.subsets or []:
-            if subset not in present:
-                raise MmflowError(f"{path} has no subset {subset!r}. {suggest(subset, present)}")
+        require_subsets(path, self.subsets, chapters.values())
         for transcript, subset in chapters.items():
             if self.subsets is None or subset in self.subsets:
                 yield from _chapter(transcript, subset)
@@ -51,4 +48,7 @@ def _chapter(transcript: Path, subset: str) -> Iterator[Example]:
             text=" ".join(words),
             group=name.partition("-")[0],
             split=split,
+            subset=subset,
         )
+    for name in audio.unfound(transcript.parent):
+        yield Example(name, split=split, skipped=f"has no line in {transcript.name}")

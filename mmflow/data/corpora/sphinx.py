@@ -56,6 +56,7 @@ class Sphinx(Reader):
                     text=candidates.pop(0),
                     group=entry.parent.name or None,
                     split=split,
+                    subset=listing.stem,
                     events=read_phones(phones) if phones.suffix.lower() == ".phn" else None,
                 )
 

@@ -1,6 +1,6 @@
 """TIMIT (Garofolo et al., 1993).
 
-    SPLIT/REGION/SPEAKER/SENTENCE.WAV    beside SENTENCE.TXT and SENTENCE.PHN
+    SPLIT/REGION/SPEAKER/SENTENCE.WAV    beside SENTENCE.TXT (or .WRD) and SENTENCE.PHN
 
 Each line of those two has a first sample, an end sample, and the text or a phone. The events are
 the starts of the phones.
@@ -39,7 +39,9 @@ class Timit(Reader):
             if self.fold:
                 kept = (own for own in phones if own["name"] != "q")
                 phones = [own | {"name": _FOLDED.get(own["name"], own["name"])} for own in kept]
-            texts = _spans(finder.find(file.parent, file.stem, (".txt",)))
+            if not (words := finder.find(file.parent, file.stem, (".txt", ".wrd"))).is_file():
+                raise MmflowError(f"{file} has no {file.stem}.TXT or .WRD beside it. Copy one there.")
+            texts = _spans(words)
             yield Example(
                 id="/".join([*parts[:-1], file.stem]).lower(),
                 media={"audio": finder.find(file.parent, file.stem)},

@@ -1,6 +1,6 @@
 """Talking faces in a folder for each speaker, as in VoxCeleb (Nagrani, Chung and Zisserman).
 
-    [dev/ or test/][mp4/]SPEAKER/[VIDEO/]CLIP.mp4
+    [dev/ or test/][mp4/]SPEAKER/[VIDEO/]CLIP.mp4    or, for audio alone, [wav/]...
     *meta.csv       optional: a row for each speaker, whose other columns are traits
 
 `dev` is VoxCeleb's name for its training set.
@@ -15,18 +15,20 @@ from mmflow.data.corpora.videos import Videos, videos_below
 from mmflow.data.example import Example
 from mmflow.data.tables import read_table
 
-_SPEAKER = ("speaker", "voxceleb1_id", "voxceleb2_id", "id")
-_NO_TRAITS = (*_SPEAKER, "vggface1_id", "vggface2_id", "name", "set", "split", "")
+_SPEAKER = ("speaker", "voxceleb1_id", "voxceleb2_id", "voxceleb1id", "voxceleb2id", "id")
+_NO_TRAITS = (*_SPEAKER, "vggface1_id", "vggface2_id", "vggface1id", "vggface2id")
+_NO_TRAITS += ("name", "set", "split", "")
 
 
 class VoxCeleb(Reader):
     default_features = Videos.default_features
 
     def examples(self, path: Path) -> Iterator[Example]:
-        videos, traits = videos_below(path), _traits(path)
+        videos = videos_below(path, "video" if "video" in self.modalities else "audio")
+        traits = _traits(path)
         has_train = any(example.split == "train" for example, _ in videos)
         for example, folders in videos:
-            if not (folders := [name for name in folders if name.lower() != "mp4"]):
+            if not (folders := [name for name in folders if name.lower() not in ("mp4", "wav", "aac")]):
                 raise MmflowError(f"{example.file()} is in no speaker's folder. Move it into one.")
             example.group, example.labels = folders[0], traits.get(folders[0].lower(), [])
             if example.split == "validation" and not has_train:

@@ -1,15 +1,23 @@
-"""Features: how one modality of an example becomes an array."""
+"""Features: how one input of an example becomes an array."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
-from mmflow.core.code import load_class
+import numpy as np
+import pyarrow as pa
+import pydantic
+
+from mmflow.core.code import load_class, read_sources, resolve, user_file, write_sources
 from mmflow.core.errors import MmflowError, suggest
+from mmflow.core.hashing import digest
+from mmflow.core.machine import user_cache
 from mmflow.core.settings import Settings
-from mmflow.data.example import Example
+from mmflow.data.example import BadMedia, Example
 
 # The first kind of each modality is its default.
 FEATURES = {
+    "array": {"values": "mmflow.data.features.arrays:ArrayValues"},
     "audio": {
         "log_mel": "mmflow.data.features.audio:LogMel",
         "mfcc": "mmflow.data.features.audio:Mfcc",
@@ -17,6 +25,7 @@ FEATURES = {
         "cochleagram": "mmflow.data.features.cochleagram:Cochleagram",
         "waveform": "mmflow.data.features.audio:Waveform",
     },
+    "categories": {"one_hot": "mmflow.data.features.cells:Categories"},
     "image": {
         "pixels": "mmflow.data.features.image:Pixels",
         "backbone": "mmflow.data.features.backbone:Backbone",
@@ -24,6 +33,7 @@ FEATURES = {
         "grid": "mmflow.data.features.regions:Grid",
         "objects": "mmflow.data.features.regions:DetectedObjects",
     },
+    "numbers": {"values": "mmflow.data.features.cells:Numbers"},
     "regions": {"stored": "mmflow.data.features.regions:StoredRegions"},
     "series": {"values": "mmflow.data.features.series:Values"},
     "text": {
@@ -43,11 +53,13 @@ VIDEO_FRAMES = ("frames", "frame_backbone")
 
 Record = dict[str, Any]  # a shard's row
 
-_FINISHED_TOGETHER = 16
-
 
 class Feature(Settings):
-    kind: str
+    """The settings and the code that turn one input of an example into columns of a shard."""
+
+    kind: str  # a name in FEATURES, or my_file.py:Name
+    modality: str = pydantic.Field("", exclude=True)
+    code: dict[str, str] = pydantic.Field({}, exclude=True, repr=False)  # a user's, by file name
 
     # As many bytes of compressed audio take as long to extract as one example, however small.
     least_work: ClassVar[int] = 2 << 10
@@ -59,47 +71,100 @@ class Feature(Settings):
         raise NotImplementedError
 
     def extract(self, example: Example) -> Record:
-        """A value for each column. Raises `BadMedia` if the example's file cannot be used."""
+        """A value for each column. Raises `BadMedia` if the example's file cannot be used.
+
+        Whatever the input's name, it is in `example.text` or in `example.media[self.modality]`.
+        """
         raise NotImplementedError
 
     def finish(self, records: list[Record]) -> None:
         """Work that is faster on a batch: changes what `extract` gave, in place."""
 
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """The same feature with other values, which are checked."""
+        return self.model_validate({**settings, "modality": self.modality, "code": self.code})
 
-def finish_in_batches(
-    features: Mapping[str, Feature], records: Iterable[tuple[Record, bool]]
-) -> Iterator[Record]:
-    """Each record comes with whether it still needs finishing. They leave in the same order."""
-    batched = [f for f in features.values() if type(f).finish is not Feature.finish]
-    waiting: list[Record] = []
-    fresh: list[Record] = []
+    def __reduce__(self) -> Any:
+        """A user's class cannot be imported in another process, so its code travels with it."""
+        return _rebuilt, (self.model_dump(), self.modality, self.code)
 
-    def release() -> Iterator[Record]:
-        for feature in batched if fresh else ():
-            feature.finish(fresh)
-        yield from waiting
-        waiting.clear()
-        fresh.clear()
 
-    for record, is_fresh in records:
-        waiting.append(record)
-        if is_fresh and batched:
-            fresh.append(record)
-        if len(fresh) in (0, _FINISHED_TOGETHER):
-            yield from release()
-    yield from release()
+class VectorFeature(Feature):
+    """A feature that gives one vector for an example, or one for each of its frames."""
+
+    def compute(self, example: Example) -> Any:
+        """Numbers of shape (values,) or (frames, values), with NaN for a gap."""
+        raise NotImplementedError
+
+    def columns(self) -> dict[str, Any]:
+        return {
+            f"{self.modality}_values": pa.large_list(pa.float32()),
+            f"{self.modality}_shape": pa.large_list(pa.int32()),
+        }
+
+    def extract(self, example: Example) -> Record:
+        with np.errstate(over="ignore"):
+            values = np.asarray(self.compute(example), np.float32)
+        if values.ndim > 2:  # such as landmarks, of shape (frames, points, 2)
+            values = values.reshape(len(values), values[:1].size)
+        if not values.size:
+            raise BadMedia("gives no values")
+        values = np.where(np.isfinite(values), values, np.float32(np.nan)).reshape(values.shape or 1)
+        return {
+            f"{self.modality}_values": values.ravel(),
+            f"{self.modality}_shape": np.array(values.shape, np.int32),
+        }
+
+
+def _rebuilt(settings: dict[str, Any], modality: str, code: dict[str, str]) -> Feature:
+    kind = _class_of(modality, settings["kind"], code)
+    return kind.model_validate(settings | {"modality": modality, "code": code})
+
+
+def _class_of(modality: str, kind: str, code: dict[str, str]) -> type[Feature]:
+    if not code:
+        return load_class(FEATURES[modality][kind], Feature)
+    write_sources(code, folder := user_cache() / "features" / digest(code))
+    return load_class(f"{folder / Path(kind).name}", Feature)
+
+
+def modality_of(name: str, settings: Mapping[str, Any]) -> str:
+    """The modality of an input, given its name and its block of settings."""
+    return settings.get("modality", name)
+
+
+def is_users_kind(kind: str) -> bool:
+    return user_file(kind) is not None
 
 
 def parse_features(blocks: Mapping[str, Mapping[str, Any]], where: str) -> dict[str, Feature]:
-    features = {}
-    for modality, block in sorted(blocks.items()):
-        if modality not in FEATURES:
-            raise MmflowError(f"{where}: unknown key {modality!r}. {suggest(modality, FEATURES)}")
-        kinds, place = FEATURES[modality], f"{where}.{modality}"
-        kind = str(block.get("kind", next(iter(kinds))))
-        if kind not in kinds:
-            raise MmflowError(f"{place}.kind: {kind!r} is unknown. {suggest(kind, kinds)}")
-        features[modality] = load_class(kinds[kind], Feature).parse({**block, "kind": kind}, place)
-    if "regions" in features and "image" in features and "regions" in features["image"].columns():
-        raise MmflowError(f"{where}: `image` gives regions too. Make its kind `picture`.")
-    return features
+    """Each input's feature by the input's name, in the order of those names."""
+    return {name: _parse(name, block, where) for name, block in sorted(blocks.items())}
+
+
+def _parse(name: str, block: Mapping[str, Any], where: str) -> Feature:
+    if (modality := str(modality_of(name, block))) not in FEATURES:
+        if "modality" in block:
+            raise MmflowError(
+                f"{where}.{name}.modality: {modality!r} is unknown. {suggest(modality, FEATURES)}"
+            )
+        raise MmflowError(
+            f"{where}: unknown key {name!r}. {suggest(name, FEATURES)} An input with a name of "
+            "your own needs a `modality`."
+        )
+    kinds, place = FEATURES[modality], f"{where}.{name}"
+    kind, code = str(block.get("kind", next(iter(kinds)))), {}
+    if file := user_file(reference := resolve(kind, kinds, f"{place}.kind")):
+        load_class(reference, Feature)  # so that a mistake in it is shown in the user's own file
+        kind, code = Path(reference).name, read_sources(file)
+    settings = {**block, "kind": kind, "modality": modality, "code": code}
+    return _class_of(modality, kind, code).parse(settings, place)
+
+
+def dump_features(features: Mapping[str, Feature]) -> dict[str, dict[str, Any]]:
+    """The settings of each input, as a manifest and a model's card hold them."""
+    return {
+        name: ({} if name == feature.modality else {"modality": feature.modality})
+        | feature.model_dump(mode="json")
+        for name, feature in features.items()
+    }

@@ -28,8 +28,9 @@ class Waveform(Feature):
         return {"audio": self.array_type(), "seconds": pa.float64(), "source_rate": pa.int32()}
 
     def extract(self, example: Example) -> dict[str, Any]:
-        path = example.media["audio"]
-        samples, source_rate = load_audio(path, self.sample_rate, self.max_seconds, example.span)
+        samples, source_rate = load_audio(
+            example.media["audio"], self.sample_rate, self.max_seconds, example.span, example.channel
+        )
         seconds = len(samples) / self.sample_rate
         return self.arrays(samples) | {"seconds": seconds, "source_rate": source_rate}
 

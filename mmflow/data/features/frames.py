@@ -56,9 +56,7 @@ class FramePixels(Feature):
         }
 
     def extract(self, example: Example) -> Record:
-        from mmflow.data.video import sound_start
-
-        source, blocks, places, held = example.media["video"], [], [], 0
+        blocks, places, held = [], [], 0
         squares = self.squares(example)
         while batch := list(itertools.islice(squares, _DECODED_AT_ONCE)):
             places += [place for place, _ in batch]
@@ -77,18 +75,32 @@ class FramePixels(Feature):
             "frame_shape": np.array(blocks[0]["video"].shape[1:], np.int32),
             "frame_times": np.array(times),
             "frame_numbers": np.array(numbers, np.int32),
-            "sound_start": sound_start(source) if example.media.get("audio") == source else 0.0,
+            "sound_start": _sound_start(example),
         }
 
     def squares(self, example: Example) -> Iterator[tuple[tuple[float, int], np.ndarray]]:
         """Each frame's time and number, and its pixels."""
-        from mmflow.data.video import all_frames, at_rate
+        from mmflow.data.video import all_frames, at_rate, segment_frames
 
-        frames = all_frames(example.media["video"], self.max_seconds, self.folder_fps)
+        source = example.media["video"]
+        if example.span:
+            frames = segment_frames(source, self.max_seconds, example.span, self.folder_fps)
+        else:
+            frames = all_frames(source, self.max_seconds, self.folder_fps)
         if example.frames:
             frames = itertools.islice(frames, example.frames[0], example.frames[1] + 1)
         for time, frame in at_rate(frames, self.fps):
             yield (time, frame.number), frame.square(self.size, self.crop)
+
+
+def _sound_start(example: Example) -> float:
+    """The time on the video's clock at which the example's audio begins."""
+    from mmflow.data.video import sound_start
+
+    if example.span:
+        return example.span[0]
+    source = example.media["video"]
+    return sound_start(source) if example.media.get("audio") == source else 0.0
 
 
 class FrameBackbone(FramePixels, TimmFeature):

@@ -21,7 +21,7 @@ class Frames(Pictures):
     def pictures(self, example: Example, least_side: int) -> list[Image.Image]:
         from mmflow.data.video import sample_frames
 
-        return sample_frames(example.media["video"], self.frames, self.max_seconds)
+        return sample_frames(example.media["video"], self.frames, self.max_seconds, example.span)
 
 
 class VideoPixels(Frames, Pixels):

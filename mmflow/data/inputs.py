@@ -1,0 +1,98 @@
+"""Named inputs: where each one's features go in a shard, and extracting them by name.
+
+An input that is named after its modality fills the columns that its feature names, such as
+`terms`. Any other has its name before them, as in `title.terms`.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import pyarrow as pa
+
+from mmflow.core.errors import MmflowError
+from mmflow.data.example import Example
+from mmflow.data.features import Feature, Record
+
+_FINISHED_TOGETHER = 16
+
+
+def column_prefix(name: str, modality: str) -> str:
+    return "" if name == modality else f"{name}."
+
+
+def input_columns(name: str, feature: Feature) -> dict[str, pa.DataType]:
+    """The shard columns that one input fills. A text keeps its words beside its features."""
+    prefix, columns = column_prefix(name, feature.modality), feature.columns()
+    if feature.modality == "text":
+        columns = {"text": pa.large_string()} | columns
+    return {prefix + column: kind for column, kind in columns.items()}
+
+
+def require_own_columns(features: Mapping[str, Feature], where: str) -> None:
+    """Refuse two inputs that would fill the same column."""
+    owners: dict[str, str] = {}
+    for name, feature in features.items():
+        # A pretrained network's columns are known only once it has been loaded.
+        for column in input_columns(name, feature) if feature.modality != "video" else ():
+            if owners.setdefault(column, name) != name:
+                raise MmflowError(
+                    f"{where}: `{owners[column]}` gives {column} too, as `{name}` does. Change "
+                    "the kind of one, or give it a name of its own."
+                )
+
+
+def extract_input(name: str, feature: Feature, example: Example) -> Record:
+    """One input's columns of an example. There are none if the example lacks that input."""
+    if (source := example.text or "" if name == "text" else example.media.get(name)) is None:
+        return {}
+    if feature.modality == "text":
+        record = {"text": source} if name != "text" else {}
+        record |= feature.extract(replace(example, text=source) if record else example)
+    elif name == feature.modality:
+        record = feature.extract(example)
+    else:
+        record = feature.extract(replace(example, media=example.media | {feature.modality: source}))
+    prefix = column_prefix(name, feature.modality)
+    return {prefix + column: value for column, value in record.items()} if prefix else record
+
+
+def finish_in_batches(
+    features: Mapping[str, Feature], records: Iterable[tuple[Record, Iterable[str]]]
+) -> Iterator[Record]:
+    """Let features do their batched work. Records leave in the order in which they came.
+
+    Args:
+        features: By the input's name.
+        records: Each with the names of the inputs that were just extracted into it.
+    """
+    batched = {name: f for name, f in features.items() if type(f).finish is not Feature.finish}
+    waiting: list[Record] = []
+    fresh: dict[str, list[Record]] = {name: [] for name in batched}
+
+    def release() -> Iterator[Record]:
+        for name, own in fresh.items():
+            if own:
+                _finish(name, batched[name], own)
+                own.clear()
+        yield from waiting
+        waiting.clear()
+
+    for record, extracted in records:
+        waiting.append(record)
+        for name in batched.keys() & extracted:
+            fresh[name].append(record)
+        if max(map(len, fresh.values()), default=0) in (0, _FINISHED_TOGETHER):
+            yield from release()
+    yield from release()
+
+
+def _finish(name: str, feature: Feature, records: list[Record]) -> None:
+    if not (prefix := column_prefix(name, feature.modality)):
+        return feature.finish(records)
+    own = [
+        {key.removeprefix(prefix): value for key, value in record.items() if key.startswith(prefix)}
+        for record in records
+    ]
+    feature.finish(own)
+    for record, finished in zip(records, own, strict=True):
+        record |= {prefix + column: value for column, value in finished.items()}
