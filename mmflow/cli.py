@@ -90,6 +90,10 @@ def predict(
     model_dir: ModelDir,
     files: Annotated[list[Path] | None, typer.Argument()] = None,
     text: Annotated[list[str] | None, typer.Option(help="A text to classify. Repeatable.")] = None,
+    named: Annotated[
+        list[str] | None,
+        typer.Option("--input", metavar="NAME=VALUE", help="An input or a column. Repeatable."),
+    ] = None,
     question: Annotated[
         list[str] | None, typer.Option(help="A question about each image. Repeatable.")
     ] = None,
@@ -105,10 +109,14 @@ def predict(
 ) -> None:
     """Print one JSON line for each raw input."""
     predictor, failures = mmflow.load(model_dir, trust_code=trust_code), []
-    inputs = predictor.pair_up(files or [], text or [])
-    options = {"pixel": pixel and pixel.split(","), "sources": sources, "synthesis": synthesis}
-    options["transcript"] = transcript
-    for prediction in predictor.stream(inputs, reference, out, question or [], **options):
+    inputs = predictor.pair_up(files or [], text or [], named or [])
+    options: dict[str, Any] = {
+        "pixel": pixel and pixel.split(","),
+        "sources": sources,
+        "synthesis": synthesis,
+    }
+    options |= {"transcript": transcript, "question": question or None}
+    for prediction in predictor.stream(inputs, reference, out, **options):
         _print_json(prediction)
         if "error" in prediction:
             failures.append(prediction["error"])

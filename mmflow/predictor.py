@@ -11,19 +11,20 @@ import torch
 
 from mmflow.core.code import load_class
 from mmflow.core.devices import pick_device
-from mmflow.core.errors import MmflowError
-from mmflow.core.files import read_text
+from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.machine import core_count, expanded
-from mmflow.data.events import look_beside_video
-from mmflow.data.example import SUFFIXES, BadMedia, Example
-from mmflow.data.features import Record, finish_in_batches, parse_features
-from mmflow.data.shards import QUESTION_SCHEMA, Dataset, by_bytes, shard_schema, to_batch
+from mmflow.data.example import IN_CELLS, BadMedia, Example
+from mmflow.data.features import Record
+from mmflow.data.inputs import extract_input, finish_in_batches
+from mmflow.data.raw_inputs import add_input, column_names, is_name, sources_in, takes_file
+from mmflow.data.shards import Dataset, by_bytes, shard_schema, to_batch
+from mmflow.data.tables import column_key
 from mmflow.tasks import TASKS
 from mmflow.training.model import Case, Prediction, Presenter, Task
-from mmflow.training.model_dir import load_model, read_card
+from mmflow.training.model_dir import load_features, load_model, read_card
 
 File = str | os.PathLike[str]
-# A file; or by modality, a file or an array, and under "text" or "question" the text itself.
+# A file; or by the name of each input, a file, a text, an array or the values of its columns.
 Input = File | Mapping[str, Any]
 
 _HELD_BYTES = 16 << 20  # of features, before they are predicted and let go
@@ -45,59 +46,86 @@ class Predictor:
         self.settings = {
             name: block for name, block in self.card["features"].items() if name in used
         }
-        # A machine without bfloat16 would take many times as long to emulate it.
-        blocks = {
-            name: block | {"precision": "auto"} if block.get("precision") == "bf16" else block
-            for name, block in self.settings.items()
-        }
-        self._all = parse_features(blocks, f"{self.folder}/model.json: features")
+        self._all = load_features(self.folder, self.settings, trust_code)
         self._presenter = self.task.presenter and load_class(self.task.presenter, Presenter)
         takes = (self._presenter and self._presenter.takes) or self._all
         self.features = {name: self._all[name] for name in takes}
+        self._optional = set(self.model.facts.get("optional", ()))
 
     def predict(
         self,
         inputs: Input | Iterable[Input],
         reference: File | None = None,
         out: File | None = None,
-        question: str | None = None,
         **options: Any,
     ) -> Any:
         """One prediction for one input, or a list for several. Raises if a file cannot be used."""
         single = isinstance(inputs, str | os.PathLike | Mapping)
         every: Any = [inputs] if single else inputs
-        questions = [question] if question else []
-        predictions = list(self.stream(every, reference, out, questions, **options))
+        predictions = list(self.stream(every, reference, out, **options))
         if failed := next((p for p in predictions if "error" in p), None):
             raise MmflowError(failed["error"])
         return predictions[0] if single else predictions
 
-    def pair_up(self, files: Sequence[Path], texts: Sequence[str]) -> list[Input]:
-        """Inputs from a command line: the first file of each modality, then the second of each."""
-        if texts and "text" not in self.features:
-            raise MmflowError(f"{self.folder} reads no text. Leave --text out.")
-        if not (files or self.features):  # it was trained on questions alone
+    def pair_up(
+        self, files: Sequence[Path], texts: Sequence[str], named: Sequence[str] = ()
+    ) -> list[Input]:
+        """Inputs from a command line: the first value of each input, then the second of each.
+
+        Args:
+            files: Each goes to the inputs that take its suffix.
+            texts: For the model's one text input.
+            named: Values that say whose they are, each as NAME=VALUE.
+        """
+        sources = self._named_values(texts, named)
+        if not (files or sources or self.features):  # it takes only prompts
             return [{}]
-        sources: dict[str, list[Any]] = {"text": list(texts)} if texts else {}
-        whole = [len(self._modalities_of(file)) == len(self.features) for file in files]
-        if files and not texts and self._presenter and self._presenter.streams and all(whole):
+        whole = [len(self._inputs_of(file)) == len(self.features) for file in files]
+        if files and not sources and self._presenter and self._presenter.streams and all(whole):
             return [*files]  # such as videos with their own sound
+        taken = set(sources)
         for file in files:
-            if not (names := self._modalities_of(file)):
+            if not (names := [name for name in self._inputs_of(file) if name not in taken]):
                 raise MmflowError(
                     f"{file} is not {' or '.join(self.features)}, going by its suffix."
                 )
+            self._require_distinct(names, file)
             for name in names:
                 sources.setdefault(name, []).append(file)
-        if len(sources) == 1 and (self.model.embeds or len(self.features) == 1):
-            return [*files, *({"text": text} for text in texts)]
-        counts = {name: len(sources.get(name, ())) for name in self.features}
-        if len(set(counts.values())) > 1 or not sources:
+        if files and len(sources) == 1 and (self.model.embeds or len(self.features) == 1):
+            return [*files]
+        counts = dict.fromkeys(self.features, 0) | {name: len(own) for name, own in sources.items()}
+        if len(set(map(len, sources.values()))) != 1:
             raise MmflowError(
-                f"{self.folder} needs {self._needs()} for each input, and got {counts}. "
-                "Give as many of each; text can come with --text."
+                f"{self.folder} needs {self._needs()} for each input, and got {counts}. Give as "
+                "many of each: as files, with --text, or with --input NAME=VALUE."
             )
         return [dict(zip(sources, own, strict=True)) for own in zip(*sources.values(), strict=True)]
+
+    def _named_values(self, texts: Sequence[str], named: Sequence[str]) -> dict[str, list[Any]]:
+        sources: dict[str, list[Any]] = {self._text_input(): list(texts)} if texts else {}
+        known = [*self.features, *(c for own in self.features.values() for c in column_names(own))]
+        for argument in named:
+            name, sign, value = argument.partition("=")
+            if not sign or not (name in known or column_key(name) in known):
+                raise MmflowError(f"Write --input {argument} as NAME=VALUE. {suggest(name, known)}")
+            sources.setdefault(name, []).append(value)
+        return sources
+
+    def _text_input(self) -> str:
+        names = [name for name, feature in self.features.items() if feature.modality == "text"]
+        if not names:
+            raise MmflowError(f"{self.folder} reads no text. Leave --text out.")
+        self._require_distinct(names, "A text")
+        return names[0]
+
+    def _require_distinct(self, names: list[str], given: Any) -> None:
+        """A video can give sound and pictures, but nothing tells one camera from another."""
+        if len({self.features[name].modality for name in names}) < len(names):
+            raise MmflowError(
+                f"{given} could be {' or '.join(names)} of {self.folder}. Say which, as in "
+                f"--input {names[0]}=VALUE, or in Python with a dict."
+            )
 
     def retrieve(self, query: Input, candidates: Sequence[Input]) -> list[Prediction]:
         """The candidates' predictions with their `similarity` to the query, most similar first."""
@@ -114,52 +142,62 @@ class Predictor:
 
     def file_or_text(self, argument: str) -> Input:
         """A command-line argument: a file where its suffix is that of a modality, or else text."""
-        return Path(argument) if self._modalities_of(Path(argument)) else {"text": argument}
+        return Path(argument) if self._inputs_of(Path(argument)) else {self._text_input(): argument}
 
     def stream(
         self,
         inputs: Iterable[Input],
         reference: File | None = None,
         out: File | None = None,
-        questions: Sequence[str] = (),
         **options: Any,
     ) -> Iterator[Prediction]:
-        """A prediction for each input and question. One that cannot be used gives `error`."""
+        """A prediction for each input. One that cannot be used gives `error`.
+
+        Where the task has a prompt, such as `question`, that option can be a list. Each input then
+        has a prediction for each.
+        """
+        prompts = self._prompts_among(options)
         presenter = self._presenter_for(reference, out, options)
-        described = (
-            self._describe(given, asked) for given in inputs for asked in questions or [""]
-        )
+        described = (self._describe(given, own) for given in inputs for own in prompts)
         if presenter and presenter.streams:
-            yield from (named | _read(presenter, sources) for named, sources in described)
+            yield from (named | self._read(presenter, sources) for named, sources in described)
             return
-        for modalities, run in itertools.groupby(described, lambda pair: list(pair[1])):
-            features = {name: self.features[name] for name in modalities}
-            extracted = ((record := self._extract(*pair), "error" not in record) for pair in run)
-            for records in by_bytes(finish_in_batches(features, extracted), _HELD_BYTES):
-                predictions: Iterator[Prediction] = iter(())
-                if usable := [record for record in records if "error" not in record]:
-                    data = self._dataset(usable, modalities)
-                    found = self.model.predict(data, np.arange(len(data)))
-                    for row, record in enumerate(usable if presenter else []):
-                        found[row] |= presenter.present(
-                            Case(record["example"], data, row, found[row])
-                        )
-                    predictions = iter(found)
+        for names, run in itertools.groupby(described, lambda pair: list(pair[1])):
+            extracted = (self._extract(*pair) for pair in run)
+            fresh = ((record, [] if "error" in record else names) for record in extracted)
+            for records in by_bytes(finish_in_batches(self._all, fresh), _HELD_BYTES):
+                usable = [record for record in records if "error" not in record]
+                predictions = iter(self._predict(usable, names, presenter) if usable else ())
                 for record in records:
                     outcome = {"error": record["error"]} if "error" in record else next(predictions)
                     yield record["named"] | outcome
 
-    def _dataset(self, records: list[Record], modalities: Iterable[str]) -> Dataset:
-        features = {name: self._all[name] for name in modalities}
-        settings = {name: self.settings[name] for name in features}
+    def _predict(self, records: list[Record], names: list[str], presenter: Any) -> list[Prediction]:
+        data = self._dataset(records, names)
+        found = self.model.predict(data, np.arange(len(data)))
+        for row, record in enumerate(records if presenter else []):
+            found[row] |= presenter.present(Case(record["example"], data, row, found[row]))
+        return found
+
+    def _dataset(self, records: list[Record], given: Sequence[str]) -> Dataset:
+        # A model that embeds works on whatever it is given. To others, the rest is missing.
+        missing = [] if self.model.embeds else sorted(self._optional.difference(given))
+        features = {name: own for name, own in self._all.items() if name in (*given, *missing)}
         for number, record in enumerate(records):
-            record["id"] = str(number)
-        data = Dataset([to_batch(records, shard_schema(features))], {"features": settings})
-        if not self.task.asks:
-            return data
-        asked = [{"image_id": r["id"], "text": r["named"].get("question")} for r in records]
-        batch = to_batch(asked, QUESTION_SCHEMA)
-        return Dataset([batch], data.manifest, {"images": data})
+            record |= {"id": str(number), "missing": missing or None}
+        manifest = {"features": {name: self.settings[name] for name in features}}
+        examples = Dataset([to_batch(records, shard_schema(features))], manifest)
+        names = self.task.prompts(self.model)
+        prompts = [{name: record["named"][name] for name in names} for record in records]
+        return self.task.with_prompts(examples, prompts)
+
+    def _prompts_among(self, options: Record) -> list[dict[str, str]]:
+        """Take the task's prompts out of the options, and return every combination of them."""
+        names, choices = self.task.prompts(self.model), []
+        for name in names:
+            given = options.pop(name, None) or ""
+            choices.append([given] if isinstance(given, str) else given)
+        return [dict(zip(names, own, strict=True)) for own in itertools.product(*choices)]
 
     def _presenter_for(self, reference: File | None, out: File | None, options: Record) -> Any:
         kind = self._presenter
@@ -181,74 +219,53 @@ class Predictor:
         folder = out and expanded(out)
         return kind(self.model, self._all, case, folder, kind.Options.parse(options, "predict:"))
 
-    def _modalities_of(self, file: Path) -> list[str]:
-        names = list(self.features)
-        return [name for name in names if len(names) == 1 or file.suffix.lower() in SUFFIXES[name]]
+    def _inputs_of(self, file: Path) -> list[str]:
+        """The inputs that a file could be. With only one, its suffix does not matter."""
+        in_files = {n: f for n, f in self.features.items() if f.modality not in IN_CELLS[1:]}
+        is_alone = len(self.features) == 1
+        return [name for name, feature in in_files.items() if is_alone or takes_file(feature, file)]
 
-    def _describe(self, given: Input, question: str) -> tuple[Record, dict[str, Any]]:
-        """How the output names an input, and its source for each modality."""
+    def _describe(self, given: Input, prompts: dict[str, str]) -> tuple[Record, dict[str, Any]]:
+        """How the output names an input, and its source for each of the model's inputs."""
         named: Record
         if isinstance(given, Mapping):
-            named = {"input": {key: str(value) for key, value in given.items() if _is_name(value)}}
-            sources = {name: given[name] for name in self.features if name in given}
-            question = named["input"].pop("question", question) if self.task.asks else question
+            named = {"input": {key: str(value) for key, value in given.items() if is_name(value)}}
+            sources = sources_in(given, self.features)
+            prompts = {name: named["input"].pop(name, text) for name, text in prompts.items()}
         else:
             named = {"file": os.fspath(given)}
-            sources = dict.fromkeys(self._modalities_of(Path(given)), Path(given))
-        if len(sources) < (1 if self.model.embeds else len(self.features)):
-            raise MmflowError(f"{self.folder} needs {self._needs()}, which {named} lacks. Add it.")
-        asks = self.task.asks and not self.model.is_part
-        if bool(question := question.strip()) != asks:
-            fix = "Ask one with --question" if asks else "Leave --question out"
-            raise MmflowError(f"{self.folder} answers {'no ' * (not asks)}questions. {fix}.")
-        return named | ({"question": question} if asks else {}), sources
+            sources = dict.fromkeys(self._inputs_of(Path(given)), Path(given))
+            self._require_distinct(list(sources), given)
+        required = () if self.model.embeds else self.features.keys() - self._optional
+        if (lacking := sorted(set(required) - sources.keys())) or (self.features and not sources):
+            raise MmflowError(
+                f"{self.folder} needs {self._needs()}, and {named} lacks "
+                f"{' and '.join(lacking) or 'all of them'}. Add that."
+            )
+        for name, text in prompts.items():
+            if not text.strip():
+                raise MmflowError(f"{self.folder} needs a {name}. Give one with --{name}.")
+        return named | {name: text.strip() for name, text in prompts.items()}, sources
 
     def _needs(self) -> str:
         return (" or " if self.model.embeds else " and ").join(self.features)
 
     def _extract(self, named: Record, sources: dict[str, Any]) -> Record:
-        record: Record = {"named": named, "example": Example("")}
-        for modality, source in sources.items():
+        example, record = Example(""), Record()
+        for name, source in sources.items():
             try:
-                example = _example(modality, source)
-                record |= self._all[modality].extract(example)
-                record |= {"example": example, "events": example.events}
+                add_input(example, name, self._all[name], source)
+                record |= extract_input(name, self._all[name], example)
             except BadMedia as reason:
-                return {
-                    "named": named,
-                    "error": f"{source if _is_name(source) else modality} {reason}.",
-                }
-        return record
+                return {"named": named, "error": f"{source if is_name(source) else name} {reason}."}
+        listed = {"text": example.text, "events": example.events}
+        return listed | record | {"named": named, "example": example}
 
-
-def _read(presenter: Presenter, sources: dict[str, Any]) -> Prediction:
-    example, named = Example(""), list(dict.fromkeys(map(str, sources.values())))
-    try:
-        for modality, source in sources.items():
-            own = _example(modality, source)
-            example = Example(own.id, example.media | own.media)
-        return presenter.read(example)
-    except BadMedia as reason:
-        return {"error": f"{' or '.join(named)} {reason}."}
-
-
-def _is_name(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
-
-
-def _example(modality: str, source: Any) -> Example:
-    if modality == "text" and isinstance(source, str):
-        return Example("", text=source)
-    if not _is_name(source):
-        if modality not in ("image", "series"):
-            raise BadMedia("must be a file's path")
-        return Example("", {modality: np.asarray(source)})
-    if modality == "video" and (path := expanded(source).absolute()).exists():
-        look_beside_video(example := Example(path.stem, {modality: path}))
-        return example
-    if not (path := expanded(source)).is_file():
-        raise BadMedia(
-            "is not a file. Check the path" + ", or pass text as text" * (modality == "text")
-        )
-    text = read_text(path) if modality == "text" else None
-    return Example(path.stem, {modality: path}, text)
+    def _read(self, presenter: Presenter, sources: dict[str, Any]) -> Prediction:
+        example, named = Example(""), list(dict.fromkeys(map(str, sources.values())))
+        try:
+            for name, source in sources.items():
+                add_input(example, name, self._all[name], source)
+            return presenter.read(example)
+        except BadMedia as reason:
+            return {"error": f"{' or '.join(named)} {reason}."}

@@ -5,7 +5,7 @@ from typing import Any
 
 from mmflow.predictor import Predictor
 
-_ARGUMENTS = ("reference", "out", "transcript", "pixel", "sources", "synthesis")
+_OPTIONS = ("reference", "out", "question", "transcript", "pixel", "sources", "synthesis")
 
 
 class _Model:
@@ -13,7 +13,7 @@ class _Model:
         self.predictor = predictor
 
     def predict(self, model_input: Any, params: Any = None) -> list[dict[str, Any]]:
-        """Takes paths, mappings, or a table with a column for each modality or just `file`."""
+        """Takes paths, mappings, or a table with a column for each input or just `file`."""
         if hasattr(model_input, "columns"):
             model_input = (
                 model_input.astype(object).where(model_input.notna(), None).to_dict("records")
@@ -22,13 +22,11 @@ class _Model:
         return [self._one(row if isinstance(row, Mapping) else {"file": row}) for row in rows]
 
     def _one(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        given = {name: value for name, value in row.items() if value is not None}
-        arguments = {name: given.pop(name) for name in _ARGUMENTS if name in given}
-        if "file" in given:
-            return self.predictor.predict(
-                given["file"], question=given.get("question"), **arguments
-            )
-        return self.predictor.predict(given, **arguments)
+        given = dict(row)
+        # An input's name comes before an option's: `transcript` can be either.
+        options = (name for name in _OPTIONS if name not in self.predictor.features)
+        arguments = {name: given.pop(name, None) for name in options}
+        return self.predictor.predict(given.get("file") or given, **arguments)
 
 
 def _load_pyfunc(path: str) -> _Model:

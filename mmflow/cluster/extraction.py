@@ -13,12 +13,13 @@ from typing import Any
 from mmflow.cluster.capacity import Need, Patience, living_nodes, may_grow
 from mmflow.cluster.reach import check_reach
 from mmflow.cluster.session import cluster_address, in_background, ray_session
-from mmflow.cluster.stored_chunks import ChunkOrder, media_of, restore_chunk, stored_chunks
+from mmflow.cluster.stored_chunks import ChunkOrder, restore_chunk, stored_chunks
 from mmflow.core.console import console
 from mmflow.core.errors import MmflowError
 from mmflow.core.machine import core_count
 from mmflow.core.storage import Storage, side_by_side
-from mmflow.data.chunks import Chunk, libraries_of, work_of
+from mmflow.data.chunks import Chunk, libraries_of
+from mmflow.data.example_table import as_path
 
 _RAY_FROM_BYTES = 8 << 30  # of media to decode; about a minute of work for two cores
 _CHUNKS_PER_TASK = 16
@@ -38,7 +39,7 @@ def unbuilt(chunks: list[Chunk]) -> list[Chunk]:
 
 def build_chunks(chunks: list[Chunk], workers: int | None, project: Path) -> Iterator[Chunk]:
     """Yields each chunk as it is finished. Other nodes need not have the `project` folder."""
-    work = sum(work_of(item, chunk.features) for chunk in chunks for item in chunk.undecoded())
+    work = sum(chunk.work[chunk.undecoded()].sum() for chunk in chunks)
     # It takes Ray to share out GPUs.
     if work and (
         workers
@@ -96,7 +97,7 @@ def _on_ray(chunks: list[Chunk], workers: int | None, project: Path) -> Iterator
 def _orders(chunks: list[Chunk], project: Path) -> list[ChunkOrder]:
     storage, features = Storage.configured(), chunks[0].features
     sample = chunks[:: 1 + len(chunks) // _PROBED_FILES]
-    paths = [min(files, key=str) for chunk in sample if (files := media_of(chunk))]
+    paths = [as_path(min(files)) for chunk in sample if (files := chunk.files())]
     paths += [file for feature in features.values() for file in feature.files() if not storage]
     paths = [path for path in paths if not (storage and path.is_relative_to(project))]
     check_reach(storage, chunks[0].record.parents[2], paths, libraries_of(features))

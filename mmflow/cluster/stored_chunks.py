@@ -3,16 +3,17 @@
 import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from mmflow.core.buckets import BucketPath
+from mmflow.core.buckets import SCHEME
 from mmflow.core.files import read_json, write_json
 from mmflow.core.settings import with_paths
 from mmflow.core.storage import Blob, DamagedBlob, Storage, download, side_by_side
 from mmflow.data.chunks import Chunk
-from mmflow.data.example import files_of
+from mmflow.data.embedded import Embedded
+from mmflow.data.example_table import ExampleTable, as_path
 from mmflow.data.isolation import build_safely
-from mmflow.data.listing import Item
+from mmflow.data.tables.table import objects
 
 
 def _key(chunk: Chunk) -> str:
@@ -44,11 +45,6 @@ def discard_chunk(chunk: Chunk) -> None:
     chunk.discard()
 
 
-def media_of(chunk: Chunk) -> set[Path]:
-    """The files that building it decodes."""
-    return {file for item in chunk.undecoded() for file in item.example.files()}
-
-
 @dataclass
 class ChunkOrder:
     """A chunk, with what its builder needs if it has none of the driver's files."""
@@ -63,7 +59,7 @@ class ChunkOrder:
     def for_cluster(cls, chunks: list[Chunk], storage: Storage, project: Path) -> list[Self]:
         """Sends media that lies in the project, older shards to copy from, and features' files."""
         own = [
-            {file for file in media_of(chunk) if file.is_relative_to(project)}
+            {file for file in map(as_path, chunk.files()) if file.is_relative_to(project)}
             | {shard for shard, _ in chunk.known.values()}
             for chunk in chunks
         ]
@@ -88,7 +84,7 @@ class ChunkOrder:
     def _fetched(self, scratch: Path) -> Chunk:
         """The chunk, with every file that it names on this machine."""
         chunk, storage = self.chunk, self.storage
-        remote = [*self.sent, *(file for file in media_of(chunk) if isinstance(file, BucketPath))]
+        remote = [*self.sent, *_to_download(chunk)]
         # Decoders can go by a file's suffix.
         here = {file: scratch / f"{number}{file.suffix}" for number, file in enumerate(remote)}
 
@@ -101,7 +97,7 @@ class ChunkOrder:
         if here:
             side_by_side(fetch, here)
             known = {key: (here.get(file, file), row) for key, (file, row) in chunk.known.items()}
-            chunk = replace(chunk, items=[_moved(item, here) for item in chunk.items], known=known)
+            chunk = replace(chunk, examples=_moved(chunk.examples, here), known=known)
         if not (storage and self.away):
             return chunk
         copies = {
@@ -109,15 +105,34 @@ class ChunkOrder:
             for file, blob in self.kept.items()
         }
         features = {
-            modality: feature.model_validate(with_paths(feature.model_dump(mode="json"), copies))
-            for modality, feature in chunk.features.items()
+            name: feature.with_settings(with_paths(feature.model_dump(mode="json"), copies))
+            for name, feature in chunk.features.items()
         }
         return replace(chunk, features=features, record=scratch / chunk.record.name)
 
 
-def _moved(item: Item, here: dict[Path, Path]) -> Item:
-    media = dict(item.example.media)
-    for modality, source in media.items():
-        if files := tuple(here.get(file, file) for file in files_of(source)):
-            media[modality] = files if isinstance(source, tuple) else files[0]
-    return replace(item, example=replace(item.example, media=media))
+def _to_download(chunk: Chunk) -> list[Path]:
+    """Its media in buckets. A container is read where it lies, since a chunk needs only a part."""
+    if not (files := {file for file in chunk.files() if file.startswith(SCHEME)}):
+        return []
+    for name in chunk.examples.media_inputs:
+        sources = chunk.examples.sources[name]
+        files -= {source.container for source in sources if isinstance(source, Embedded)}
+    return list(map(as_path, files))
+
+
+def _moved(examples: ExampleTable, here: dict[Path, Path]) -> ExampleTable:
+    places = {str(file): str(copy) for file, copy in here.items()}
+
+    def move(source: Any) -> Any:
+        if isinstance(source, Embedded):
+            return source._replace(container=move(source.container))
+        if isinstance(source, tuple):
+            return tuple(map(move, source))
+        return places.get(source, source) if isinstance(source, str) else source
+
+    moved = {
+        name: objects(map(move, examples.sources[name]), len(examples))
+        for name in examples.media_inputs
+    }
+    return replace(examples, sources=examples.sources | moved)

@@ -5,22 +5,32 @@ from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from mmflow.cluster.capacity import Need, living_nodes
 from mmflow.cluster.fits import this_machine
 from mmflow.cluster.reach import check_reach
 from mmflow.cluster.session import cluster_address, ray_session
+from mmflow.commands.describe import (
+    describe_columns,
+    describe_faults,
+    describe_gaps,
+    describe_targets,
+)
 from mmflow.config.datasets import DatasetPlan, parse_dataset, require
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.generators import parse_generator
 from mmflow.config.outputs import protect_other_files
 from mmflow.config.project import Project, Section
 from mmflow.core.errors import MmflowError, printable
-from mmflow.core.hashing import digest
 from mmflow.core.storage import Storage
 from mmflow.data.chunks import libraries_of
-from mmflow.data.example import Example
-from mmflow.data.listing import Item, read_examples
-from mmflow.data.shards import LISTED_COLUMNS, Dataset, schema_of, to_batch
+from mmflow.data.example_table import ExampleTable
+from mmflow.data.shards import Dataset
+from mmflow.data.tables.table import TEXT
+from mmflow.stages.further_datasets import require_same_features
+from mmflow.training.model import Features
 
 
 def check(project: Project) -> None:
@@ -75,35 +85,42 @@ def _dataset(project: Project, name: str, listed: dict[str, Dataset]) -> str:
     require(path, f"params.yaml: datasets.{name}.path")
     for file in (file for part in (plan.reader, *plan.features.values()) for file in part.files()):
         require(file, f"params.yaml: datasets.{name}")
-    examples = read_examples(plan.reader, path, plan.features)
-    if files := plan.reader.annotations(path).get("questions"):
-        for file in files:  # reading them whole would take as long as preparing them
-            next(plan.reader.questions(path, file), None)
-        return (
-            f"{len(examples)} images listed, with questions in {', '.join(f.name for f in files)}"
-        )
-    listed[name] = _without_features(plan, examples)
-    return f"{len(examples)} examples listed"
+    examples, layout = plan.read(), plan.reader.layout(path)
+    lines = [layout.describe(examples), *describe_columns(examples.roles)]
+    if not layout.examples_table:
+        listed[name] = data = _without_features(plan.with_column_names(examples), examples)
+        lines += [*describe_targets(data), *describe_gaps(data)]
+    return "\n  ".join([*lines, *describe_faults(examples.faults)])
 
 
-def _without_features(plan: DatasetPlan, examples: list[Example]) -> Dataset:
+def _without_features(plan: DatasetPlan, examples: ExampleTable) -> Dataset:
     """Enough to try a split on. A file's name stands for its content, which is not read here."""
-    rows = []
-    for example in examples:
-        is_segment = example.span or example.frames
-        recording = digest(example.files()) if is_segment else None
-        rows.append(Item(example, digest(example.id), 0, recording).listed())
-    manifest = {"corpus": plan.settings.corpus, "features": plan.feature_settings}
-    return Dataset([to_batch(rows, schema_of(LISTED_COLUMNS))], manifest)
+    table = examples.table
+    is_segment = pc.or_(table["start"].is_valid(), table["frames"].is_valid()).combine_chunks()
+    files = ("".join(examples.files(row)) for row in pc.indices_nonzero(is_segment).to_pylist())
+    recordings = pc.replace_with_mask(pa.nulls(len(table), TEXT), is_segment, pa.array(files, TEXT))
+    for column, names in ("content", table["id"].combine_chunks()), ("recording", recordings):
+        numbers = names.dictionary_encode().indices.cast(TEXT)
+        examples = examples.with_column(column, pc.utf8_lpad(numbers, 32, column[0]))
+    manifest = {"corpus": plan.settings.corpus, "language": plan.settings.language}
+    details = {"columns": examples.roles, "targets": examples.names.get("targets")}
+    return Dataset(
+        examples.table.to_batches(), manifest | details | {"features": plan.feature_settings}
+    )
 
 
 def _experiment(project: Project, name: str, listed: dict[str, Dataset]) -> str:
+    def features_of(dataset: str) -> Features:
+        data = listed.get(dataset)
+        return data.features if data else parse_dataset(project, dataset).feature_settings
+
     plan = parse_experiment(project, name)
-    plan.check_features(parse_dataset(project, plan.settings.dataset).feature_settings)
+    plan.check_features(features := features_of(plan.settings.dataset))
+    for further in plan.settings.further_datasets:
+        require_same_features(plan, features, further, features_of(further))
     notes = []
     if (data := listed.get(plan.settings.dataset)) is not None:
-        data.require(plan.task.target(data), f"params.yaml: datasets.{plan.settings.dataset}")
-        notes = plan.split(data).notes
+        notes = (splitter := plan.split(data)).notes
     nodes = living_nodes() if cluster_address() else this_machine()
     for model in plan.models:
         for train in {getattr(candidate.config, "train", None) for candidate in model.candidates}:
@@ -116,6 +133,8 @@ def _experiment(project: Project, name: str, listed: dict[str, Dataset]) -> str:
                 raise MmflowError(f"{where}: {error}") from None
     split, each = plan.settings.split, ""
     folds = split.folds if split.method == "kfold" else 1
+    if split.column:
+        folds, each = (len(splitter.folds), "") if data else (1, f" for each {split.column}")
     if split.method in ("leave_one_out", "leave_group_out"):
         each = " for each " + ("example" if split.method == "leave_one_out" else "group")
     fits = folds * sum(len(model.seeds) for model in plan.models)

@@ -1,22 +1,29 @@
 """Describe a prepared dataset."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import rich.box
 import rich.console
 import rich.table
 
+from mmflow.commands.describe import (
+    commonest,
+    describe_columns,
+    describe_faults,
+    describe_gaps,
+    describe_targets,
+)
 from mmflow.config.project import Project
 from mmflow.core.errors import printable
 from mmflow.core.figures import new_figure, save_figure, shorten
 from mmflow.core.files import read_jsonl
+from mmflow.data.features import modality_of
 from mmflow.data.pictures import draw_example
 from mmflow.data.shards import Dataset, evenly_spaced
 
 _PICTURED = 4
-_LISTED = 10
 
 
 def inspect(project: Project, name: str) -> None:
@@ -25,39 +32,16 @@ def inspect(project: Project, name: str) -> None:
     manifest = data.manifest
     size = sum(shard["bytes"] for shard in manifest["shards"])
     print(f"{name}: {len(data)} examples, {size / 1e6:.1f} MB in {len(manifest['shards'])} shards")
+    rich.console.Console(markup=False).print(_splits(data))
+    for line in _details(data):
+        print(printable(line))
+    rejected, skipped = manifest["rejected"], manifest["skipped"]
+    listed = len(data) + rejected + skipped
+    print(f"Listed: {listed}. Used: {len(data)}. Rejected: {rejected}. Skipped: {skipped}.")
+    for line in describe_faults(read_jsonl(project.shards / name / "rejected.jsonl")):
+        print(printable(f"  {line}"))
 
-    table = rich.table.Table("split", "examples", "groups", box=rich.box.SIMPLE_HEAD)
-    if has_audio := "audio" in manifest["features"]:
-        table.add_column("hours")
-    splits = np.array([split or "none" for split in data.values("split")])
-    for split in np.unique(splits):
-        rows = np.flatnonzero(splits == split)
-        groups = set(data.values("group", rows)) - {None}
-        hours = [f"{sum(data.values('seconds', rows)) / 3600:.2f}"] if has_audio else []
-        table.add_row(str(split), str(len(rows)), str(len(groups)), *hours)
-    rich.console.Console().print(table)
-    if has_audio:
-        low, median, high = np.quantile(data.table["seconds"].to_numpy(), [0, 0.5, 1])
-        print(f"Seconds: {low:.2f} to {high:.2f}, median {median:.2f}")
-        print("Source rates, in Hz:", _commonest(Counter(data.values("source_rate"))))
-    several = (
-        name for column in ("labels", "tags") for own in data.values(column) for name in own or ()
-    )
-    if classes := Counter(filter(None, data.values("label"))) + Counter(several):
-        print(f"{len(classes)} {'answers' if data.asks else 'classes'}:", _commonest(classes))
-
-    if data.asks:
-        print(", ".join(f"{len(data.sides.get(side, ()))} {side}" for side in ("images", "scenes")))
-        print("Question types:", _commonest(Counter(data.values("question_type"))))
-
-    print(f"Rejected: {manifest['rejected']}. Skipped for lack of media: {manifest['skipped']}.")
-    faults = read_jsonl(project.shards / name / "rejected.jsonl")
-    files = {fault["reason"]: fault["file"] or fault["id"] for fault in reversed(faults)}
-    for reason, count in Counter(fault["reason"] for fault in faults).most_common(_LISTED):
-        print(printable(f"  {count}, such as: {files[reason]} {reason}"))
-
-    rows = np.arange(len(data))
-    rows = rows[data.rows_in("images") >= 0] if "images" in data.sides else rows
+    rows = data.with_features(np.arange(len(data)))
     rows = rows[evenly_spaced(len(rows), _PICTURED)]
     figure, panels = new_figure(rows=len(rows), height=1.7)
     for panel, row in zip(panels, rows, strict=True):
@@ -69,6 +53,42 @@ def inspect(project: Project, name: str) -> None:
     print(f"Picture: {picture.relative_to(project.root)}")
 
 
-def _commonest(counts: Counter[Any]) -> str:
-    listed = ", ".join(f"{value} ({count})" for value, count in counts.most_common(_LISTED))
-    return printable(listed) + ", ..." * (len(counts) > _LISTED)
+def _sound(data: Dataset) -> Dataset | None:
+    """The first input that is audio."""
+    names = (name for name, own in data.features.items() if modality_of(name, own) == "audio")
+    views = map(data.input, names)
+    return next((view for view in views if "seconds" in view.table.column_names), None)
+
+
+def _splits(data: Dataset) -> rich.table.Table:
+    table = rich.table.Table("split", "examples", "groups", box=rich.box.SIMPLE_HEAD)
+    if sound := _sound(data):
+        table.add_column("hours")
+    pairs = zip(data.values("split"), data.values("subset"), strict=True)
+    names = np.array([_split_name(*pair) for pair in pairs])
+    for name in np.unique(names):
+        rows = np.flatnonzero(names == name)
+        groups = set(data.values("group", rows)) - {None}
+        hours = [f"{sum(filter(None, sound.values('seconds', rows))) / 3600:.2f}"] if sound else []
+        table.add_row(printable(str(name)), str(len(rows)), str(len(groups)), *hours)
+    return table
+
+
+def _split_name(split: str | None, subset: str | None) -> str:
+    return (
+        f"{split} ({subset})" if split and subset and subset.lower() != split else split or "none"
+    )
+
+
+def _details(data: Dataset) -> Iterator[str]:
+    yield from describe_columns(data.manifest.get("columns", {}))
+    if sound := _sound(data):
+        low, median, high = np.nanquantile(sound.table["seconds"].to_numpy(), [0, 0.5, 1])
+        yield f"Seconds: {low:.2f} to {high:.2f}, median {median:.2f}"
+        yield f"Source rates, in Hz: {commonest(Counter(filter(None, sound.values('source_rate'))))}"
+    yield from describe_targets(data)
+    yield from describe_gaps(data)
+    if data.sides:
+        yield ", ".join(f"{len(side)} {name}" for name, side in sorted(data.sides.items()))
+    if "question_type" in data.table.column_names and data.has("question_type").any():
+        yield f"Question types: {commonest(Counter(data.values('question_type')))}"

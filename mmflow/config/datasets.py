@@ -1,24 +1,42 @@
 """An entry under `datasets`."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
+import pyarrow.compute as pc
 import pydantic
 from pydantic import PositiveFloat, PositiveInt
 
-from mmflow.config.project import Project
+from mmflow.config.project import Project, check_names
 from mmflow.core.buckets import BucketPath, locate
 from mmflow.core.code import load_class, resolve
 from mmflow.core.errors import MmflowError
 from mmflow.core.hashing import digest
 from mmflow.core.settings import Settings
 from mmflow.core.storage import Storage
+from mmflow.data.contents import Listing, hash_examples
 from mmflow.data.corpora import READERS, Reader
 from mmflow.data.corpora.named_images import NamedImages
-from mmflow.data.features import Feature, parse_features
-from mmflow.data.listing import Listing, list_corpus
+from mmflow.data.example_table import ExampleTable
+from mmflow.data.features import FEATURES, Feature, dump_features, modality_of, parse_features
+from mmflow.data.file_hashes import MISSING
+from mmflow.data.inputs import require_own_columns
+from mmflow.data.listing import read_examples
+from mmflow.data.sources import InputSource
+
+_OUTPUT_FOLDERS = (
+    "data/shards",
+    "data/digests",
+    "dvc_plots",
+    "metrics",
+    "mlruns",
+    "plots",
+    "results",
+)
+_SOURCE_KEYS = ("column", "columns", "pattern", "file", "required")
 
 
 def _corpus_path(value: Any) -> Path:
@@ -50,35 +68,62 @@ class DatasetPlan:
     cache: Path
     redo_mark: str
     outputs: tuple[str, ...]  # the folders that the pipeline writes pictures and sounds in
+    root: Path  # the project's folder
 
     @property
     def feature_settings(self) -> dict[str, dict[str, Any]]:
         """As a manifest holds them."""
-        return {name: feature.model_dump(mode="json") for name, feature in self.features.items()}
+        return dump_features(self.features)
 
     @property
     def skips_missing(self) -> bool:
         missing = self.settings.missing
         return missing == "skip" if missing else self.reader.often_partial
 
+    def read(self) -> ExampleTable:
+        """The corpus's examples. No media is opened."""
+        path = self.settings.path
+        require(path, f"params.yaml: datasets.{self.name}.path")
+        examples = read_examples(self.reader, path)
+        if self.root.is_relative_to(path):  # so each run would pass over more of its own files
+            folders = tuple(f"{(self.root / name).relative_to(path)}/" for name in _OUTPUT_FOLDERS)
+            examples.faults = [own for own in examples.faults if not own["id"].startswith(folders)]
+        return examples
+
     def list(self) -> Listing:
-        settings = self.settings
-        require(settings.path, f"params.yaml: datasets.{self.name}.path")
-        key = f"hashes/{digest(self.name, str(settings.path), self.redo_mark)}.json"
-        memo, max_bytes = self.cache / key, settings.max_file_mb * 1e6
+        """The corpus's examples, with a hash of what each one holds."""
+        settings, examples = self.settings, self.read()
+        key = f"hashes/{digest(self.name, str(settings.path), self.redo_mark)}/files.arrow"
+        memo = self.cache / key
         # Hashing a bucket means downloading it, which one machine can do for all.
         storage = Storage.configured() if isinstance(settings.path, BucketPath) else None
         fetched = storage and storage.get(key, memo) and memo.stat().st_mtime_ns
-        listing = list_corpus(self.reader, settings.path, self.features, max_bytes, memo)
-        # A corpus at the project's own folder would take each run's figures for examples.
-        if own := next((file for file in listing.stamps if file.startswith(self.outputs)), None):
-            raise MmflowError(
-                f"params.yaml: datasets.{self.name}.path: the corpus takes in {own}, which is an "
-                "output of this pipeline. Move the corpus to a folder of its own."
-            )
+        listing = hash_examples(examples, settings.max_file_mb * 1e6, memo)
+        self._refuse_own_outputs(listing)
         if storage and memo.exists() and memo.stat().st_mtime_ns != fetched:
             storage.put(memo, key)
+        for fault in listing.examples.faults if self.skips_missing else ():
+            if fault["reason"] == MISSING:
+                fault["skipped"] = True
         return listing
+
+    def _refuse_own_outputs(self, listing: Listing) -> None:
+        """A corpus at the project's own folder would take each run's figures for examples."""
+        files = listing.files.files
+        for folder in self.outputs:
+            if len(own := files.filter(pc.starts_with(files, folder))):
+                raise MmflowError(
+                    f"params.yaml: datasets.{self.name}.path: the corpus takes in {own[0]}, which "
+                    "is an output of this pipeline. Move the corpus to a folder of its own."
+                )
+
+    def with_column_names(self, examples: ExampleTable) -> Self:
+        """Tell the features of numbers and categories which columns a pattern has matched."""
+        features = dict(self.features)
+        for name, feature in self.features.items():
+            if name in examples.names and "names" in type(feature).model_fields:
+                features[name] = feature.model_copy(update={"names": examples.names[name]})
+        return replace(self, features=features)
 
 
 def require(path: Path, where: str) -> None:
@@ -108,9 +153,13 @@ def parse_dataset(project: Project, name: str) -> DatasetPlan:
     # Questions can do without their images, which `features: {}` asks for.
     bare = "features" in common and isinstance(reader, NamedImages)
     blocks = blocks or ({} if bare else dict(defaults))
-    if "text" in blocks:
-        blocks["text"] = {"language": settings.language} | blocks["text"]
-    features = parse_features(blocks, f"{where}.features")
+    sources, features = _parse_inputs(blocks, settings.language, f"{where}.features")
+    for input_name, source in sources.items():
+        if source.places and not reader.has_columns:
+            raise MmflowError(
+                f"{where}.features.{input_name}.{source.places[0]} goes with a table, and "
+                f"`corpus: {settings.corpus}` reads none. Take it out, or use `corpus: manifest`."
+            )
     for path in (path for part in (reader, *features.values()) for path in part.files()):
         project.require_input(path, where)
     outputs = [project.root / "mlruns"]
@@ -120,9 +169,32 @@ def parse_dataset(project: Project, name: str) -> DatasetPlan:
         name,
         settings,
         reference,
-        reader.asked_for(features),
+        reader.asked_for(sources),
         features,
         project.cache,
         project.redo_mark,
         tuple(f"{folder}{os.sep}" for folder in outputs),
+        project.root,
     )
+
+
+def _parse_inputs(
+    blocks: Mapping[str, dict[str, Any]], language: str | None, where: str
+) -> tuple[dict[str, InputSource], dict[str, Feature]]:
+    """Part each input's block into where the input comes from, and what is made of it."""
+    check_names(dict(blocks), where)
+    for_features = {}
+    for name, block in blocks.items():
+        if (name in FEATURES and modality_of(name, block) != name) or name == "targets":
+            raise MmflowError(f"{where}: {name!r} has a meaning already. Use another name.")
+        for_features[name] = {key: own for key, own in block.items() if key not in _SOURCE_KEYS}
+    features, sources = parse_features(for_features, where), {}
+    for name, feature in features.items():
+        if "language" in type(feature).model_fields and "language" not in blocks[name]:
+            features[name] = feature.model_copy(update={"language": language})
+        own = {key: value for key, value in blocks[name].items() if key in (*_SOURCE_KEYS, "key")}
+        if feature.modality != "array":
+            own.pop("key", None)
+        sources[name] = InputSource.parse(own | {"modality": feature.modality}, f"{where}.{name}")
+    require_own_columns(features, where)
+    return sources, features

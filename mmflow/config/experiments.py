@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 import pydantic
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveFloat
 
 from mmflow.config.project import Project, check_names
 from mmflow.core.code import load_class, resolve
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.settings import Settings, dotted
 from mmflow.data.shards import Dataset
+from mmflow.evaluation.slices import slices_of
 from mmflow.evaluation.splits import SplitSettings, Splitter
 from mmflow.tasks import TASKS
 from mmflow.training.model import Features, Model, Task, require_features
@@ -25,9 +26,28 @@ MAX_CANDIDATES = 1_000
 class ExperimentSettings(Settings):
     dataset: str
     task: str
-    split: SplitSettings = SplitSettings()
+    train_on: dict[str, PositiveFloat] = {}  # further datasets, and how much their examples count
+    test_on: list[str] = []  # further datasets, each of which gets its own scores
+    slices: list[str] = []  # columns, each of whose values gets its own scores
+    split: pydantic.SerializeAsAny[SplitSettings] = SplitSettings()
     seeds: list[NonNegativeInt] = pydantic.Field([0], min_length=1)
     models: dict[Any, dict[str, Any] | None] = pydantic.Field(min_length=1)
+
+    @pydantic.field_validator("train_on", "test_on", "slices", mode="before")
+    @classmethod
+    def _short_forms(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+        """One name stands for a list of it, and a list of datasets for weights of 1."""
+        value = [value] if isinstance(value, str) else value
+        if info.field_name == "train_on" and isinstance(value, list):
+            return dict.fromkeys(map(str, value), 1)
+        return value
+
+    @property
+    def further_datasets(self) -> list[str]:
+        """Those that it uses besides `dataset`."""
+        return [
+            name for name in dict.fromkeys([*self.train_on, *self.test_on]) if name != self.dataset
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +76,7 @@ class ExperimentPlan:
     task_reference: str
     task: Task
     models: list[ModelPlan]
-    shards: Path
+    shards: Path  # of `dataset`, with those of `train_on`
     cache: Path
     redo_mark: str
 
@@ -78,22 +98,32 @@ class ExperimentPlan:
     def split(self, data: Dataset) -> Splitter:
         """Divide the dataset, and refuse a division that would give misleading scores."""
         where = f"params.yaml: experiments.{self.name}"
+        self.task.require_targets(data, f"params.yaml: datasets.{self.settings.dataset}")
         learned = {
             model.label: model.kind.pretrained_on(model.candidates[0].config, data)
             for model in self.models
         }
         train_only = np.unique(np.concatenate(list(learned.values())))
         labels = " and ".join(label for label, rows in learned.items() if len(rows))
-        if len(train_only) == len(data):
+        if np.sum(train_only < data.own_size) == data.own_size:
             raise MmflowError(
                 f"{where}: the published weights of {labels} have learned from all of these "
                 "examples, so none can test them. Add a dev or test subset to the corpus, or take "
                 "that model out."
             )
         try:
-            splitter = Splitter(data, self.settings.split, train_only)
+            splitter = self.task.splitter(
+                data, self.settings.split, train_only, self.task.usable(data)
+            )
         except MmflowError as error:
             raise MmflowError(f"{where}.split: {error}") from None
+        splitter.notes[:0] = self._unusable_notes(data)
+        tested = np.concatenate([fold.test for fold in splitter.folds])
+        for column in self.settings.slices:
+            try:
+                slices_of(data, column, tested)
+            except MmflowError as error:
+                raise MmflowError(f"{where}.slices: {error}") from None
         if labels and splitter.method != "given":
             splitter.notes.append(
                 f"{len(train_only)} examples are never tested on, because the published weights "
@@ -105,16 +135,37 @@ class ExperimentPlan:
             raise MmflowError(f"{where}: {error}") from None
         return splitter
 
+    def _unusable_notes(self, data: Dataset) -> list[str]:
+        notes, column = [], self.task.target(data)
+        if count := np.sum(~data.has(column)):
+            role = self.task.target_role or column
+            notes.append(f"{count} examples have no {role}, and are in no score.")
+        if count := np.sum(~self.task.has_inputs(data)):
+            needs = " or ".join(self.task.needs)
+            notes.append(f"{count} examples lack {needs}, and are in no score.")
+        return notes
+
 
 def parse_experiment(project: Project, name: str) -> ExperimentPlan:
     where = f"params.yaml: experiments.{name}"
-    settings = ExperimentSettings.parse(project.block("experiments", name), where)
-    for key, choices in ("dataset", project.names("datasets")), ("task", list(TASKS)):
-        if (value := getattr(settings, key)) not in choices:
-            raise MmflowError(f"{where}.{key}: {value!r} is unknown. {suggest(value, choices)}")
+    block = project.block("experiments", name)
+    split = block.pop("split", None)  # whose keys depend on the task
+    settings = ExperimentSettings.parse(block, where)
+    for key, values, choices in [
+        ("dataset", [settings.dataset], project.names("datasets")),
+        ("train_on", list(settings.train_on), project.names("datasets")),
+        ("test_on", settings.test_on, project.names("datasets")),
+        ("task", [settings.task], list(TASKS)),
+    ]:
+        for value in values:
+            if value not in choices:
+                raise MmflowError(f"{where}.{key}: {value!r} is unknown. {suggest(value, choices)}")
+    task = load_class(TASKS[settings.task], Task)()
+    split = task.splitter.Settings.parse(split, f"{where}.split")
+    settings = settings.model_copy(update={"split": split})
     for path in settings.split.files():
         _check_file(project, path, f"{where}.split.keep")
-    task, where = load_class(TASKS[settings.task], Task)(), f"{where}.models"
+    where = f"{where}.models"
     blocks = {label: dict(block or {}) for label, block in settings.models.items()}
     for baseline in task.baselines:
         if all(block.get("model", label) != baseline for label, block in blocks.items()):
@@ -136,7 +187,7 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
     for model in models:
         for candidate in model.candidates:
             _check_uses(model.kind, candidate.config, models, f"{where}.{model.label}")
-    shards = project.shards / settings.dataset
+    shards = project.combined / name if settings.train_on else project.shards / settings.dataset
     return ExperimentPlan(
         name, settings, TASKS[settings.task], task, models, shards, project.cache, project.redo_mark
     )

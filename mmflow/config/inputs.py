@@ -8,18 +8,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mmflow.config.datasets import DatasetPlan, parse_dataset, require
+from mmflow.config.datasets import DatasetPlan, parse_dataset
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.generators import parse_generator
 from mmflow.config.project import Project
 from mmflow.core.code import PACKAGE, own_files, user_file
 from mmflow.core.files import find_files
-from mmflow.data.listing import read_examples
+from mmflow.data.example_table import as_path
 
 
 def code_files(project: Project) -> list[Path]:
     references = [parse_generator(project, name)[0] for name in project.names("generate")]
     references += [parse_dataset(project, n).reader_reference for n in project.names("datasets")]
+    for name in project.names("datasets"):
+        blocks = parse_dataset(project, name).settings.features.values()
+        references += [str(block.get("kind")) for block in blocks]
     for name in project.names("experiments"):
         references += [model.reference for model in parse_experiment(project, name).models]
     files = filter(None, map(user_file, references))
@@ -39,7 +42,6 @@ def data_files(project: Project) -> list[Path]:
         plan = parse_dataset(project, name)
         named += [path for part in (plan.reader, *plan.features.values()) for path in part.files()]
         if own(plan.settings.path):
-            require(plan.settings.path, f"params.yaml: datasets.{name}.path")
             listed += _corpus_files(plan)
     for name in project.names("experiments"):
         named += parse_experiment(project, name).files()
@@ -55,10 +57,9 @@ def _corpus_files(plan: DatasetPlan) -> list[Path]:
     """
     path = plan.settings.path
     with _noting_opened_files() as opened:
-        examples = read_examples(plan.reader, path, plan.features)
-        annotations = plan.reader.annotations(path)
-    files = [path, *(file for own in annotations.values() for file in own)]
-    files += [file for example in examples for file in example.files()]
+        examples = plan.read()
+        files = [path, *plan.reader.layout(path).files()]
+    files += [as_path(file) for row in range(len(examples)) for file in examples.files(row)]
     # Python opens files too, as it imports from an environment that can lie in the project.
     code = [PACKAGE, *map(Path, site.getsitepackages())]
     opened = [file for file in opened if not any(map(file.is_relative_to, code))]

@@ -39,6 +39,9 @@ class Project:
         self.home = home if self.root.is_relative_to(home / ".dvc") else self.root
         self.cache = self.home / ".mmflow" / "cache"
         self.fingerprints = self.root / ".mmflow" / "fingerprints"
+        # Links to cached shards, for the experiments that use several datasets.
+        self.further = self.root / ".mmflow" / "further"
+        self.combined = self.root / ".mmflow" / "combined"
         self.generated = self.root / "data" / "generated"
         self.shards = self.root / "data" / "shards"
         self.digests = self.root / "data" / "digests"

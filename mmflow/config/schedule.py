@@ -29,7 +29,6 @@ class _Description(NamedTuple):
 class Schedule:
     def __init__(self, plan: ExperimentPlan) -> None:
         self.plan, self.data = plan, Dataset.open(plan.shards)
-        self.data.require(plan.task.target(self.data), str(plan.shards))
         plan.check_features(self.data.features)
         # Fits run a copy of the user's code, so that editing it meanwhile changes no result.
         self._references = {m: snapshot(m.reference, plan.cache / "code") for m in plan.models}
@@ -140,7 +139,7 @@ class Schedule:
 
     def _describe_candidate(self, model: ModelPlan, candidate: Candidate) -> _Description:
         manifest, config = self.data.manifest, candidate.config.pinned()
-        data = manifest["hash"], manifest["features"], self.data.language
+        data = [manifest.get(key) for key in ("hash", "features", "feature_code", "language")]
         code = self._code(self._references[model])
         key = digest(data, code, config.identity(), self.plan.redo_mark)
         files = tuple(map(digest_path, config.files()))

@@ -163,7 +163,9 @@ class _Cursor:
         position, parts = self._first, []
         for block in self._held:
             if position < stop:
-                parts.append(block[max(start - position, 0) : int(min(stop - position, len(block)))])
+                parts.append(
+                    block[max(start - position, 0) : int(min(stop - position, len(block)))]
+                )
             position += len(block)
         if parts:
             samples = np.concatenate(parts)

@@ -5,7 +5,6 @@ from pathlib import Path
 import av
 
 
-
 def open_container(path: Path) -> av.container.InputContainer:
     """Open a file for reading. Its tags may be in any encoding, since they are never used."""
     # Without the whitelist, a playlist named like a recording could reach the network.

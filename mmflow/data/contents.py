@@ -92,7 +92,9 @@ def hash_examples(examples: ExampleTable, max_bytes: float, memo: Path) -> Listi
     containers = [file for own in others.values() for file in own if own[file]]
     is_container = pc.is_in(distinct, pa.array(containers, TEXT)).to_numpy(zero_copy_only=False)
     files = hash_files(distinct, np.where(is_container, math.inf, max_bytes), memo)
-    media = {name: _hash_input(inputs[name], paths[name], files, max_bytes, memo) for name in inputs}
+    media = {
+        name: _hash_input(inputs[name], paths[name], files, max_bytes, memo) for name in inputs
+    }
 
     cells, sizes = _hash_cells(examples)
     content, recording = _contents(examples, media, cells)
@@ -142,7 +144,7 @@ def _hash_input(
             faults |= dict.fromkeys(own, (file, files.faults[file]))
         elif isinstance(sources[own[0]], Embedded):
             members = _hash_members(sources[own], known[container[0]][0], memo.parent)
-            for row, (others[row], sizes[row]) in zip(own, members, strict=True):  # noqa: B020
+            for row, (others[row], sizes[row]) in zip(own, members, strict=True):
                 if not 0 < sizes[row] <= max_bytes:
                     cause = "over `max_file_mb`" if sizes[row] else "empty"
                     faults[row] = (container[0], f"holds a file that is {cause}")
@@ -200,7 +202,10 @@ def _contents(
         hashes, modality = own.hashes, examples.modalities[name]
         if cuts and modality in _TIMED:
             wholes = hashes.filter(is_cut).to_pylist()
-            found = [whole and _hash_cut(whole, cut, modality) for whole, cut in zip(wholes, cuts, strict=True)]
+            found = [
+                whole and _hash_cut(whole, cut, modality)
+                for whole, cut in zip(wholes, cuts, strict=True)
+            ]
             hashes = pc.replace_with_mask(hashes, is_cut, pa.array(found, TEXT))
         parts.append(hashes)
         if modality in ("image", "series") and hashes.null_count:

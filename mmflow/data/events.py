@@ -9,15 +9,8 @@ import re
 from pathlib import Path
 
 from mmflow.core.errors import MmflowError
-from mmflow.data.example import SUFFIXES, Event, Example
+from mmflow.data.example import SUFFIXES, Event
 from mmflow.data.tables import read_table
-
-
-def look_beside_video(example: Example) -> None:
-    """Adds its events, and lists its frames if it is a folder."""
-    video = example.media["video"]
-    example.events = example.events or read_events(video)
-    example.media["video"] = frames_in(video) or video
 
 
 def frames_in(folder: Path) -> tuple[Path, ...]:

@@ -84,7 +84,9 @@ class ExampleTable:
     def rows(self) -> Iterator[tuple[dict[str, Any], Example]]:
         """Each row's cells, and the example that they stand for."""
         for start in range(0, len(self), _CONVERTED_AT_ONCE):
-            for row, cells in enumerate(self.table.slice(start, _CONVERTED_AT_ONCE).to_pylist(), start):
+            for row, cells in enumerate(
+                self.table.slice(start, _CONVERTED_AT_ONCE).to_pylist(), start
+            ):
                 yield cells, self._example(row, cells)
 
     def __iter__(self) -> Iterator[Example]:
@@ -101,7 +103,9 @@ class ExampleTable:
         }
         for name, own in self.sources.items():
             if (source := own[row]) is not None:
-                example.media[name] = source if self.modalities[name] in IN_CELLS else _opened(source)
+                example.media[name] = (
+                    source if self.modalities[name] in IN_CELLS else _opened(source)
+                )
         return example
 
     @classmethod

@@ -113,7 +113,7 @@ class _Extraction:
         except (MmflowError, MemoryError, ImportError):
             raise
         except Exception as error:
-            if feature.code or feature.uses_gpu and isinstance(error, RuntimeError | OSError):
+            if feature.code or (feature.uses_gpu and isinstance(error, RuntimeError | OSError)):
                 raise  # the fault of the user's code or of the machine, and not of the file
             raise BadMedia(f"cannot be decoded ({type(error).__name__}: {error})") from None
 

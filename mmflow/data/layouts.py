@@ -63,7 +63,10 @@ class Layout:
 
     def describe(self, examples: ExampleTable) -> str:
         """For `mmflow check`. It may raise for a mistake that is quick to find."""
-        return f"{len(examples)} examples listed"
+        listed = len(examples) + len(examples.faults)
+        return f"{listed} examples listed" + f", {len(examples)} to be used" * (
+            listed > len(examples)
+        )
 
     def write(self, folder: Path, examples: ExampleTable, skips_missing: bool) -> Written:
         """Write any other tables into the dataset's folder.

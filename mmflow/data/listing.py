@@ -27,7 +27,9 @@ def read_examples(reader: Reader, path: Path) -> ExampleTable:
     examples.table = examples.table.combine_chunks()
     if not len(examples) and not reader.layout(path).may_lack_media:
         left_out = "".join(f" {own['id']} {own['reason']}." for own in examples.faults[:1])
-        raise MmflowError(f"{path} lists no examples that can be used.{left_out} Check `path` and `corpus`.")
+        raise MmflowError(
+            f"{path} lists no examples that can be used.{left_out} Check `path` and `corpus`."
+        )
     examples = _ordered(_with_missing(examples, reader, path), path)
     for name in examples.media_inputs:
         _respell_files(examples.sources[name])

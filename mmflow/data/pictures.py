@@ -5,12 +5,21 @@ from typing import Any
 
 import numpy as np
 
+from mmflow.data.features import AUDIO_FRAMES, VIDEO_FRAMES, modality_of
 from mmflow.data.shards import Dataset, evenly_spaced
 
+# Kinds of feature or modalities, with the most telling pictures first.
+_DRAWN = ("picture", "grid", "objects", "pixels", *VIDEO_FRAMES, "waveform", *AUDIO_FRAMES)
+_DRAWN += ("series", "array", "backbone", "numbers")
 
-def pixel_column(data: Dataset) -> str | None:
-    features = data.manifest["features"]
-    return next((name for name, block in features.items() if block["kind"] == "pixels"), None)
+
+def drawn_input(data: Dataset, kinds: tuple[str, ...] = _DRAWN) -> str | None:
+    """The name of the input whose kind or modality comes first among `kinds`."""
+    for kind in kinds:
+        for name, settings in data.features.items():
+            if kind in (settings["kind"], modality_of(name, settings)):
+                return name
+    return None
 
 
 def as_picture(pixels: np.ndarray, size: int) -> np.ndarray:
@@ -19,34 +28,51 @@ def as_picture(pixels: np.ndarray, size: int) -> np.ndarray:
 
 
 def draw_example(panel: Any, data: Dataset, row: int) -> None:
-    """Draws the first modality that has a natural picture, or else leaves the panel blank."""
-    features = data.manifest["features"]
-    if data.asks:
-        if (place := data.rows_in("images")[row]) >= 0:
-            return draw_example(panel, data.sides["images"], place)
+    """Draws the first input that has a natural picture, or else leaves the panel blank."""
+    if side := data.features_side:
+        data, row = data.sides[side], data.rows_in(side)[row]
+    if row < 0 or not (name := drawn_input(data)) or data.lacks(name)[row]:
         panel.axis("off")
-    elif "picture" in data.table.column_names:
-        pixels = data.arrays("picture")[row]
-        panel.imshow(pixels.reshape(len(pixels), -1, 3))
+        return
+    view, settings = data.input(name), data.features[name]
+    modality, columns = modality_of(name, settings), view.table.column_names
+    if f"{modality}_shape" in columns:
+        _draw_vectors(panel, data.vectors(name, np.array([row]))[0])
+    elif (picture := _picture(view, row, modality, settings)) is not None:
+        panel.imshow(picture)
         panel.set(xticks=[], yticks=[])
-    elif column := pixel_column(data):
-        panel.imshow(as_picture(data.arrays(column)[row], features[column]["size"]))
-        panel.set(xticks=[], yticks=[])
-    elif "frame_shape" in data.table.column_names:
-        frames = data.arrays("thumbnails" if "name" in features["video"] else "video")[row]
-        shown = frames[evenly_spaced(len(frames), 8)]
-        panel.imshow(as_picture(shown, math.isqrt(shown.shape[1] // 3)))
-        panel.set(xticks=[], yticks=[])
-    elif "audio" in features:
-        audio = data.arrays("audio")[row].astype(float)
-        if features["audio"]["kind"] == "mfcc":  # or the first coefficient would outshine the rest
+    elif modality == "audio":
+        audio = view.arrays("audio")[row].astype(float)
+        if settings["kind"] == "mfcc":  # or the first coefficient would outshine the rest
             audio -= audio.mean(axis=0)
-        _draw_audio(panel, audio, data.table["seconds"][row].as_py())
-    elif column := next((name for name in features if name != "text"), None):
-        panel.plot(data.arrays(column)[row], linewidth=0.8)
-        panel.set(xlabel="step" if column == "series" else "feature", ylabel="value")
+        _draw_audio(panel, audio, view.table["seconds"][row].as_py())
+    elif modality in columns:
+        panel.plot(view.arrays(modality)[row], linewidth=0.8)
+        panel.set(xlabel="step" if modality == "series" else "feature", ylabel="value")
     else:
         panel.axis("off")
+
+
+def _picture(view: Dataset, row: int, modality: str, settings: Any) -> np.ndarray | None:
+    if "picture" in view.table.column_names:
+        pixels = view.arrays("picture")[row]
+        return pixels.reshape(len(pixels), -1, 3)
+    if settings["kind"] == "pixels":
+        return as_picture(view.arrays(modality)[row], settings["size"])
+    if settings["kind"] in VIDEO_FRAMES:
+        frames = view.arrays("thumbnails" if "name" in settings else "video")[row]
+        shown = frames[evenly_spaced(len(frames), 8)]
+        return as_picture(shown, math.isqrt(shown.shape[1] // 3))
+    return None
+
+
+def _draw_vectors(panel: Any, values: Any) -> None:
+    if values.ndim == 1:
+        panel.plot(values, ".-", linewidth=0.8, markersize=3)
+        panel.set(xlabel="feature", ylabel="value")
+    else:
+        panel.imshow(values.T, origin="lower", aspect="auto", interpolation="nearest")
+        panel.set(xlabel="frame", ylabel="feature")
 
 
 def _draw_audio(panel: Any, audio: np.ndarray, seconds: float) -> None:

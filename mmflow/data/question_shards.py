@@ -87,7 +87,9 @@ class QuestionLayout(Layout):
         without_image = sum(count for image, count in lacking.items() if image in self._scenes)
         manifest: dict[str, Any] = {"images": len(examples), "without_image": without_image}
         manifest["side_keys"] = SIDE_KEYS
-        return Written(shards, accounts, faults, manifest, f"{rows} questions, {len(examples)} images")
+        return Written(
+            shards, accounts, faults, manifest, f"{rows} questions, {len(examples)} images"
+        )
 
     def _write_tables(self, folder: Path) -> list[dict[str, Any]]:
         files = self._annotations
@@ -178,7 +180,9 @@ def _write(batches: Iterable[pa.RecordBatch], folder: Path, table: str) -> list[
         if held and (batch is None or size >= SHARD_BYTES):
             name = f"{table}{len(shards):05}.arrow"
             tables = [pa.Table.from_batches([own]) for own in held]
-            (whole,) = pa.concat_tables(tables, promote_options="default").combine_chunks().to_batches()
+            (whole,) = (
+                pa.concat_tables(tables, promote_options="default").combine_chunks().to_batches()
+            )
             write_shard(folder / name, whole)
             shards.append(describe_shard(folder / name, len(whole)) | {"file": name})
             held, size = [], 0

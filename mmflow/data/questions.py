@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from mmflow.data.example import Split
 
-SIDE_KEYS = {"images": "image_id", "scenes": "image_id"}
+SIDE_KEYS = {"images": "image_id", "scenes": "image_id"}  # the table with the features comes first
 RELATIONS = ("left", "right", "front", "behind")
 CLEVR_TYPES = ("count", "exist", "compare_number", "query_attribute", "compare_attribute")
 

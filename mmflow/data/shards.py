@@ -1,8 +1,8 @@
 """The shard format: Arrow IPC files with one row an example, beside a manifest.json.
 
-From version 2, subfolders can hold side tables, whose rows many examples share. Version 3 adds the
-column `recording`, and cuts text into words by Unicode's rules. Version 4 adds named inputs, which
-can be missing; metadata; and the other columns from `targets` on.
+From version 2, subfolders can hold side tables, whose rows many examples share. Version 3 adds named
+inputs, which can be missing; metadata; and the columns from `recording` on. It also cuts text into
+words by Unicode's rules.
 """
 
 import functools
@@ -19,7 +19,7 @@ from mmflow.core.hashing import digest_file
 from mmflow.data.features import Feature, Record, modality_of
 from mmflow.data.inputs import column_prefix, input_columns
 
-FORMAT = 4
+FORMAT = 3
 SHARD_BYTES = 64 << 20  # a shard ends with the example that reaches this
 # `content` holds a hash of each of the example's raw media, or of its text if it has none.
 # For a segment, `recording` holds the same of the whole files that it is cut from.
@@ -38,7 +38,7 @@ LISTED_COLUMNS = {
     "channel": pa.int32(),
 }
 METADATA = "metadata:"  # begins the name of each column that the corpus has besides
-_SIDE_KEYS_BEFORE_4 = {"images": "image_id", "scenes": "image_id"}
+_SIDE_KEYS_IN_FORMAT_2 = {"images": "image_id", "scenes": "image_id"}
 
 Rows = np.ndarray  # row numbers within a dataset
 
@@ -200,8 +200,8 @@ class Dataset:
         manifest = read_versioned(folder / "manifest.json", FORMAT, "features", "shards")
         if manifest["format"] < 3:
             manifest["features"] = with_simple_word_breaks(manifest["features"])
-        if manifest["format"] < 4 and "images" in manifest:
-            manifest["side_keys"] = _SIDE_KEYS_BEFORE_4
+        if manifest["format"] == 2 and "images" in manifest:
+            manifest["side_keys"] = _SIDE_KEYS_IN_FORMAT_2
         tables: dict[str, list[pa.RecordBatch]] = {}
         for shard in manifest["shards"]:
             try:
@@ -241,12 +241,39 @@ class Dataset:
         """Which rows have a value in a column."""
         return self.table[column].is_valid().to_numpy()
 
+    def vectors(self, name: str, rows: Rows) -> list[np.ndarray | None]:
+        """Each row's values of an input whose feature is a `VectorFeature`, or None if it has none.
+
+        These are float32 of shape (values,) or (frames, values), with NaN for a gap.
+        """
+        view, modality = self.input(name), modality_of(name, self.features[name])
+        values, shapes = view.arrays(f"{modality}_values"), view.arrays(f"{modality}_shape")
+        return [values[row].reshape(shapes[row]) if values.lengths[row] else None for row in rows]
+
+    def with_features(self, rows: Rows) -> Rows:
+        """These rows, less any that have no partner in a side table that holds the features."""
+        side = self.features_side
+        return rows[self.rows_in(side)[rows] >= 0] if side else rows
+
+    @property
+    def features_side(self) -> str | None:
+        """The side table that holds the inputs' features, unless the rows hold them themselves."""
+        side = next(iter(self.manifest.get("side_keys", ())), None)
+        return side if side in self.sides else None
+
+    @property
+    def own_size(self) -> int:
+        """How many rows come before those that `train_on` adds from further datasets."""
+        datasets = self.manifest.get("datasets")
+        return datasets[0]["examples"] if datasets else len(self)
+
     def weights(self, rows: Rows) -> np.ndarray:
-        """How much each row counts in training. That is 1, unless its dataset has a weight."""
+        """How much each row counts in training. That is 1, unless `train_on` gives a weight."""
         if not (datasets := self.manifest.get("datasets")):
             return np.ones(len(rows))
-        sizes, weights = zip(*((own["examples"], own["weight"]) for own in datasets.values()), strict=True)
-        return np.array(weights, float)[np.searchsorted(np.cumsum(sizes), rows, "right")]
+        ends = np.cumsum([dataset["examples"] for dataset in datasets])
+        weights = np.array([dataset["weight"] for dataset in datasets], float)
+        return weights[np.searchsorted(ends, rows, "right")]
 
     def _lacks(self, name: str) -> np.ndarray:
         """Which rows lack an input."""
@@ -261,7 +288,9 @@ class Dataset:
         """The same rows, as if this input were the only one and named after its modality."""
         modality = modality_of(name, settings := self.features[name])
         prefix, names = column_prefix(name, modality), self.table.column_names
-        columns = {column: self.table[column] for column in names if not prefix or column in LISTED_COLUMNS}
+        columns = {
+            column: self.table[column] for column in names if not prefix or column in LISTED_COLUMNS
+        }
         columns |= {c.removeprefix(prefix): self.table[c] for c in names if c.startswith(prefix)}
         manifest = {**self.manifest, "features": {modality: settings}}
         return Dataset(pa.table(columns).to_batches(), manifest, self.sides)

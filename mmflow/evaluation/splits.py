@@ -2,11 +2,9 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import ClassVar, Literal, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import pydantic
 import xxhash
 
@@ -14,6 +12,7 @@ from mmflow.core.errors import MmflowError
 from mmflow.core.settings import Settings, Share, UserPath
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.kept_split import KeptSplit
+from mmflow.evaluation.slices import slices_of
 from mmflow.evaluation.units import (
     assign_parts,
     codes,
@@ -26,7 +25,7 @@ from mmflow.evaluation.units import (
 
 MAX_FOLDS = 5_000
 
-Method = Literal["given", "holdout", "kfold", "leave_one_out", "leave_group_out", "larger"]
+Method = Literal["given", "holdout", "kfold", "leave_one_out", "leave_group_out"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,20 +48,18 @@ class SplitSettings(Settings):
     test: float = pydantic.Field(0.2, gt=0, lt=1)
     validation: Share = 0.1  # of what is not test; unused where the corpus gives its own
     inner_folds: int | None = pydantic.Field(None, ge=2, le=MAX_FOLDS)  # for `search`
-    # For `larger`: the most that a training question's scene and program may have.
-    objects: int | None = pydantic.Field(None, ge=1)
-    steps: int | None = pydantic.Field(None, ge=1)
+    column: str | None = None  # of the corpus's table, which names the fold that tests each row
     grouped: bool = True
     stratified: bool = True
     seed: int = pydantic.Field(0, ge=0)
     keep: UserPath | None = None  # an earlier splits.jsonl, whose examples stay in their parts
 
     @pydantic.model_validator(mode="after")
-    def _keys_fit_the_method(self) -> "SplitSettings":
+    def _keys_fit_the_method(self) -> Self:
         if "folds" in self.model_fields_set and self.method != "kfold":
             raise ValueError("`folds` goes with `method: kfold`. Add that.")
-        if (self.method == "larger") != bool(self.objects) or (self.steps and not self.objects):
-            raise ValueError("`method: larger` goes with `objects`, and perhaps `steps`. Set both.")
+        if self.column and (self.method or self.keep):
+            raise ValueError("`column` gives the folds itself. Take `method` and `keep` out.")
         if self.method == "leave_group_out" and not self.grouped:
             raise ValueError("`leave_group_out` needs groups. Take `grouped: false` out.")
         return self
@@ -75,38 +72,71 @@ class Splitter:
         data: The dataset to split.
         settings: The experiment's `split`.
         train_only: Rows that a made split never tests on.
+        usable: (rows,), true for those that can be trained and tested on. By default, all.
     """
 
+    Settings: ClassVar[type[SplitSettings]] = SplitSettings
+
     def __init__(
-        self, data: Dataset, settings: SplitSettings, train_only: Rows | None = None
+        self,
+        data: Dataset,
+        settings: SplitSettings,
+        train_only: Rows | None = None,
+        usable: np.ndarray | None = None,
     ) -> None:
         self.data, self.settings = data, settings
         self.units = units_of(data, settings.seed, settings.grouped)
         self._kept = settings.keep and KeptSplit(settings.keep, data)
         self.tested_split: str | None = None  # of the corpus's own
-        self._given = np.array(data.values("split"), dtype=object)
-        self.method = settings.method or ("given" if (self._given == "test").any() else "holdout")
-        self._usable = ~data.withheld()
         self.notes: list[str] = []
-        if withheld := len(data) - self._usable.sum():
-            self.notes.append(f"{withheld} questions have no answer, and are in no score.")
-        if self.method == "given":
-            self.folds = [self._given_fold()]
-        elif train_only is None or not len(train_only):
-            self.folds = self._made_folds(np.flatnonzero(self._usable))
-        else:
-            made = self._made_folds(np.setdiff1d(np.flatnonzero(self._usable), train_only))
-            self.folds = [replace(fold, train=np.union1d(fold.train, train_only)) for fold in made]
+        self._given = np.array(data.values("split"), dtype=object)
+        usable = np.ones(len(data), bool) if usable is None else usable
+        is_own = np.arange(len(data)) < data.own_size
+        self._usable = usable & is_own
+        is_held_out = (self._given == "test") | (self._given == "validation")
+        self._added = np.flatnonzero(usable & ~is_own & ~is_held_out)  # by `train_on`
+        default = "given" if (self._given[is_own] == "test").any() else "holdout"
+        self.method: str = settings.method or ("column" if settings.column else default)
+        folds = self._own_folds(np.zeros(0, int) if train_only is None else train_only)
+        self.folds = list(map(self._with_added, folds))
+        left_out = (len(self._added) - np.sum(fold.train >= data.own_size) for fold in self.folds)
+        if count := max(left_out):
+            self.notes.append(
+                f"{count} examples of `train_on` are not trained on, because they share a group, "
+                "a recording or their content with examples that are held out."
+            )
         self.with_validation = functools.cache(self._with_validation)
         self.inner_folds = functools.cache(self._inner_folds)
+
+    def _own_folds(self, train_only: Rows) -> list[Fold]:
+        if self.method == "given":
+            return [self._given_fold()]
+        train_only = train_only[self._usable[train_only]]
+        rows = np.setdiff1d(np.flatnonzero(self._usable), train_only, assume_unique=True)
+        folds = self._column_folds(rows) if self.settings.column else self._made_folds(rows)
+        if not len(train_only):
+            return folds
+        return [replace(fold, train=np.union1d(fold.train, train_only)) for fold in folds]
+
+    def _with_added(self, fold: Fold) -> Fold:
+        """A fold of the dataset's own rows, with those of `train_on` that would leak nothing."""
+        if not len(added := self._added):
+            return fold
+        held = np.concatenate([fold.validation, fold.test])
+        # A group that the fold itself has on both sides is not being kept apart.
+        apart = np.setdiff1d(held, shared_rows(self.data, "group", fold.train, held))
+        for column, rows in ("content", held), ("recording", held), ("group", apart):
+            added = np.setdiff1d(added, shared_rows(self.data, column, rows, added))
+        return replace(fold, train=np.concatenate([fold.train, added]))
 
     def _given_fold(self) -> Fold:
         parts = ("train", "validation", "test")
         train, validation, test = (np.flatnonzero(self._usable & (self._given == p)) for p in parts)
         self.tested_split = "test"
-        if self.data.asks and not len(test) and len(train) and len(validation):
+        may_swap = self.may_test_on_validation(self._given[: self.data.own_size])
+        if may_swap and not len(test) and len(train) and len(validation):
             validation, test, self.tested_split = test, validation, "validation"
-            self.notes.append("With no test answers, the corpus's validation split is the test.")
+            self.notes.append("With no test to score, the corpus's validation split is the test.")
         if not len(train) and len(validation):
             train, validation = validation, train
             self.notes.append(
@@ -121,7 +151,37 @@ class Splitter:
             self.notes.append(
                 f"{unused} examples are in none of the corpus's splits, and not used."
             )
-        seen, has_segments = np.concatenate([train, validation]), self._has("recording")
+        fold = Fold(0, train, validation, test)
+        self._note_overlaps([fold])
+        return fold
+
+    @staticmethod
+    def may_test_on_validation(splits: np.ndarray) -> bool:
+        """Whether a corpus with these splits, and no test to score, is tested on its validation.
+
+        It is if it has a test whose targets are withheld, as those of a challenge are.
+        """
+        return bool((splits == "test").any())
+
+    def _column_folds(self, rows: Rows) -> list[Fold]:
+        assert self.settings.column
+        parts = slices_of(self.data, self.settings.column, rows)
+        if len(untested := parts.pop("", ())):
+            self.notes.append(f"{len(untested)} examples have no fold, and are only trained on.")
+        if len(parts) + bool(len(untested)) < 2 or not parts:
+            raise MmflowError(
+                f"{self.settings.column} has {len(parts)} different values. Give it one for each fold."
+            )
+        folds = [
+            Fold(number, np.delete(rows, tested), rows[:0], rows[tested])
+            for number, tested in enumerate(parts.values())
+        ]
+        self._note_overlaps(folds)
+        return folds
+
+    def _note_overlaps(self, folds: list[Fold]) -> None:
+        """For folds that the corpus has chosen, and that are therefore left as they are."""
+        tested = sum(len(fold.test) for fold in folds)
         for column, meaning in [
             ("group", "belong to a group that is also trained on"),
             ("recording", "come from a recording that is also trained on"),
@@ -130,11 +190,14 @@ class Splitter:
         ]:
             if column == "text" and list(self.data.features) == ["text"]:
                 continue  # the same as their content
-            if column == "recording" and not has_segments:
-                continue  # likewise
-            if shared := len(shared_rows(self.data, column, seen, test)):
-                self.notes.append(f"{shared} of {len(test)} test examples {meaning}.")
-        return Fold(0, train, validation, test)
+            if not self._has(column):
+                continue
+            shared = 0
+            for fold in folds:
+                seen = np.concatenate([fold.train, fold.validation])
+                shared += len(shared_rows(self.data, column, seen, fold.test))
+            if shared:
+                self.notes.append(f"{shared} of {tested} test examples {meaning}.")
 
     def _has(self, column: str) -> bool:
         return self.data.table[column].null_count < len(self.data)
@@ -145,8 +208,8 @@ class Splitter:
             self.notes.append(
                 "With `grouped: false`, a group or a recording can be on both sides of a split."
             )
-        elif settings.grouped and (ungrouped := int(np.sum(groups < 0))):
-            which = "The examples" if ungrouped == len(groups) else f"{ungrouped} examples"
+        elif settings.grouped and (ungrouped := int(np.sum(groups[rows] < 0))):
+            which = "The examples" if ungrouped == len(rows) else f"{ungrouped} examples"
             self.notes.append(
                 f"{which} have no group, so one speaker or source can be on both sides of the "
                 "split, which raises scores. In a manifest, name the column that tells them apart "
@@ -156,8 +219,6 @@ class Splitter:
             kept = self._kept.test_folds(1) if self._kept else None
             train, test = self._hold_out(rows, settings.test, "test", kept)
             return [Fold(0, train, rows[:0], test)]
-        if self.method == "larger":
-            return [self._larger_fold(rows)]
         if self.method == "kfold":
             kept = self._kept.test_folds(settings.folds) if self._kept else None
             parts = self._assign(rows, [1] * settings.folds, "folds", kept)
@@ -178,28 +239,8 @@ class Splitter:
             )
         return [Fold(n, rows[parts != n], rows[:0], rows[parts == n]) for n in range(count)]
 
-    def _larger_fold(self, rows: Rows) -> Fold:
-        """Trains on what is within both limits, and tests on what is beyond both."""
-        data, limits = self.data, self.settings
-        if "scenes" not in data.sides:
-            raise MmflowError("`larger` needs questions with scenes. Use `holdout`.")
-        rows = rows[data.rows_in("scenes")[rows] >= 0]
-        objects = _lengths(data.sides["scenes"].table["objects"])[data.rows_in("scenes")[rows]]
-        small, large = objects <= limits.objects, objects > limits.objects
-        if limits.steps:
-            steps = _lengths(data.table["program"])[rows]
-            small, large = small & (steps <= limits.steps), large & (steps > limits.steps)
-        if not (small.any() and large.any()):
-            raise MmflowError(
-                f"{small.sum()} questions are within the limits and {large.sum()} beyond them. "
-                "Change `objects` or `steps`."
-            )
-        if unused := len(rows) - small.sum() - large.sum():
-            self.notes.append(f"{unused} questions are beyond only one limit, and not used.")
-        return Fold(0, rows[small], rows[:0], rows[large])
-
     def _own_groups(self, groups: np.ndarray) -> np.ndarray:
-        if (groups < 0).any():
+        if (groups[self._usable] < 0).any():
             raise MmflowError("`leave_group_out` needs a group for each example. Use `kfold`.")
         if (joined := linked_rows(self.data, ["content", "group"])).max() < groups.max():
             pairs = np.unique(np.stack([joined, groups], axis=1), axis=0, return_index=True)
@@ -217,14 +258,20 @@ class Splitter:
         if len(fold.validation) or not self.settings.validation:
             return fold
         kept = self._kept.validation(fold.number) if self._kept else None
-        train, validation = self._hold_out(fold.train, self.settings.validation, "validation", kept)
-        return replace(fold, train=train, validation=validation)
+        own = fold.train[fold.train < self.data.own_size]
+        train, validation = self._hold_out(own, self.settings.validation, "validation", kept)
+        return self._with_added(replace(fold, train=train, validation=validation))
 
     def _inner_folds(self, fold: Fold) -> list[Fold]:
         """Where `search` tries settings. Their test rows are the outer fold's validation rows."""
         if count := self.settings.inner_folds:
-            parts = self._assign(fold.train, [1] * count, "inner_folds")
-            pairs = [(fold.train[parts != n], fold.train[parts == n]) for n in range(count)]
+            own = fold.train[fold.train < self.data.own_size]
+            parts = self._assign(own, [1] * count, "inner_folds")
+            made = (
+                replace(fold, train=own[parts != n], validation=own[parts == n])
+                for n in range(count)
+            )
+            pairs = [(inner.train, inner.validation) for inner in map(self._with_added, made)]
         elif len((inner := self.with_validation(fold)).validation):
             pairs = [(inner.train, inner.validation)]
         else:
@@ -269,7 +316,3 @@ class Splitter:
             return np.full(len(self.data), -1), []
         labels = self.data.table["label"].combine_chunks().dictionary_encode()
         return labels.indices.fill_null(-1).to_numpy(), labels.dictionary.to_pylist()
-
-
-def _lengths(lists: pa.ChunkedArray) -> np.ndarray:
-    return pc.list_value_length(lists).fill_null(0).to_numpy()

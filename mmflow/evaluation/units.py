@@ -7,9 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from mmflow.data.example import IN_CELLS
+from mmflow.data.features import modality_of
 from mmflow.data.shards import Dataset, Rows
 
-_WITHOUT_FILES = {"text", "series"}  # such examples may have only their row's number as an id
+# Examples of only these modalities may have just their row's number as an id.
+_WITHOUT_FILES = {*IN_CELLS, "array", "series"}
 
 
 def codes(column: pa.ChunkedArray | pa.Array) -> np.ndarray:
@@ -69,7 +72,8 @@ def units_of(data: Dataset, seed: int = 0, grouped: bool = True) -> np.ndarray:
     Duplicates share a unit. If `grouped`, so do the rows of a group, and a recording's segments.
     """
     table = data.table
-    names = table["content" if _WITHOUT_FILES.issuperset(data.features) else "id"]
+    modalities = {modality_of(name, settings) for name, settings in data.features.items()}
+    names = table["content" if modalities <= _WITHOUT_FILES else "id"]
     columns = ["content"]
     if grouped:
         names = pc.coalesce(groups_of(data), table["recording"], names)

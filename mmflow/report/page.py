@@ -14,6 +14,7 @@ from mmflow.core.files import read_json
 from mmflow.report.terminal import (
     LEADING,
     beaten_by,
+    breakdowns,
     format_score,
     format_value,
     leaderboard,
@@ -50,6 +51,7 @@ def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> s
         parts=parts,
         unscored_note=unscored_note,
         beaten_by=beaten_by,
+        breakdowns=breakdowns,
         choices=_choices,
         format_score=format_score,
         format_value=format_value,

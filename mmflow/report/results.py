@@ -29,12 +29,13 @@ from mmflow.core.files import (
 from mmflow.core.hashing import digest
 from mmflow.core.ledger import Ledger, update_folder
 from mmflow.core.settings import dotted
-from mmflow.evaluation.scores import pooled, score_of
+from mmflow.evaluation.scores import Counts, pooled, score_of
 from mmflow.evaluation.uncertainty import LEAST_UNITS, compare
 from mmflow.evaluation.units import units_of
+from mmflow.report.breakdown import Breakdown, score_further_tests
 from mmflow.report.charts import draw_curves, draw_search
 from mmflow.report.recordings import save_recording
-from mmflow.report.runs import FORMAT, git_state, read_curve
+from mmflow.report.runs import FORMAT, flat_scores, git_state, read_curve
 from mmflow.training.fit import Fit
 from mmflow.training.model import Illustrator, Marked, Recording
 from mmflow.training.model_dir import load_model, trust_code_in
@@ -82,7 +83,7 @@ def write_results(project: Project, schedule: Schedule, entries: dict[str, Any])
     plan, splitter, folder = schedule.plan, schedule.splitter, project.results / schedule.plan.name
     tested = np.concatenate([fold.test for fold in splitter.folds])
     units = units_of(schedule.data, grouped=plan.settings.split.grouped)[tested]
-    models, main_counts = {}, {}
+    models, main_counts, breakdown = {}, {}, Breakdown(schedule, tested, units)
     old = results_ledger(folder)
     project.results.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=project.results) as name:
@@ -90,10 +91,11 @@ def write_results(project: Project, schedule: Schedule, entries: dict[str, Any])
         for model in plan.models:
             if (fits := schedule.finals(model)) and all(fit.finished for fit in fits):
                 entry, counts = _score(schedule, model, fits, entries[model.label], units)
-                models[model.label] = entry
+                models[model.label] = entry | breakdown.of(counts)
                 if not model.kind.is_part:
-                    main_counts[model.label] = counts
+                    main_counts[model.label] = next(iter(counts.values()))
                 _write_model(scratch / model.label, schedule, model, fits, entry)
+        further_notes = score_further_tests(project, schedule, scratch, models)
         summary: dict[str, Any] = {
             "format": FORMAT,
             "experiment": plan.name,
@@ -112,7 +114,7 @@ def write_results(project: Project, schedule: Schedule, entries: dict[str, Any])
             "models": models,
             "comparisons": compare(main_counts, units),
         }
-        summary["notes"] = splitter.notes + list(_notes(schedule, summary))
+        summary["notes"] = splitter.notes + list(_notes(schedule, summary)) + further_notes
         failed = [model.label for model in plan.models if model.label not in models]
         summary["notes"] += [
             f"{label} failed, so its folder still holds the model of an earlier run."
@@ -129,7 +131,9 @@ def write_results(project: Project, schedule: Schedule, entries: dict[str, Any])
         write_jsonl(scratch / "splits.jsonl", _assignments(schedule))
         write_json(scratch / "summary.json", summary)
         new = update_folder(folder, scratch, old, keep=failed)
-    write_json(project.metrics / f"{plan.name}.json", {k: e["scores"] for k, e in models.items()})
+    write_json(
+        project.metrics / f"{plan.name}.json", {k: flat_scores(e) for k, e in models.items()}
+    )
     _link_figures(project.plots / plan.name / "figures", folder, old, new)
     _write_scores(project.plots / plan.name / "scores.csv", summary)
     write_text(project.digests / plan.name, digest(new) + "\n")
@@ -139,15 +143,18 @@ def write_results(project: Project, schedule: Schedule, entries: dict[str, Any])
 def _unscored(schedule: Schedule) -> int:
     """How many examples would have been tested on, had their media been usable."""
     splitter, manifest = schedule.splitter, schedule.data.manifest
-    if splitter.tested_split:
-        return manifest.get("unused", {}).get(splitter.tested_split, 0)
-    return manifest["rejected"] if len(splitter.folds) > 1 else 0
+    data = schedule.data
+    lacking = ~schedule.plan.task.has_inputs(data)[: data.own_size]
+    if split := splitter.tested_split:
+        splits = data.values("split", np.flatnonzero(lacking))
+        return manifest.get("unused", {}).get(split, 0) + splits.count(split)
+    return manifest["rejected"] + int(lacking.sum()) if len(splitter.folds) > 1 else 0
 
 
 def _score(
     schedule: Schedule, model: ModelPlan, fits: list[Fit], entry: dict[str, Any], units: np.ndarray
-) -> tuple[dict[str, Any], np.ndarray]:
-    """The model's finished entry, and its main metric's counts for each tested example."""
+) -> tuple[dict[str, Any], Counts]:
+    """The model's finished entry, and its counts for each tested example."""
     outcomes = [read_json(fit.folder / "fit.json") for fit in fits]
     stacked = np.concatenate([np.load(fit.folder / "counts.npy") for fit in fits], axis=1)
     by_seed = stacked.reshape(len(stacked), len(model.seeds), -1, 2)
@@ -172,7 +179,7 @@ def _score(
             for candidate, mean in pairs
             if not np.isnan(mean)
         ]
-    return entry, next(iter(counts.values()))
+    return entry, counts
 
 
 def _write_model(
@@ -230,7 +237,7 @@ def _notes(schedule: Schedule, summary: dict[str, Any]) -> Iterator[str]:
     if manifest["rejected"]:
         yield f"{manifest['rejected']} examples were rejected, and are in no score."
     if manifest["skipped"]:
-        yield f"{manifest['skipped']} examples are listed without media, and are in no score."
+        yield f"{manifest['skipped']} examples were skipped, and are in no score."
     if manifest.get("images") and (count := manifest["without_image"]):
         yield f"{count} questions have a scene and no image, and count only where scenes are given."
     for label, entry in summary["models"].items():

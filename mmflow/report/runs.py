@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -73,8 +74,17 @@ def record_of(
     return record
 
 
+def flat_scores(entry: dict[str, Any]) -> dict[str, float | None]:
+    """An entry's scores, and those of its test sets under names such as `test-other/wer`."""
+    scores = dict(entry.get("scores", {}))
+    for name, part in entry.get("test_sets", {}).items():
+        prefix = re.sub(r"[^\w/-]", "_", name).strip("/") or "unnamed"  # MLflow takes few marks
+        scores |= {f"{prefix}/{metric}": score for metric, score in part["scores"].items()}
+    return scores
+
+
 def _known_scores(entry: dict[str, Any]) -> dict[str, float]:
-    return {metric: own for metric, own in entry.get("scores", {}).items() if own is not None}
+    return {metric: own for metric, own in flat_scores(entry).items() if own is not None}
 
 
 def finished_records(folder: Path, summary: dict[str, Any]) -> list[Record]:

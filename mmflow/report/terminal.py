@@ -9,9 +9,11 @@ from rich import box
 from rich.table import Column, Table
 
 from mmflow.core.console import console
-from mmflow.core.figures import spoken
+from mmflow.core.errors import printable
+from mmflow.core.figures import shorten, spoken
 
 LEADING = 3  # metrics in a leaderboard
+_PRINTED_SLICES, _PRINTED_MODELS = 12, 3  # the page shows all
 
 
 def leaderboard(summary: dict[str, Any]) -> tuple[list[str], list[tuple[str, dict[str, Any]]]]:
@@ -36,7 +38,7 @@ def parts(summary: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
 
 def format_score(entry: dict[str, Any], metric: str) -> tuple[str, str]:
     """The score, and its interval."""
-    if entry["scores"][metric] is None:
+    if entry["scores"].get(metric) is None:
         return "n/a", ""
     bounds = [format_value(entry, metric, bound) for bound in entry["intervals"][metric] or ()]
     unit = entry.get("units", {}).get(metric) or ""
@@ -54,6 +56,29 @@ def format_value(entry: dict[str, Any], metric: str, value: float) -> str:
 def unscored_note(summary: dict[str, Any]) -> str:
     """What stands beside a score if test examples were lost before it was taken."""
     return f" ({count:,} unscored)" if (count := summary["split"]["unscored"]) else ""
+
+
+def breakdowns(summary: dict[str, Any]) -> Iterator[tuple[str, list[tuple[str, int, list[Any]]]]]:
+    """A table of the main metric for the test sets, and one for each column of `slices`.
+
+    Yields:
+        Its title and rows. A row has a name, its number of examples, and the score and interval
+        of each model in the leaderboard.
+    """
+    entries, metric = [entry for _, entry in leaderboard(summary)[1]], summary["metric"]
+    if not entries:
+        return
+    tables = [("test set", [entry.get("test_sets", {}) for entry in entries])]
+    for column in entries[0].get("slices", ()):
+        tables.append((column, [entry["slices"][column] for entry in entries]))
+    for title, by_model in tables:
+        rows = []
+        for name, part in by_model[0].items():
+            pairs = zip(entries, by_model, strict=True)
+            cells = [format_score(entry | own[name], metric) for entry, own in pairs]
+            rows.append((name or "(empty)", part["examples"], cells))
+        if rows:
+            yield title, rows
 
 
 def beaten_by(summary: dict[str, Any], label: str) -> list[str]:
@@ -112,8 +137,23 @@ def print_scores(summary: dict[str, Any]) -> None:
         scores[0] += unscored_note(summary)
         table.add_row(label, *scores, style="dim" * (entry.get("role", "model") != "model"))
     console.print(table)
+    _print_breakdowns(summary, [label for label, _ in ranked])
     for label, entry in parts(summary):
         named = (f"{spoken(m)} {format_score(entry, m)[0]}" for m in entry["scores"])
         console.print(f"  {label}: {', '.join(named)}")
     for note in summary["notes"]:
         console.print(f"  {note}")
+
+
+def _print_breakdowns(summary: dict[str, Any], labels: list[str]) -> None:
+    for title, rows in breakdowns(summary):
+        heading = printable(f"{spoken(summary['metric'])} by {title}")
+        table = Table(heading, Column("examples", justify="right"), box=box.SIMPLE_HEAD)
+        for label in labels[:_PRINTED_MODELS]:
+            table.add_column(label, justify="right")
+        for name, examples, cells in rows[:_PRINTED_SLICES]:
+            scores = (score for score, _ in cells[:_PRINTED_MODELS])
+            table.add_row(printable(shorten(name, 30)), f"{examples:,}", *scores)
+        if len(rows) > _PRINTED_SLICES:
+            table.add_row(f"and {len(rows) - _PRINTED_SLICES} more", style="dim")
+        console.print(table)

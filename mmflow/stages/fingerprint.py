@@ -23,16 +23,19 @@ def fingerprint(project: Project) -> None:
     follow_move(project.home)
     for name in project.names("generate"):
         write_fingerprint(project, f"generate-{name}", generate_fingerprint(project, name))
+    plans = []
     for name in project.names("experiments"):
         # These import PyTorch, which a project that only prepares data can do without.
         from mmflow.config.experiments import parse_experiment
         from mmflow.stages.train import train_fingerprint
 
-        plan = parse_experiment(project, name)
+        plans.append(plan := parse_experiment(project, name))
         plan.check_features(datasets[plan.settings.dataset].feature_settings)
-        write_fingerprint(project, f"train-{name}", train_fingerprint(project, plan))
-    for name, dataset in datasets.items():
-        write_fingerprint(project, f"prepare-{name}", prepare_fingerprint(project, dataset))
+    prepared = {name: prepare_fingerprint(project, own) for name, own in datasets.items()}
+    for name, value in prepared.items():
+        write_fingerprint(project, f"prepare-{name}", value)
+    for plan in plans:
+        write_fingerprint(project, f"train-{plan.name}", train_fingerprint(project, plan, prepared))
     write_fingerprint(project, "report", report_fingerprint(project))
     # Stages depend on these folders even when nothing is written to them, and DVC warns if empty.
     for folder in project.generated, project.generated_marks:

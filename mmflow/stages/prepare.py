@@ -1,6 +1,5 @@
 """Turn a raw corpus into Arrow shards."""
 
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,11 +16,11 @@ from mmflow.core.files import link, read_json, replacing, write_json, write_json
 from mmflow.core.hashing import digest, digest_file
 from mmflow.core.machine import library_versions
 from mmflow.data.chunks import Chunk, digest_extraction, find_known_rows, libraries_of, plan_chunks
-from mmflow.data.example import Example
-from mmflow.data.listing import MISSING, Listing, rejection
-from mmflow.data.question_shards import QuestionWriter
+from mmflow.data.contents import Listing
+from mmflow.data.example_table import ExampleTable, files_in
+from mmflow.data.layouts import Accounts
 from mmflow.data.shards import FORMAT
-from mmflow.stages.rejections import Fault, Tally, check_faults
+from mmflow.stages.rejections import check_faults
 from mmflow.stages.used_inputs import digest_block, digest_contents, under_dvc, write_fingerprint
 from mmflow.version import __version__
 
@@ -33,7 +32,7 @@ def prepare_fingerprint(project: Project, plan: DatasetPlan, listing: Listing | 
         corpus = digest_contents(project, [path])
     else:
         listed = (listing or plan.list()).digest()
-        files = (file for own in plan.reader.annotations(path).values() for file in own)
+        files = plan.reader.layout(path).files()
         corpus = digest(listed, [(file.name, digest_file(file)) for file in files])
     return digest(
         digest_block(project, "datasets", plan.name),
@@ -46,102 +45,90 @@ def prepare_fingerprint(project: Project, plan: DatasetPlan, listing: Listing | 
 
 
 def prepare(project: Project, name: str) -> None:
-    plan, folder = parse_dataset(project, name), project.shards / name
+    plan = parse_dataset(project, name)
     protect_other_files(project)
     listing = plan.list()
     if under_dvc():
         write_fingerprint(project, f"prepare-{name}", prepare_fingerprint(project, plan, listing))
+    console.print(f"{name}: {write_dataset(project, plan, listing, project.shards / name)}")
+
+
+def write_dataset(project: Project, plan: DatasetPlan, listing: Listing, folder: Path) -> str:
+    """Extract what is not cached, and replace `folder` with the shards. Returns an account."""
+    plan = plan.with_column_names(listing.examples)
     plan = replace(plan, features={key: own.pinned() for key, own in plan.features.items()})
-    faults = listing.rejected
-    for fault in faults:
-        if fault["reason"] == MISSING and plan.skips_missing:
-            fault["skipped"] = True
-    listed = Counter(fault["split"] for fault in faults)
-    listed.update(item.example.split for item in listing.items)
-    check_faults(plan, folder, faults, Tally.of(listed, faults))  # before the long part
+    examples, layout = listing.examples, plan.reader.layout(plan.settings.path)
+    check_faults(plan, folder, examples.faults, Accounts.of(examples))  # before the long part
 
-    chunks = plan_chunks(listing.items, plan.features, project.cache / "shards", project.redo_mark)
+    chunks = plan_chunks(listing, plan.features, project.cache / "shards", project.redo_mark)
     decoded = _build(project, plan, listing, unbuilt(chunks))
-    shards = []
-    for chunk in chunks:
-        record = read_json(chunk.record)
-        shards += [(chunk.record.with_name(shard["file"]), shard) for shard in record["shards"]]
-        for position, reason in record["rejected"]:
-            example = chunk.items[position].example
-            faults.append(rejection(example, example.file(), reason))
-    faults.sort(key=lambda fault: fault["id"])
-    check_faults(plan, folder, faults, tally := Tally.of(listed, faults))
+    examples = _without_rejected(examples, chunks)
+    check_faults(plan, folder, examples.faults, Accounts.of(examples))
 
-    asks = bool(plan.reader.annotations(plan.settings.path))
-    table = "images/" * asks
-    entries = [shard | {"file": f"{table}{n:05}.arrow"} for n, (_, shard) in enumerate(shards)]
-    counts = {"examples": listed.total() - len(faults)} | tally.for_manifest()
     with replacing(folder) as scratch:
-        (scratch / table).mkdir(parents=True)
-        for (cached, _), entry in zip(shards, entries, strict=True):
-            link(cached, scratch / entry["file"])
-        if asks:
-            counts = _add_questions(plan, listing, scratch, entries, faults)
+        entries = _link_shards(chunks, scratch, layout.examples_table)
+        written = layout.write(scratch, examples, plan.skips_missing)
+        check_faults(plan, folder, written.faults, written.accounts)
+        entries += written.shards
+        counts = written.accounts.for_manifest()
         manifest = {
             "format": FORMAT,
             "corpus": plan.settings.corpus,
             "language": plan.settings.language,
             "features": plan.feature_settings,
+            "feature_code": {name: own.code for name, own in plan.features.items() if own.code},
             "libraries": {"mmflow": __version__} | library_versions(libraries_of(plan.features)),
+            "columns": examples.roles,
+            "targets": examples.names.get("targets"),
             **counts,
+            **written.manifest,
             "hash": digest([entry["hash"] for entry in entries]),
             "shards": entries,
         }
-        write_jsonl(scratch / "rejected.jsonl", faults)
+        write_jsonl(scratch / "rejected.jsonl", sorted(written.faults, key=lambda own: own["id"]))
         write_json(scratch / "manifest.json", manifest)
-    noun = f"questions, {counts['images']} images" if asks else "examples"
-    console.print(
-        f"{name}: {counts['examples']} {noun} ({decoded} extracted anew), "
-        f"{counts['rejected']} rejected, {counts['skipped']} skipped for lack of media"
+    return (
+        f"{written.summary} ({decoded} extracted anew), "
+        f"{counts['rejected']} rejected, {counts['skipped']} skipped"
+        + f". `mmflow inspect {plan.name}` says why"
+        * bool(written.faults)
     )
 
 
-def _add_questions(
-    plan: DatasetPlan,
-    listing: Listing,
-    scratch: Path,
-    entries: list[dict[str, Any]],
-    faults: list[Fault],
-) -> dict[str, Any]:
-    """Extends `entries` and `faults`, and returns the manifest's counts, which are of questions."""
-    failed = {fault["id"] for fault in faults}
-    images = {i.example.id: i.content for i in listing.items if i.example.id not in failed}
-    writer = QuestionWriter(plan.reader, plan.settings.path, images if plan.features else None)
-    entries += writer.write(scratch)
-    skipped = {"skipped": True} if plan.skips_missing else {}
-    absent = sorted(writer.dropped - failed)
-    faults += [rejection(Example(name), None, MISSING) | skipped for name in absent]
-    for fault in faults:
-        fault["questions"] = writer.lacking[fault["id"]]
-    if not (rows := sum(entry["rows"] for entry in entries if "/" not in entry["file"])):
-        cause = f"lacks the images that it asks about, such as {absent[0]}" if absent else ""
-        raise MmflowError(
-            f"{plan.name}: {plan.settings.path} {cause or 'lists no questions'}. Check `path`."
-            + " For the questions alone, set `features: {}`." * bool(absent)
-        )
-    tally = Tally(writer.listed, Counter(), Counter())
-    counters = {f["id"]: tally.skipped if "skipped" in f else tally.rejected for f in faults}
-    for (split, image), count in writer.lacking_by_split.items():
-        if image in counters:  # the others are unlisted, and their questions have a scene
-            counters[image][split] += count
-    check_faults(plan, scratch.with_name(plan.name), faults, tally, may_be_empty=True)
-    counts = {"examples": rows, "images": len(images), "without_image": writer.without_image}
-    return counts | tally.for_manifest()
+def _without_rejected(examples: ExampleTable, chunks: list[Chunk]) -> ExampleTable:
+    """Move the examples that could not be decoded to the faults."""
+    reasons, start = {}, 0
+    for chunk in chunks:
+        for position, name, reason in read_json(chunk.record)["rejected"]:
+            row = start + position
+            is_media = name in examples.media_inputs
+            files = files_in(examples.sources[name][row]) if is_media else examples.files(row)
+            reasons[row] = (next(iter(files), None), reason)
+        start += len(chunk.examples)
+    return examples.without(reasons)
+
+
+def _link_shards(chunks: list[Chunk], folder: Path, table: str) -> list[dict[str, Any]]:
+    """Link the cached shards into a dataset's folder, and return their entries for its manifest."""
+    (folder / table).mkdir(parents=True)
+    entries: list[dict[str, Any]] = []
+    for chunk in chunks:
+        for shard in read_json(chunk.record)["shards"]:
+            name = Path(table, f"{len(entries):05}.arrow").as_posix()
+            link(chunk.record.with_name(shard["file"]), folder / name)
+            entries.append(shard | {"file": name})
+    return entries
 
 
 def _build(project: Project, plan: DatasetPlan, listing: Listing, chunks: list[Chunk]) -> int:
     """Returns how many examples had to be decoded."""
     find_known_rows(chunks)
     with progress_bars() as bars:
-        bar = bars.add_task(plan.name, total=sum(len(chunk.items) for chunk in chunks), status="")
+        total = sum(len(chunk.examples) for chunk in chunks)
+        bar = bars.add_task(plan.name, total=total, status="")
         try:
             for chunk in build_chunks(chunks, plan.settings.workers, project.home):
-                bars.advance(bar, len(chunk.items))
+                bars.advance(bar, len(chunk.examples))
         finally:
             edited = _discard_edited(listing, chunks)
     if edited:
@@ -149,11 +136,11 @@ def _build(project: Project, plan: DatasetPlan, listing: Listing, chunks: list[C
     return sum(len(chunk.undecoded()) for chunk in chunks)
 
 
-def _discard_edited(listing: Listing, chunks: list[Chunk]) -> Path | None:
+def _discard_edited(listing: Listing, chunks: list[Chunk]) -> str | None:
     """Chunks are cached under their files' hashes, which a file that has changed since belies."""
-    edited = None
-    for chunk in chunks:
-        if chunk.record.exists() and (file := listing.changed_file(chunk.undecoded())):
+    built = [(chunk, chunk.files()) for chunk in chunks if chunk.record.exists()]
+    edited = set(listing.files.changed(list({file for _, files in built for file in files})))
+    for chunk, files in built:
+        if files & edited:
             discard_chunk(chunk)
-            edited = file
-    return edited
+    return min(edited, default=None)

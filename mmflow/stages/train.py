@@ -1,7 +1,7 @@
 """Fit and score an experiment's models."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from mmflow.evaluation.splits import Fold
 from mmflow.report.results import describe_models, write_results
 from mmflow.report.terminal import print_scores
 from mmflow.stages.dvc_cache import damaged_shards
+from mmflow.stages.further_datasets import gather_datasets
 from mmflow.stages.used_inputs import digest_block, digest_contents, under_dvc, write_fingerprint
 from mmflow.stages.watch import Watch
 from mmflow.training.fit import Fit, run_job
@@ -29,26 +30,31 @@ _DEBUG_EXAMPLES = 16
 _DEBUG_EPOCHS = 2
 
 
-def train_fingerprint(project: Project, plan: ExperimentPlan) -> str:
-    """A hash of all that the stage uses, but for the shards, which DVC watches."""
+def train_fingerprint(project: Project, plan: ExperimentPlan, datasets: Mapping[str, str]) -> str:
+    """A hash of all that the stage uses, but for its own dataset's shards, which DVC watches.
+
+    `datasets` holds the fingerprints of its further datasets, by name.
+    """
     models = [model.reference for model in plan.models]
     return digest(
         digest_block(project, "experiments", plan.name),
         digest_code(__name__, plan.task_reference, plan.task.illustrator, *models),
         digest_contents(project, plan.files()),
         [own.config.revisions() for model in plan.models for own in model.candidates],
+        [datasets[name] for name in plan.settings.further_datasets],
     )
 
 
 def train(project: Project, name: str) -> None:
     plan = parse_experiment(project, name)
     protect_other_files(project)
-    if plan.shards.joinpath("manifest.json").exists() and (
+    if (project.shards / plan.settings.dataset / "manifest.json").exists() and (
         damaged := damaged_shards(project, plan.settings.dataset)
     ):
         raise MmflowError(f"{damaged[0]} is absent, damaged or cut off. Run `dvc repro`.")
+    datasets = gather_datasets(project, plan)
     if under_dvc():
-        write_fingerprint(project, f"train-{name}", train_fingerprint(project, plan))
+        write_fingerprint(project, f"train-{name}", train_fingerprint(project, plan, datasets))
     schedule = Schedule(plan)
     entries = describe_models(schedule)
     with Watch(project, name, entries) as watch:
@@ -102,11 +108,11 @@ def debug(project: Project, name: str, label: str | None) -> None:
     labels = [model.label for model in plan.models]
     if label and label not in labels:
         raise MmflowError(f"params.yaml: {name} has no model {label!r}. {suggest(label, labels)}")
+    gather_datasets(project, plan)
     schedule = Schedule(plan)
     # The few rows that stand in for the test set are training rows, so that it stays unseen.
     rows = schedule.splitter.folds[0].train
-    if "images" in schedule.data.sides:
-        rows = rows[schedule.data.rows_in("images")[rows] >= 0]
+    rows = schedule.data.with_features(rows)
     few = rows[evenly_spaced(len(rows), _DEBUG_EXAMPLES)]
     for model in plan.models:
         if label in (None, model.label):

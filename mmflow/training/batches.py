@@ -33,3 +33,14 @@ def plan_bundled(keys: np.ndarray, batch_size: int, seed: int, epoch: int) -> li
 def plan_inference(lengths: np.ndarray, batch_size: int) -> list[np.ndarray]:
     order = np.argsort(lengths, kind="stable")
     return [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
+
+
+def weighted_rows(rows: np.ndarray, weights: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+    """An epoch's rows, in which each comes as often as its weight says, on average.
+
+    A row of weight 2.5 comes two or three times. Every epoch has the same number of rows.
+    """
+    ends = np.cumsum(weights)
+    count = max(1, round(ends[-1]))
+    offset = np.random.default_rng([seed, epoch, 1]).random()
+    return rows[np.searchsorted(ends, (np.arange(count) + offset) * (ends[-1] / count), "right")]

@@ -29,7 +29,7 @@ from mmflow.data.features.text import tokenize
 from mmflow.data.shards import Dataset
 from mmflow.evaluation.splits import Fold
 from mmflow.training.checkpoint import SLOTS
-from mmflow.training.model import Batched, Model, Prediction, Request, Run, Task
+from mmflow.training.model import Batched, Features, Model, Prediction, Request, Run, Task
 from mmflow.training.model_dir import load_facts, load_weights, read_card, save_model
 from mmflow.training.seen import content_hashes, load_seen, seen_hashes
 from mmflow.training.sharing import predict_shared
@@ -87,9 +87,9 @@ def run_job(fits: Sequence[Fit], threads: int, rank: int = 0, workers: int = 1) 
             Request(c, f.fold, f.keep == "model") for c, f in zip(configs, fits, strict=True)
         ]
         for answer in kind.fit_together(data, requests):
-            _keep(
-                fits[answer.request], task, data, answer.model, answer.predictions, answer.summary
-            )
+            fit = fits[answer.request]
+            _predict_unlabelled(fit, data, answer.model, Run(task, fit.folder, fit.seed))
+            _keep(fit, task, data, answer.model, answer.predictions, answer.summary)
         return
     for fit in fits:
         # The workers of a killed run can outlive it by a moment. Only the first touches the folder.
@@ -140,15 +140,23 @@ def _fit_alone(fit: Fit, kind: type[Model], data: Dataset, run: Run) -> None:
     model, fold = new_model(fit, kind, data), fit.fold
     summary = model.to(run.device).fit(data, replace(fold, test=fold.test[:0]), run)
     predictions = predict_shared(partial(model.predict, data), fold.test, run)
-    if fit.keep == "model" and not model.is_part and len(rows := np.flatnonzero(data.withheld())):
-        answers = predict_shared(partial(model.predict, data), rows, run)
-        lines = ({"id": n} | own for n, own in zip(data.values("id", rows), answers, strict=True))
-        if run.rank == 0:
-            write_jsonl(fit.folder / "unlabelled.jsonl", lines)
+    _predict_unlabelled(fit, data, model, run)
     if run.rank == 0:
         _keep(fit, run.task, data, model, predictions, summary)
         for name in SLOTS:
             remove(fit.folder / name)
+
+
+def _predict_unlabelled(fit: Fit, data: Dataset, model: Model, run: Run) -> None:
+    """The examples without a target are in no score, and a model that is kept predicts them."""
+    is_unlabelled = ~data.has(run.task.target(data)) & run.task.has_inputs(data)
+    rows = np.flatnonzero(is_unlabelled[: data.own_size])
+    if fit.keep != "model" or model.is_part or not len(rows):
+        return
+    answers = predict_shared(partial(model.predict, data), rows, run)
+    lines = ({"id": n} | own for n, own in zip(data.values("id", rows), answers, strict=True))
+    if run.rank == 0:
+        write_jsonl(fit.folder / "unlabelled.jsonl", lines)
 
 
 def _keep(
@@ -176,7 +184,8 @@ def _keep(
     if fit.keep == "model":
         seen = np.concatenate([seen_hashes(data, model.learned_from(fold), fold.test), earlier])
         about = {**fit.about, "libraries": _libraries()}
-        save_model(fit.folder / "model", model, fit.model, about, seen)
+        feature_code = data.manifest.get("feature_code", {})
+        save_model(fit.folder / "model", model, fit.model, about, seen, feature_code)
     write_json(fit.folder / "fit.json", summary)
 
 
@@ -187,21 +196,30 @@ def _libraries() -> dict[str, str]:
     )
 
 
-def check_features(model: Path, expected: Mapping[str, Any], data: Dataset) -> None:
+def check_features(model: Path, expected: Features, data: Dataset) -> None:
     """Refuse a dataset whose features are not those that the model was trained on."""
-    for modality, settings in expected.items():
-        found = data.manifest["features"].get(modality, {})
+    found = dict(data.features)
+    if "word_breaks" in expected.get("text", ()) and "text" in found and _word_breaks_agree(data):
+        found["text"] = {**found["text"], "word_breaks": expected["text"]["word_breaks"]}
+    if place := differing_feature(expected, found):
+        name, key = place
+        raise MmflowError(
+            f"{model} was trained with features.{name}.{key} = {expected[name][key]!r}, and the "
+            f"dataset has {found.get(name, {}).get(key)!r}. Give the dataset the model's features."
+        )
+
+
+def differing_feature(expected: Features, found: Features) -> tuple[str, str] | None:
+    """An input's name and a key in which `found` is not as expected, if there is one."""
+    for name, settings in expected.items():
+        own = found.get(name, {})
         for key, value in settings.items():
             # Shards from before format 3 do not say which revision made them.
-            if key in _FREE_FEATURE_KEYS or (found and key == "revision" and key not in found):
+            if key in _FREE_FEATURE_KEYS or (own and key == "revision" and key not in own):
                 continue
-            if found and key == "word_breaks" and _word_breaks_agree(data):
-                continue
-            if found.get(key) != value:
-                raise MmflowError(
-                    f"{model} was trained with features.{modality}.{key} = {value!r}, and the "
-                    f"dataset has {found.get(key)!r}. Give the dataset the model's features."
-                )
+            if own.get(key) != value:
+                return name, key
+    return None
 
 
 def _word_breaks_agree(data: Dataset) -> bool:

@@ -22,7 +22,7 @@ from mmflow.core.machine import core_count
 from mmflow.data.shards import Dataset
 from mmflow.evaluation.scores import pooled
 from mmflow.evaluation.splits import Fold
-from mmflow.training.batches import steps_per_epoch
+from mmflow.training.batches import steps_per_epoch, weighted_rows
 from mmflow.training.checkpoint import (
     Position,
     Tensors,
@@ -62,7 +62,7 @@ class Trainer:
             )
         self.left_out = len(fold.train) - len(self.rows)
         self.rows = np.repeat(self.rows, model.turns(data, self.rows))
-        self.epoch_steps = steps_per_epoch(len(self.rows), self.settings.batch_size)
+        self.epoch_steps = steps_per_epoch(len(self._rows_of(0)), self.settings.batch_size)
         self.steps = self.epoch_steps * self.settings.epochs
         self.optimizer: Any = Optimizer(model, self.settings)
         self.half = half_precision(run.device) if self.settings.precision == "auto" else None
@@ -84,7 +84,7 @@ class Trainer:
             epoch, consumed = divmod(position.step, self.epoch_steps)
             self.model.epoch = epoch
             self.model.train()
-            rows = self.model.lesson(self.data, self.rows)
+            rows = self.model.lesson(self.data, self._rows_of(epoch))
             batches = self.model.plan(self.data, rows, self.run.seed)[consumed:]
             for parts in self.feeder.feed(map(rows.__getitem__, batches), position.step):
                 self._step(parts)
@@ -104,6 +104,9 @@ class Trainer:
             "best_epoch": position.best_epoch or settings.epochs,
             "validation": position.best_score,
         }
+
+    def _rows_of(self, epoch: int) -> np.ndarray:
+        return weighted_rows(self.rows, self.data.weights(self.rows), self.run.seed, epoch)
 
     def _step(self, parts: list[Part]) -> None:
         run, step = self.run, self.position.step

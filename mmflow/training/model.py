@@ -13,9 +13,10 @@ from torch import nn
 from mmflow.core.errors import MmflowError
 from mmflow.core.settings import Settings
 from mmflow.data.example import Example
+from mmflow.data.features import is_users_kind
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.scores import Counts
-from mmflow.evaluation.splits import Fold
+from mmflow.evaluation.splits import Fold, Splitter
 from mmflow.evaluation.uncertainty import interval
 
 if TYPE_CHECKING:
@@ -24,14 +25,15 @@ if TYPE_CHECKING:
 Prediction = dict[str, Any]  # JSON, such as {"text": "hello"}
 # What a model notes about its training rows, such as a vocabulary: JSON values and NumPy arrays.
 Facts = dict[str, Any]
-Features = Mapping[str, Mapping[str, Any]]  # each modality's settings, such as its `kind`
+Features = Mapping[str, Mapping[str, Any]]  # each input's settings, such as its `kind`
 Needs = Mapping[str, tuple[str, ...]]  # modalities, each with the kinds of feature that will do
 
 
 def require_features(needs: Needs, features: Features, who: str) -> None:
     """Refuse a dataset that lacks features which a task or a model needs."""
     for modality, kinds in needs.items():
-        if features.get(modality, {}).get("kind") not in kinds:
+        kind = features.get(modality, {}).get("kind", "")
+        if kind not in kinds and not is_users_kind(kind):  # which may well fill the same columns
             others = f", or the kind {' or '.join(kinds[1:])}" * (len(kinds) > 1)
             raise MmflowError(
                 f"{who} needs `{modality}: {{kind: {kinds[0]}}}`{others}. "
@@ -48,7 +50,8 @@ class Task:
     units: ClassVar[Mapping[str, str]] = {}  # of metrics that are not shown as percentages
     needs: ClassVar[Needs] = {}
     lower_is_better: ClassVar[bool] = False
-    asks: ClassVar[bool] = False  # an input comes with a question
+    splitter: ClassVar[type[Splitter]] = Splitter
+    target_role: ClassVar[str | None] = None  # a manifest's name for the target, if it differs
     caveats: ClassVar[tuple[str, ...]] = ()  # shown with every table of its scores
     illustrator: ClassVar[str]  # a reference, so that editing a figure retrains nothing
     presenter: ClassVar[str | None] = None  # a reference, if `predict` can do more than the model
@@ -56,6 +59,34 @@ class Task:
     def target(self, data: Dataset) -> str:
         """The column that predictions are compared with."""
         raise NotImplementedError
+
+    def has_inputs(self, data: Dataset) -> np.ndarray:
+        """(rows,), true for those that lack none of the inputs that the task needs."""
+        found = np.ones(len(data), bool)
+        for name in self.needs:
+            found &= ~data.lacks(name)
+        return found
+
+    def usable(self, data: Dataset) -> np.ndarray:
+        """(rows,), true for those that can be trained on and scored."""
+        return data.has(self.target(data)) & self.has_inputs(data)
+
+    def require_targets(self, data: Dataset, where: str) -> None:
+        """Refuse a dataset in which no example has what predictions are compared with."""
+        if not data.has(column := self.target(data)).any():
+            role = self.target_role or column
+            raise MmflowError(
+                f"{where}: no example has any {role}. Fill it in. In a manifest, name its column "
+                f"with `columns: {{{role}: NAME}}`."
+            )
+
+    def prompts(self, model: "Model") -> tuple[str, ...]:
+        """The names of texts, such as a question, that `predict` needs beside each input."""
+        return ()
+
+    def with_prompts(self, examples: Dataset, prompts: list[dict[str, str]]) -> Dataset:
+        """The dataset that a model predicts, given raw inputs' features and each one's prompts."""
+        return examples
 
     def review(self, data: Dataset, folds: list[Fold], models: list[type["Model"]]) -> list[str]:
         """Before any fit, refuse targets that would make scores meaningless. Returns notes.

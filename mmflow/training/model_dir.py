@@ -4,11 +4,10 @@ model.json             format version, task, model, settings, facts, features, f
 weights.safetensors    the state dict, and under `facts/` those facts that are arrays
 seen.npy               a hash of each example and group that the fit learned from
 MLmodel                lets MLflow load the folder as a pyfunc model
-code/                  a user's own model files, if any
+code/                  a user's own model files, if any; and in features/INPUT/, their features'
 """
 
 import hashlib
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,23 +16,39 @@ import numpy as np
 import safetensors
 import torch
 
-from mmflow.core.code import load_class, own_files, user_file
+from mmflow.core.code import load_class, read_sources, user_file, write_sources
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_versioned, replacing, write_json
 from mmflow.core.machine import user_cache
+from mmflow.data.features import Feature, is_users_kind, parse_features
 from mmflow.data.shards import with_simple_word_breaks
 from mmflow.training.checkpoint import save_tensors
 from mmflow.training.model import Facts, Model
 
 FORMAT = 2
 _FACTS = "facts/"
+_FEATURE_CODE = "code/features"
 _MLMODEL = "flavors:\n  python_function:\n    loader_module: mmflow.pyfunc\n"
 
 
 def save_model(
-    folder: Path, model: Model, reference: str, about: Mapping[str, Any], seen: np.ndarray
+    folder: Path,
+    model: Model,
+    reference: str,
+    about: Mapping[str, Any],
+    seen: np.ndarray,
+    feature_code: Mapping[str, Mapping[str, str]],
 ) -> None:
-    """`about` holds the card's `task`, `model`, `features`, `fit` and `libraries`."""
+    """Write a MODEL_DIR.
+
+    Args:
+        folder: Where to write it.
+        model: The trained model.
+        reference: To the model's class.
+        about: The card's `task`, `model`, `features`, `fit` and `libraries`.
+        seen: Hashes of what it has learned from.
+        feature_code: For each input with a feature of the user's, the text of each file.
+    """
     settings = model.config.model_dump(mode="json", exclude={"init_from"})
     arrays = {name: fact for name, fact in model.facts.items() if isinstance(fact, np.ndarray)}
     plain = {name: fact for name, fact in model.facts.items() if name not in arrays}
@@ -45,9 +60,9 @@ def save_model(
         np.save(scratch / "seen.npy", np.unique(seen))
         if file := user_file(reference):
             card["model"] = f"code/{file.name}:{reference.rpartition(':')[2]}"
-            for name, source in own_files(file).items():
-                (scratch / "code" / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, scratch / "code" / name)
+            write_sources(read_sources(file), scratch / "code")
+        for name, sources in feature_code.items():
+            write_sources(sources, scratch / _FEATURE_CODE / name)
         write_json(scratch / "model.json", card)
         (scratch / "MLmodel").write_text(_MLMODEL)
 
@@ -95,15 +110,36 @@ def load_model(folder: Path, built_in: Mapping[str, str], trust_code: bool) -> M
         reference = f"{folder.absolute()}/{card['model']}"
         if not (Path(card["model"]).parent == Path("code") and user_file(reference)):
             raise MmflowError(f"{folder} holds an unknown model {card['model']!r}. Upgrade mmflow.")
-        if not (trust_code or _trust_mark(folder).exists()):
-            raise MmflowError(
-                f"{folder} was trained elsewhere, and loading it runs the Python in its code/ "
-                "folder. Read that, then pass --trust-code (in Python, trust_code=True)."
-            )
+        _require_trust(folder, trust_code)
     kind = load_class(reference, Model)
     model = kind(kind.Config.parse(card["settings"], f"{folder}/model.json:"), load_facts(folder))
     load_weights(model, folder)
     return model.eval()
+
+
+def load_features(
+    folder: Path, settings: Mapping[str, Mapping[str, Any]], trust_code: bool
+) -> dict[str, Feature]:
+    """The features behind the settings in a model's card. A user's come from its own folder."""
+    blocks = {name: dict(block) for name, block in settings.items()}
+    for name, block in blocks.items():
+        if block.get("precision") == "bf16":  # which some machines take many times as long for
+            block["precision"] = "auto"
+        if is_users_kind(kind := block["kind"]):
+            _require_trust(folder, trust_code)
+            file = folder.absolute() / _FEATURE_CODE / name / kind
+            if not file.resolve().is_relative_to(folder.resolve() / _FEATURE_CODE):
+                raise MmflowError(f"{folder} names code outside itself. Copy the model again.")
+            block["kind"] = str(file)
+    return parse_features(blocks, f"{folder}/model.json: features")
+
+
+def _require_trust(folder: Path, trust_code: bool) -> None:
+    if not (trust_code or _trust_mark(folder).exists()):
+        raise MmflowError(
+            f"{folder} was trained elsewhere, and loading it runs the Python in its code/ "
+            "folder. Read that, then pass --trust-code (in Python, trust_code=True)."
+        )
 
 
 def trust_code_in(folder: Path) -> None:

@@ -24,7 +24,9 @@ class AudioFinder:
 
     def unfound(self, folder: Path) -> list[str]:
         """The names of a folder's recordings that `find` was never asked for."""
-        names = (name for key, name in self._names_in(folder).items() if key.endswith(SUFFIXES["audio"]))
+        names = (
+            name for key, name in self._names_in(folder).items() if key.endswith(SUFFIXES["audio"])
+        )
         stems = (name.rpartition(".")[0] for name in names if not name.startswith("."))
         return [stem for stem in dict.fromkeys(stems) if (folder, stem.lower()) not in self._asked]
 

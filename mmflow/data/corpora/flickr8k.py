@@ -35,7 +35,9 @@ class Flickr8k(Reader):
         for number, line in numbered_lines(lists[0]):
             name, *caption = line.split(maxsplit=1)
             if "#" not in name:
-                raise MmflowError(f"{lists[0]}, line {number}: write it as in `a.jpg#0 A dog runs.`")
+                raise MmflowError(
+                    f"{lists[0]}, line {number}: write it as in `a.jpg#0 A dog runs.`"
+                )
             captioned.add(image := name.rpartition("#")[0])
             media = {"image": images.get(image, path / image)}
             yield Example(name, media, "".join(caption), group=image, split=splits.get(image))

@@ -37,7 +37,9 @@ class Kaldi(Reader):
                     example.split, example.subset = split_named_in(name), name
                     yield example
             elif not self.subsets:
-                reason = "is a directory whose name holds no split. To use it, list it under `subsets`"
+                reason = (
+                    "is a directory whose name holds no split. To use it, list it under `subsets`"
+                )
                 yield Example(name, skipped=reason)
 
 

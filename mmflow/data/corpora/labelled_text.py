@@ -37,5 +37,10 @@ class LabelledText(Reader):
                 if count or label.strip().lower() not in _HEADERS:
                     count += 1
                     yield Example(
-                        f"{name}:{count:07}", {}, text.strip(), label.strip(), split=split, subset=file.stem
+                        f"{name}:{count:07}",
+                        {},
+                        text.strip(),
+                        label.strip(),
+                        split=split,
+                        subset=file.stem,
                     )

@@ -41,13 +41,19 @@ class Subtitles(Reader):
         folder, files = (path, find_files(path))
         if path.is_file():
             stem = path.name.partition(".")[0]
-            folder, files = path.parent, (f for f in sorted(path.parent.iterdir()) if f.name.startswith(f"{stem}."))
+            folder, files = (
+                path.parent,
+                (f for f in sorted(path.parent.iterdir()) if f.name.startswith(f"{stem}.")),
+            )
         pairs = self._paired(list(files))
         if not any(subtitles for _, subtitles in pairs):
             raise MmflowError(f"{path} holds no .srt, .vtt or .TextGrid file. Check `path`.")
         for recording, subtitles in pairs:
             *folders, _ = parts = recording.parts[len(folder.parts) :]
-            name, subset = "/".join(parts), next((f for f in folders if f.lower() in SPLIT_NAMES), None)
+            name, subset = (
+                "/".join(parts),
+                next((f for f in folders if f.lower() in SPLIT_NAMES), None),
+            )
             split = SPLIT_NAMES.get((subset or "").lower())
             cues = self._cues(subtitles) if subtitles else []
             if not cues:
@@ -84,7 +90,9 @@ class Subtitles(Reader):
                     f"{subtitles[stem]} and {file} are both of one recording. Choose a kind, as in "
                     f"`suffix: {file.name.removeprefix(stem.name)}`."
                 )
-        return [(recordings.get(stem, stem), subtitles.get(stem)) for stem in recordings | subtitles]
+        return [
+            (recordings.get(stem, stem), subtitles.get(stem)) for stem in recordings | subtitles
+        ]
 
     def _cues(self, file: Path) -> list[Cue]:
         if file.suffix.lower() == ".textgrid":
@@ -105,7 +113,12 @@ def _read_cues(file: Path) -> Iterator[Cue]:
                 f"{file}, line {number}: write its times as in `00:01:02,500 --> 00:01:04,000`."
             )
         said = list(itertools.takewhile(bool, (text for _, text in lines[place + 1 : following])))
-        if following < len(lines) and place + len(said) + 1 == following and said[-1:] and said[-1].isdecimal():
+        if (
+            following < len(lines)
+            and place + len(said) + 1 == following
+            and said[-1:]
+            and said[-1].isdecimal()
+        ):
             said.pop()  # the next cue's number, where no blank line comes before it
         text = " ".join(said)
         voices = set(_VOICE.findall(text))

@@ -40,7 +40,9 @@ class Timit(Reader):
                 kept = (own for own in phones if own["name"] != "q")
                 phones = [own | {"name": _FOLDED.get(own["name"], own["name"])} for own in kept]
             if not (words := finder.find(file.parent, file.stem, (".txt", ".wrd"))).is_file():
-                raise MmflowError(f"{file} has no {file.stem}.TXT or .WRD beside it. Copy one there.")
+                raise MmflowError(
+                    f"{file} has no {file.stem}.TXT or .WRD beside it. Copy one there."
+                )
             texts = _spans(words)
             yield Example(
                 id="/".join([*parts[:-1], file.stem]).lower(),

@@ -28,7 +28,9 @@ class VoxCeleb(Reader):
         traits = _traits(path)
         has_train = any(example.split == "train" for example, _ in videos)
         for example, folders in videos:
-            if not (folders := [name for name in folders if name.lower() not in ("mp4", "wav", "aac")]):
+            if not (
+                folders := [name for name in folders if name.lower() not in ("mp4", "wav", "aac")]
+            ):
                 raise MmflowError(f"{example.file()} is in no speaker's folder. Move it into one.")
             example.group, example.labels = folders[0], traits.get(folders[0].lower(), [])
             if example.split == "validation" and not has_train:

@@ -109,7 +109,9 @@ class VectorFeature(Feature):
             values = values.reshape(len(values), values[:1].size)
         if not values.size:
             raise BadMedia("gives no values")
-        values = np.where(np.isfinite(values), values, np.float32(np.nan)).reshape(values.shape or 1)
+        values = np.where(np.isfinite(values), values, np.float32(np.nan)).reshape(
+            values.shape or 1
+        )
         return {
             f"{self.modality}_values": values.ravel(),
             f"{self.modality}_shape": np.array(values.shape, np.int32),

@@ -70,9 +70,13 @@ def load_array(file: Path, key: str | None) -> np.ndarray:
             if isinstance(loaded := np.load(stream), np.ndarray):
                 return loaded
             if key not in loaded and (key or len(loaded) != 1):
-                raise BadMedia(f"needs a `key` for one of its arrays. {suggest(key or '', loaded)}"[:-1])
+                raise BadMedia(
+                    f"needs a `key` for one of its arrays. {suggest(key or '', loaded)}"[:-1]
+                )
             if sum(entry.file_size for entry in loaded.zip.infolist()) > _LARGEST_ARRAY:
-                raise BadMedia(f"unpacks to over {_LARGEST_ARRAY >> 30} GB. Save it as an .npy file")
+                raise BadMedia(
+                    f"unpacks to over {_LARGEST_ARRAY >> 30} GB. Save it as an .npy file"
+                )
             return loaded[key or loaded.files[0]]
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise BadMedia(f"is no NumPy file of plain numbers ({error})") from None

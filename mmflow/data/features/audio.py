@@ -29,7 +29,11 @@ class Waveform(Feature):
 
     def extract(self, example: Example) -> dict[str, Any]:
         samples, source_rate = load_audio(
-            example.media["audio"], self.sample_rate, self.max_seconds, example.span, example.channel
+            example.media["audio"],
+            self.sample_rate,
+            self.max_seconds,
+            example.span,
+            example.channel,
         )
         seconds = len(samples) / self.sample_rate
         return self.arrays(samples) | {"seconds": seconds, "source_rate": source_rate}

@@ -10,7 +10,16 @@ from mmflow.data.tables.json_rows import json_records, load_json
 from mmflow.data.tables.separated import Header, load_separated, load_spreadsheet
 from mmflow.data.tables.table import Table, column_key
 
-__all__ = ["ARCHIVES", "SUFFIXES", "Header", "Table", "column_key", "load_table", "read_table", "stem_of"]
+__all__ = [
+    "ARCHIVES",
+    "SUFFIXES",
+    "Header",
+    "Table",
+    "column_key",
+    "load_table",
+    "read_table",
+    "stem_of",
+]
 
 _JSON = (".json", ".jsonl", ".ndjson")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

@@ -51,7 +51,9 @@ def load_archive(path: Path) -> Table:
                 passed_over.append(member.name)
     rows = (record | {"id": name} for name, record in records.items())
     table = table_of(path, enumerate(rows, start=1), "example")
-    table.embedded = {key: objects(map(own.get, records), len(records)) for key, own in media.items()}
+    table.embedded = {
+        key: objects(map(own.get, records), len(records)) for key, own in media.items()
+    }
     table.passed_over = passed_over
     return table
 

@@ -23,7 +23,9 @@ def load_parquet(path: Path) -> Table:
             is_binary = pa.types.is_binary(field.type) or pa.types.is_large_binary(field.type)
             if not (is_binary or "bytes" in inner):
                 column = file.read([field.name]).column(0).combine_chunks()
-                columns[key] = _named(column, classes[field.name]) if field.name in classes else column
+                columns[key] = (
+                    _named(column, classes[field.name]) if field.name in classes else column
+                )
                 continue
             names = pa.nulls(size, TEXT)
             if "path" in inner:

@@ -60,10 +60,14 @@ def load_spreadsheet(path: Path, header: Header, sheet: str | None) -> Table:
             book = python_calamine.CalamineWorkbook.from_filelike(file)
         sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
     except python_calamine.CalamineError as error:
-        raise MmflowError(f"{path} is no Excel or OpenDocument file ({error}). Save it again.") from None
+        raise MmflowError(
+            f"{path} is no Excel or OpenDocument file ({error}). Save it again."
+        ) from None
     filled = [name for name, own in sheets.items() if own.height] or list(sheets)
     if sheet not in sheets and (sheet or len(filled) != 1):
-        raise MmflowError(f"{path}: name the sheet to read with `sheet`. {suggest(sheet or '', filled)}")
+        raise MmflowError(
+            f"{path}: name the sheet to read with `sheet`. {suggest(sheet or '', filled)}"
+        )
     values = sheets[sheet or filled[0]].to_python(skip_empty_area=False)
     rows = [(number, list(map(_typed, row))) for number, row in enumerate(values, start=1)]
     rows = [row for row in rows if any(row[1])]
@@ -90,7 +94,9 @@ def _split(line: str, separator: str) -> list[str]:
 
 def _find_header(path: Path, lines: list[list[str]], header: Header) -> int:
     """Which line names most of the expected columns. Of equals, the first."""
-    patterns = [name for name in header.expected if "*" in name.strip("*") or name.strip("*") != name]
+    patterns = [
+        name for name in header.expected if "*" in name.strip("*") or name.strip("*") != name
+    ]
     names = set(map(column_key, header.expected))
     telling = [pattern for pattern in patterns if pattern != "*"]
 
@@ -123,7 +129,9 @@ def _list_of_files(path: Path, suffixes: Sequence[str]) -> Table:
         if not line.strip(f" \n{_SEPARATORS}"):
             continue
         found = pattern.match(line)
-        rest = found and (_split(found[3], found[2]) if found[3] and found[2] != " " else [found[3]])
+        rest = found and (
+            _split(found[3], found[2]) if found[3] and found[2] != " " else [found[3]]
+        )
         if not found or not rest or any(rest[1:]):
             raise MmflowError(
                 f"{path} has no header, and line {number} is not just a file with its label or "
@@ -142,7 +150,9 @@ def _without_header(path: Path, first_line: str, names: list[str]) -> Table:
         rows = _rows(path, 0, separator, len(names))
         return _table(path, names, rows, Header(names), quoted=separator == "\t")
     spaced = (line.split(maxsplit=len(names) - 1) for line in read_lines(path))
-    rows = ((n, _fitted(path, n, cells, len(names), " ")) for n, cells in enumerate(spaced, start=1))
+    rows = (
+        (n, _fitted(path, n, cells, len(names), " ")) for n, cells in enumerate(spaced, start=1)
+    )
     return _table(path, names, rows, Header(names))
 
 

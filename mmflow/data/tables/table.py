@@ -125,7 +125,9 @@ class Table:
             texts = pc.replace_substring(texts, ",", ".")
         for word, digit in ("true", "1"), ("false", "0"):
             texts = pc.if_else(pc.equal(texts, word), pa.scalar(digit, TEXT), texts)
-        self.refuse(name, pc.invert(pc.match_substring_regex(texts, _NUMBER)), f"is no number. {fix}")
+        self.refuse(
+            name, pc.invert(pc.match_substring_regex(texts, _NUMBER)), f"is no number. {fix}"
+        )
         return texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
     def refuse(self, name: str, is_bad: pa.Array | np.ndarray, cause: str) -> None:

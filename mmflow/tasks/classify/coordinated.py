@@ -22,9 +22,9 @@ from mmflow.tasks.classify.vectors import (
     check_size,
     chosen_modalities,
     dense_blocks,
+    sparse_blocks,
     spread,
     survey_vectors,
-    term_vectors,
 )
 from mmflow.training.model import Facts, Features, Prediction
 from mmflow.training.neural import Batch, Neural, TrainSettings
@@ -72,8 +72,10 @@ class Coordinated(Neural):
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         facts = survey_labels(data, rows) | survey_vectors(config, data, rows)
-        sizes = {"text": len(facts.get("vocabulary", ()))}
-        for name, block in dense_blocks(config, data, rows).items():
+        sizes = {
+            name: block.shape[1] for name, block in sparse_blocks(facts, data, rows[:1]).items()
+        }
+        for name, block in dense_blocks(config, facts, data, rows).items():
             facts[f"{name}_mean"], facts[f"{name}_scale"] = block.mean(0, np.float32), spread(block)
             sizes[name] = block.shape[1]
         return facts | {"sizes": {name: sizes[name] for name in facts["modalities"]}}
@@ -81,12 +83,13 @@ class Coordinated(Neural):
     def inputs(self, data: Dataset, rows: Rows) -> Batch:
         """Each modality that the data has, by name."""
         present = [name for name in self.encoders if name in data.manifest["features"]]
-        vectors = dense_blocks(self.config.model_copy(update={"modalities": present}), data, rows)
+        config = self.config.model_copy(update={"modalities": present})
+        vectors = dense_blocks(config, self.facts, data, rows)
         for name, block in vectors.items():
             check_size(block.shape[1], self.facts["sizes"][name])
             vectors[name] = (block - self.facts[f"{name}_mean"]) / self.facts[f"{name}_scale"]
-        if "text" in present:
-            vectors["text"] = term_vectors(self.facts, data, rows).toarray()
+        for name, sparse in sparse_blocks(self.facts, data, rows).items():
+            vectors[name] = sparse.toarray()
         return {name: torch.from_numpy(vector) for name, vector in vectors.items()}
 
     def targets(self, data: Dataset, rows: Rows) -> Batch:

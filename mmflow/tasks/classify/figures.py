@@ -3,19 +3,19 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from mmflow.core.figures import new_figure, shorten
-from mmflow.data.features import parse_features
-from mmflow.data.features.text import Terms, hash_terms
-from mmflow.data.pictures import as_picture, draw_example, pixel_column
-from mmflow.data.shards import Dataset, Rows, evenly_spaced
+from mmflow.data.features import AUDIO_FRAMES, is_users_kind, modality_of, parse_features
+from mmflow.data.features.text import hash_terms
+from mmflow.data.pictures import as_picture, draw_example, drawn_input
+from mmflow.data.shards import METADATA, Dataset, Rows, evenly_spaced
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.classify.labels import target_column
-from mmflow.tasks.classify.vectors import dense_blocks
+from mmflow.tasks.classify.vectors import dense_blocks, fact_of
 from mmflow.training.model import Illustrator, Model, Prediction
 
 _CONFUSED = 20  # classes shown, the commonest first
@@ -77,19 +77,23 @@ def _templates(model: Model, data: Dataset, fold: Fold) -> Iterator[tuple[str, F
     weights = np.vstack([-weights, weights]) if len(weights) < len(classes) else weights
     weights, classes = weights[:_TEMPLATES], [shorten(name, 18) for name in classes[:_TEMPLATES]]
     sample = fold.train[:: 1 + len(fold.train) // _SAMPLED]
-    for name, block in dense_blocks(model.config, data, sample).items():
+    for name, block in dense_blocks(model.config, model.facts, data, sample).items():
         own = weights[:, start : start + block.shape[1]] * block.std(axis=0)
         start += block.shape[1]
-        settings = data.manifest["features"][name]
-        if settings["kind"] == "backbone":
+        settings, modality = data.features[name], modality_of(name, data.features[name])
+        if settings.get("names"):
+            yield f"templates-{name}", _bars(f"Weights on {name}", settings["names"], own, classes)
+            continue
+        if settings["kind"] not in ("pixels", "frames", "values", *AUDIO_FRAMES):
             continue
         figure, panels = _grid(classes, f"Weights on {name}", 1.7)
         for panel, row in zip(panels, own, strict=False):
-            if name == "series":
+            if settings["kind"] == "values":
                 panel.plot(row, linewidth=0.8)
-                panel.set_xlabel("step")
-            elif name == "audio":
-                frames, reach = row.reshape(-1, *data.arrays(name).item_shape).T, np.abs(row).max()
+                panel.set_xlabel("step" if modality == "series" else "value")
+            elif modality == "audio":
+                bands = data.input(name).arrays("audio").item_shape
+                frames, reach = row.reshape(-1, *bands).T, np.abs(row).max()
                 panel.imshow(
                     frames, origin="lower", aspect="auto", cmap="RdBu_r", vmin=-reach, vmax=reach
                 )
@@ -100,24 +104,38 @@ def _templates(model: Model, data: Dataset, fold: Fold) -> Iterator[tuple[str, F
                 panel.imshow(picture)
                 panel.axis("off")
         yield f"templates-{name}", figure
-    if "vocabulary" in model.facts:
-        yield "templates-text", _top_terms(model, data, fold, weights[:, start:-1], classes)
+    for name in model.facts["modalities"]:
+        if (vocabulary := model.facts.get(fact_of(name, "vocabulary"))) is None:
+            continue
+        own, start = weights[:, start : start + len(vocabulary)], start + len(vocabulary)
+        if not is_users_kind(data.features[name]["kind"]):
+            terms = _terms_by_hash(data, name, fold)
+            names = [terms.get(number) for number in vocabulary.tolist()]
+            yield (
+                f"templates-{name}",
+                _bars(f"Terms of {name} with the most weight", names, own, classes),
+            )
 
 
-def _top_terms(
-    model: Model, data: Dataset, fold: Fold, weights: np.ndarray, classes: list[str]
-) -> Figure:
-    feature = cast(Terms, parse_features({"text": data.manifest["features"]["text"]}, "")["text"])
-    texts = data.values("text", fold.train[:: 1 + len(fold.train) // _TEXTS_READ])
-    terms = sorted({term for text in texts for term in feature.terms(text or "")})
-    names = dict(zip(hash_terms(terms).tolist(), terms, strict=True))
-    figure, panels = _grid(classes, "Terms with the most weight", 2)
+def _terms_by_hash(data: Dataset, name: str, fold: Fold) -> dict[int, str]:
+    """The words or categories behind the hashes of some training rows."""
+    feature: Any = parse_features({name: data.features[name]}, "")[name]
+    rows = fold.train[:: 1 + len(fold.train) // _TEXTS_READ]
+    if feature.modality == "text":
+        cells: Any = (text or "" for text in data.input(name).values("text", rows))
+    else:
+        columns = [METADATA + own for own in feature.names if own in data.metadata]
+        cells = zip(*(data.values(column, rows) for column in columns), strict=True)
+    terms = sorted({term for cell in cells for term in feature.terms(cell)})
+    return dict(zip(hash_terms(terms).tolist(), terms, strict=True))
+
+
+def _bars(heading: str, names: list[Any], weights: np.ndarray, classes: list[str]) -> Figure:
+    """Each class's largest weights. Those whose name is None are passed over."""
+    figure, panels = _grid(classes, heading, 2)
     for panel, row in zip(panels, weights, strict=False):
-        ranked = ((int(model.facts["vocabulary"][n]), row[n]) for n in np.argsort(-row))
-        top = list(itertools.islice(((names[h], w) for h, w in ranked if h in names), 8))[::-1]
-        panel.barh(
-            range(len(top)), [w for _, w in top], tick_label=[shorten(t, 14) for t, _ in top]
-        )
+        top = list(itertools.islice((n for n in np.argsort(-row) if names[n]), 8))[::-1]
+        panel.barh(range(len(top)), row[top], tick_label=[shorten(names[n], 14) for n in top])
         panel.set_xlabel("weight")
     return figure
 
@@ -139,8 +157,7 @@ def _neighbours(model: Any, data: Dataset, fold: Fold, column: str) -> Figure:
         for label in data.values(column, table.ravel())
     ]
     features = data.manifest["features"]
-    drawable = pixel_column(data) or {"audio", "series"} & features.keys()
-    if drawable:
+    if drawn_input(data, ("pixels", "waveform", "series", *AUDIO_FRAMES)):
         figure, panels = new_figure(len(table), table.shape[1], height=1.35)
         for n, (panel, row) in enumerate(zip(panels, table.ravel(), strict=True)):
             draw_example(panel, data, row)

@@ -14,7 +14,7 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 
 from mmflow.core.errors import MmflowError
-from mmflow.data.features import VIDEO_FRAMES
+from mmflow.data.features import VIDEO_FRAMES, modality_of
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
 from mmflow.ops.neighbours import Vectors, nearest
@@ -26,6 +26,7 @@ from mmflow.tasks.classify.vectors import (
     check_size,
     chosen_modalities,
     dense_blocks,
+    depends_on_fold,
     modalities_of,
     spread,
     survey_vectors,
@@ -42,22 +43,23 @@ class Knn(Batched):
         k: PositiveInt = 1
         distance: Literal["l1", "l2", "dtw"] = "l2"
         band: NonNegativeInt | None = None  # of `dtw`, in steps
-        standardize: bool | None = None  # by default, only where modalities are joined
+        standardize: bool | None = None  # by default, only for numbers or several inputs
 
     @classmethod
     def check_features(cls, config: Any, features: Features) -> None:
-        names, timed = chosen_modalities(config, features), ["series", "audio"]
-        timed += ["video"] * (features.get("video", {}).get("kind") in VIDEO_FRAMES)
-        if config.distance == "dtw" and (len(names) > 1 or names[0] not in timed):
+        names = chosen_modalities(config, features)
+        first = features[names[0]]
+        is_timed = (
+            modality_of(names[0], first) in ("series", "audio") or first["kind"] in VIDEO_FRAMES
+        )
+        if config.distance == "dtw" and (len(names) > 1 or not is_timed):
             raise MmflowError(
                 f"`distance: dtw` compares one of series, audio or a video's frames, not "
                 f"{' and '.join(names)} as they are. Set `modalities`, or use `l2`."
             )
 
     def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
-        return self.vote(
-            self.neighbours(data, rows, self.config.k), self.facts["targets"], data, rows
-        )
+        return self.vote(self.neighbours(data, rows, self.config.k), self.facts, data, rows)
 
     def neighbours(self, data: Dataset, rows: Rows, k: int) -> np.ndarray:
         """(items, k): the numbers of the nearest training items."""
@@ -76,25 +78,29 @@ class Knn(Batched):
         return Vectors(vectors.dense * self.facts["scale"], vectors.sparse)
 
     def vote(
-        self, neighbours: np.ndarray, targets: np.ndarray, data: Dataset, rows: Rows
+        self, neighbours: np.ndarray, voters: Facts, data: Dataset, rows: Rows
     ) -> list[Prediction]:
+        """`voters` holds the `targets` of the items that `neighbours` numbers, and any `votes`."""
         labels, neighbours = Labels(self.facts), neighbours[:, : self.config.k]
         neighbours = neighbours[:, neighbours[0] >= 0]  # with fewer than k examples, all vote
+        votes = voters["votes"][neighbours] if "votes" in voters else np.ones(neighbours.shape)
+        targets, totals = voters["targets"], votes.sum(axis=1)
         if labels.multiple:
-            votes = sum(targets[column].astype(np.float32) for column in neighbours.T)
-            return labels.decide(np.asarray(votes) / neighbours.shape[1])
-        winners, votes = _plurality(targets[neighbours], len(labels.classes))
-        return labels.name(winners, votes / neighbours.shape[1], words_of(data, rows))
+            pairs = zip(neighbours.T, votes.T, strict=True)
+            found = sum(targets[column] * own[:, None] for column, own in pairs)
+            return labels.decide(found / totals[:, None])
+        winners, most = _plurality(targets[neighbours], votes, len(labels.classes))
+        return labels.name(winners, most / totals, words_of(data, rows))
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         facts = survey_labels(data, rows) | survey_vectors(config, data, rows)
-        facts["targets"] = Labels(facts).encode(data, rows)
+        facts |= _voters(facts, data, rows)
         if config.distance == "dtw":
             gallery = _sequences(config, data, rows)
             ends = np.cumsum(list(map(len, gallery)))
             return facts | {"steps": np.concatenate(gallery), "ends": ends}
-        if _standardizes(config, data) and (blocks := dense_blocks(config, data, rows)):
+        if _standardizes(config, data) and (blocks := dense_blocks(config, facts, data, rows)):
             # A modality's typical vector then has length 1, like TF-IDF's, whatever its size.
             power = 1 if config.distance == "l1" else 0.5
             scales = [1 / (spread(block) * block.shape[1] ** power) for block in blocks.values()]
@@ -116,13 +122,13 @@ class Knn(Batched):
                 by_fold.setdefault(requests[number].fold, []).append(number)
             k = max(requests[number].config.k for number in group)
             # Scales and vocabularies come from a fold's training rows, and change its distances.
-            own = _standardizes(config, data) or "text" in modalities_of(config, data)
+            own = _standardizes(config, data) or depends_on_fold(config, data)
             own |= config.distance == "dtw"
             search = cls._search_each if own else cls._search_all
-            for fold, facts, targets, found in search(config, data, list(by_fold), k):
+            for fold, facts, voters, found in search(config, data, list(by_fold), k):
                 for number in by_fold[fold]:
                     model = cls(requests[number].config, facts)
-                    predictions = model.vote(found, targets, data, fold.test)
+                    predictions = model.vote(found, voters, data, fold.test)
                     if requests[number].keep and not own:
                         model.facts = cls.survey(config, data, fold.train)
                     yield Answer(number, model, predictions)
@@ -131,14 +137,14 @@ class Knn(Batched):
     def _search_each(cls, config: Any, data: Dataset, folds: list[Fold], k: int) -> Iterator[Any]:
         for fold in folds:
             model = cls(config, facts := cls.survey(config, data, fold.train))
-            yield fold, facts, facts["targets"], model.neighbours(data, fold.test, k)
+            yield fold, facts, facts, model.neighbours(data, fold.test, k)
 
     @classmethod
     def _search_all(cls, config: Any, data: Dataset, folds: list[Fold], k: int) -> Iterator[Any]:
         """One pass over the distances answers for every fold."""
         trained, tested = union(f.train for f in folds), union(f.test for f in folds)
         facts, k = survey_labels(data, trained), min(k, len(trained))
-        targets = Labels(facts).encode(data, trained)
+        voters = _voters(facts, data, trained)
         gallery, queries = (vectorize(config, {}, data, rows) for rows in (trained, tested))
         step = max(1, _ANSWERS_AT_ONCE // (k * max(len(fold.test) for fold in folds)))
         for start in range(0, len(folds), step):
@@ -150,13 +156,23 @@ class Knn(Batched):
             threads = torch.get_num_threads()
             found = nearest(queries, gallery, k, config.distance, questions, subsets, threads)
             for fold, own in zip(some, np.split(found, np.cumsum(sizes)[:-1]), strict=True):
-                yield fold, facts, targets, own
+                yield fold, facts, voters, own
 
 
 def _standardizes(config: Any, data: Dataset) -> bool:
-    return (
-        len(modalities_of(config, data)) > 1 if config.standardize is None else config.standardize
-    )
+    if config.standardize is not None:
+        return config.standardize
+    first, *others = modalities_of(config, data)
+    return bool(others) or modality_of(first, data.features[first]) == "numbers"
+
+
+def _voters(facts: Facts, data: Dataset, rows: Rows) -> Facts:
+    """Each training item's class, and its number of votes if datasets have weights."""
+    voters = {"targets": Labels(facts).encode(data, rows)}
+    if (weights := data.weights(rows)).min() < weights.max():
+        is_words = facts["column"] == "tags"
+        voters["votes"] = np.repeat(weights, data.arrays("terms").lengths[rows] if is_words else 1)
+    return voters
 
 
 def _nearest_of_all(queries: Vectors, gallery: Vectors, k: int, distance: str) -> np.ndarray:
@@ -166,10 +182,11 @@ def _nearest_of_all(queries: Vectors, gallery: Vectors, k: int, distance: str) -
 
 
 def _sequences(config: Any, data: Dataset, rows: Rows) -> list[np.ndarray]:
-    names = modalities_of(config, data)
+    (name,) = modalities_of(config, data)
+    modality = modality_of(name, data.features[name])
     # A series' distances are summed in float64, as the UCR archive's are.
-    kind = np.float64 if names == ["series"] else np.float32
-    return [data.arrays(names[0])[row].astype(kind) for row in rows]
+    kind = np.float64 if modality == "series" else np.float32
+    return [data.input(name).arrays(modality)[row].astype(kind) for row in rows]
 
 
 def _nearest_by_dtw(config: Any, facts: Facts, queries: list[np.ndarray], k: int) -> np.ndarray:
@@ -183,15 +200,17 @@ def _nearest_by_dtw(config: Any, facts: Facts, queries: list[np.ndarray], k: int
 
 
 @numba.njit(cache=True)
-def _plurality(labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+def _plurality(
+    labels: np.ndarray, votes: np.ndarray, classes: int
+) -> tuple[np.ndarray, np.ndarray]:
     """For each row of neighbours' classes, nearest first: the winner, and its votes."""
-    winners, most = np.zeros(len(labels), np.int64), np.zeros(len(labels), np.int64)
-    votes = np.zeros(classes, np.int64)
+    winners, most = np.zeros(len(labels), np.int64), np.zeros(len(labels))
+    counts = np.zeros(classes)
     for item, row in enumerate(labels):
+        for place, label in enumerate(row):
+            counts[label] += votes[item, place]
         for label in row:
-            votes[label] += 1
-        for label in row:
-            if votes[label] > most[item]:
-                winners[item], most[item] = label, votes[label]
-            votes[label] = 0
+            if counts[label] > most[item]:
+                winners[item], most[item] = label, counts[label]
+            counts[label] = 0
     return winners, most

@@ -22,7 +22,8 @@ from mmflow.tasks.classify.vectors import (
     check_size,
     chosen_modalities,
     dense_blocks,
-    modalities_of,
+    depends_on_fold,
+    sparse_blocks,
     spread,
     survey_vectors,
     union,
@@ -76,8 +77,8 @@ class Linear(Batched):
     @classmethod
     def fit_together(cls, data: Dataset, requests: Sequence[Request]) -> Iterator[Answer]:
         for group in alike(requests, "standardize", *SolverSettings.model_fields):
-            # A vocabulary comes from one fold's training rows, so only its strengths share inputs.
-            by_fold = "text" in modalities_of(requests[group[0]].config, data)
+            # Where vectors depend on the fold, only a fold's own strengths share them.
+            by_fold = depends_on_fold(requests[group[0]].config, data)
             batches: dict[Any, dict[int, Request]] = {}
             for number in group:
                 request = requests[number]
@@ -93,21 +94,22 @@ class Linear(Batched):
         facts = survey_labels(data, rows) | survey_vectors(config, data, rows)
         labels, vectors = Labels(facts), vectorize(config, facts, data, rows)
         targets, design = _targets(config, labels, data, rows), Design(vectors)
-        sizes = [block.shape[1] for block in dense_blocks(config, data, rows[:1]).values()]
+        sizes = [block.shape[1] for block in dense_blocks(config, facts, data, rows[:1]).values()]
+        sparse_inputs = len(sparse_blocks(facts, data, rows[:1]))
+        weights = data.weights(rows)
         solver = config.model_copy(update={"loss": "logistic"}) if labels.multiple else config
 
         @functools.lru_cache(maxsize=1)
         def view(fold: Fold) -> tuple[np.ndarray, np.ndarray]:
-            """Which items a fold trains on, and the units of its dense inputs."""
-            # A batch whose items are words has a single fold.
-            own = (
-                np.isin(rows, fold.train)
-                if labels.column != "tags"
-                else np.ones(len(vectors), bool)
-            )
+            """How much each item counts in a fold's training, and the units of its dense inputs."""
+            members = np.isin(rows, fold.train) * weights
+            if labels.column == "tags":
+                members = np.repeat(members, data.arrays("terms").lengths[rows])
             if not config.standardize:
-                return own, np.ones(design.size)
-            return own, spread(vectors.dense[own]) * _excess(sizes, vectors.sparse[own])
+                return members, np.ones(design.size)
+            own = members > 0
+            excess = _excess(sizes, vectors.sparse[own], sparse_inputs)
+            return members, spread(vectors.dense[own]) * excess
 
         @functools.lru_cache(maxsize=1)
         def tested(fold: Fold) -> Vectors:
@@ -123,25 +125,26 @@ class Linear(Batched):
         for start in range(0, len(numbers), step):
             some = numbers[start : start + step]
             solutions = solve(design, targets, [problem(requests[n]) for n in some], solver)
-            for number, weights, converged in zip(some, *solutions, strict=True):
+            for number, solution, converged in zip(some, *solutions, strict=True):
                 fold = requests[number].fold
-                model = cls(requests[number].config, facts | {"weights": weights})
+                model = cls(requests[number].config, facts | {"weights": solution})
                 predictions = model.decide(tested(fold), data, fold.test)
                 yield Answer(number, model, predictions, {"unconverged": int(not converged)})
 
 
-def _excess(sizes: list[int], terms: scipy.sparse.csr_array) -> np.ndarray:
+def _excess(sizes: list[int], terms: scipy.sparse.csr_array, sparse_inputs: int) -> np.ndarray:
     """For each dense input, how many times longer its modality's vector is than the shortest.
 
     Dividing by this gives every modality the same say, where a wide one would drown a narrow one.
 
     Args:
         sizes: The number of values in each dense modality, all of which are standardised.
-        terms: (items, vocabulary), the text's vectors. Without text, the vocabulary is empty.
+        terms: (items, vocabulary), the sparse inputs' vectors side by side.
+        sparse_inputs: How many those are.
     """
     squared_lengths: list[float] = [*sizes]
     if terms.nnz:
-        squared_lengths.append(terms.data @ terms.data / terms.shape[0])
+        squared_lengths.append(terms.data @ terms.data / terms.shape[0] / sparse_inputs)
     return np.repeat(np.sqrt(np.divide(sizes, min(squared_lengths, default=1))), sizes)
 
 

@@ -35,7 +35,7 @@ class SolverSettings(Settings):
 
 
 class Problem(NamedTuple):
-    members: np.ndarray  # (items,): true for those that it learns from
+    members: np.ndarray  # (items,): how much each counts, or 0 for those that it does not see
     units: np.ndarray  # (dense size,): what each input counts as being divided by, for the penalty
     l1: float
     l2: float

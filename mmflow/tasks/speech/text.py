@@ -23,6 +23,7 @@ _DIGIT = re.compile(r"\d")
 _NUMBER = re.compile(r"((?:(?<![\w-])-)?\d+(?:[.,:/]\d+)*%?)")
 _UNSPACED = regex.compile(f"(?V1){UNSPACED}")
 _WITHOUT_JOINERS = str.maketrans("", "", JOINERS)
+_PROBABILITY = re.compile(r"\d*\.\d+([eE]-?\d+)?|\d[eE]-\d+|1")
 _VARIANT = re.compile(r"\(\d+\)$")
 
 
@@ -55,6 +56,28 @@ def normalize(text: str, language: str | None = None) -> str:
     return " ".join((_STRAY_APOSTROPHE.sub(" ", text) if "'" in text else text).split())
 
 
+def alterations(texts: Iterable[str], language: str | None = None) -> dict[str, Counter[str]]:
+    """What `normalize` does to some transcripts, and what it leaves that may surprise."""
+    tags, lost, numbers, capitals, empty = (Counter[str]() for _ in range(5))
+    for text in texts:
+        tags.update(_NOISE_TAG.findall(text))
+        plain, untagged = normalize(text, language), _NOISE_TAG.sub(" ", text)
+        lowered = lower(untagged, language)
+        capitals["transcripts"] += lowered != untagged
+        gone = Counter(lowered) - Counter(plain)
+        lost.update({repr(letter): n for letter, n in gone.items() if not letter.isspace()})
+        numbers.update(_NUMBER.findall(plain))
+        empty[text] += not plain
+    found = {
+        "noise tags are dropped": tags,
+        "these characters are dropped or replaced": lost,
+        "capitals are lowered": capitals,
+        "numbers stay as digits, which are hard to learn": numbers,
+        "nothing is left of": empty,
+    }
+    return {change: +counts for change, counts in found.items() if +counts}
+
+
 def comparable(text: str, language: str | None = None) -> str:
     """A transcript as it is scored: normalised, without joiners, and case-folded."""
     text = normalize(text, language)
@@ -78,6 +101,9 @@ def read_pronunciations(path: Path, language: str | None = None) -> dict[str, li
         if line.startswith((";;;", "#")):
             continue
         word, *phones = line.partition(" #")[0].split()
+        # Kaldi's and the Montreal Forced Aligner's can have probabilities before the phones.
+        while phones[1:] and _PROBABILITY.fullmatch(phones[0]):
+            del phones[0]
         if not phones:
             raise MmflowError(f"{path}, line {number}: write the phones of {word!r} after it.")
         lexicon.setdefault(lower(_VARIANT.sub("", word), language), []).append(phones)

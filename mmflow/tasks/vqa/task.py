@@ -4,11 +4,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mmflow.core.errors import MmflowError
-from mmflow.data.questions import CLEVR_TYPES
-from mmflow.data.shards import Dataset, Rows
+from mmflow.data.questions import CLEVR_TYPES, QUESTION_COLUMNS, SIDE_KEYS
+from mmflow.data.shards import LISTED_COLUMNS, Dataset, Rows, schema_of, to_batch
 from mmflow.evaluation.scores import Counts
 from mmflow.tasks.vqa.answers import rightness, tally
 from mmflow.tasks.vqa.model import Supervised
+from mmflow.tasks.vqa.splits import QuestionSplitter
 from mmflow.training.model import Model, Prediction, Task
 
 _MOST_TYPES = 12
@@ -35,17 +36,28 @@ class Vqa(Task):
     models = {name: f"mmflow.tasks.vqa.{place}" for name, place in _MODELS.items()}
     baselines = ("most_frequent",)
     roles = {"question_only": "baseline"}
-    asks = True
+    splitter = QuestionSplitter
+    target_role = "answer"
     illustrator = "mmflow.tasks.vqa.figures:VqaFigures"
     presenter = "mmflow.tasks.vqa.presenter:VqaPresenter"
 
     def target(self, data: Dataset) -> str:
-        if not data.asks:
+        if "image_id" not in data.table.column_names:
             raise MmflowError(
                 "The task vqa needs a dataset of questions. Use the reader clevr or vqa2, or a "
                 "manifest with the columns image, question and answer."
             )
         return "label"
+
+    def prompts(self, model: Model) -> tuple[str, ...]:
+        return () if model.is_part else ("question",)
+
+    def with_prompts(self, examples: Dataset, prompts: list[dict[str, str]]) -> Dataset:
+        pairs = zip(examples.values("id"), prompts, strict=True)
+        questions = [{"image_id": image, "text": own.get("question")} for image, own in pairs]
+        batch = to_batch(questions, schema_of(LISTED_COLUMNS | QUESTION_COLUMNS))
+        manifest = {**examples.manifest, "side_keys": SIDE_KEYS}
+        return Dataset([batch], manifest, {"images": examples})
 
     def score(
         self, model: Model, data: Dataset, rows: Rows, predictions: list[Prediction]

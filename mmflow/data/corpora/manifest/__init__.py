@@ -54,7 +54,9 @@ class Manifest(Reader):
             if role not in (*ROLES, "media", "offset"):
                 raise ValueError(f"unknown key {role!r}. {suggest(role, ROLES)}")
             if isinstance(names, list) and role not in ("label", "target"):
-                raise ValueError(f"`{role}` takes one column. Only `label` and `target` take several.")
+                raise ValueError(
+                    f"`{role}` takes one column. Only `label` and `target` take several."
+                )
         named = {"start" if role == "offset" else role: names for role, names in columns.items()}
         if "media" in named:
             return dict.fromkeys(["audio", "image", "video"], named.pop("media")) | named
@@ -118,11 +120,15 @@ class Manifest(Reader):
         loaded, self._loaded = self._loaded, {}
         if file in loaded:
             return loaded[file]
-        suffixes = [own for name in self.modalities if name not in IN_CELLS for own in SUFFIXES[name]]
+        suffixes = [
+            own for name in self.modalities if name not in IN_CELLS for own in SUFFIXES[name]
+        ]
         header = Header(expected_names(self.columns, self.inputs), self.header, suffixes)
         table = load_table(file.path, header, self.sheet)
         left_out = [
-            skipping(f"{file.name}/{name}", file.split, "is of no kind that is read from an archive")
+            skipping(
+                f"{file.name}/{name}", file.split, "is of no kind that is read from an archive"
+            )
             for name in table.passed_over
         ]
         for join in self.join:
@@ -157,7 +163,9 @@ class Manifest(Reader):
             columns |= read_segments(table, roles, self.time_unit, timed[0])
         made = _made_ids(file, names, columns, may_repeat=len(names) < len(modalities))
         columns["id"] = pc.coalesce(columns["id"], made) if "id" in columns else made
-        columns |= {METADATA + name: table.texts(name) for name in roles.others(table)}
+        categories = [c for n in read if modalities[n] == "categories" for c in roles.inputs[n]]
+        for name in *roles.others(table), *categories:  # by both of which a test can be sliced
+            columns[METADATA + name] = table.texts(name)
         named = {n: roles.inputs[n] for n in read if modalities[n] in ("numbers", "categories")}
         if "target" in roles.columns:
             named["targets"] = roles.columns["target"]
@@ -190,7 +198,9 @@ def _made_ids(
         for column, mark in ("start", "@"), ("frames", "@"), ("channel", ":"):
             if column in columns:
                 cuts = [None if own is None else str(own) for own in columns[column].to_pylist()]
-                ids = pc.if_else(ids.is_null(), None, join_texts([ids, pa.array(cuts, TEXT)], mark, size))
+                ids = pc.if_else(
+                    ids.is_null(), None, join_texts([ids, pa.array(cuts, TEXT)], mark, size)
+                )
     if may_repeat and pc.count_distinct(ids).as_py() < size - ids.null_count:
         turns: dict[str, int] = {}
         numbered = []
@@ -211,6 +221,8 @@ def _with_distinct_ids(parts: list[ExampleTable], files: list[TableFile]) -> lis
         return parts  # these are the same files, in two splits
     renamed = []
     for part, file in zip(parts, files, strict=True):
-        ids = join_texts([pa.repeat(pa.scalar(file.name, TEXT), len(part)), part.table["id"]], "/", len(part))
+        ids = join_texts(
+            [pa.repeat(pa.scalar(file.name, TEXT), len(part)), part.table["id"]], "/", len(part)
+        )
         renamed.append(part.with_column("id", ids))
     return renamed

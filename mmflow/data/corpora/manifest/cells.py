@@ -48,8 +48,12 @@ def read_fields(
     if "anomaly" in names:
         columns["anomaly"] = pa.array(table.converted(names["anomaly"], _yes_or_no), pa.bool_())
     if "tags" in names:
-        tags = pa.array(table.converted(names["tags"], lambda text: _items(text, None)), COLUMNS["tags"])
-        texts = columns["text"].fill_null("").to_pylist() if "text" in columns else [""] * len(table)
+        tags = pa.array(
+            table.converted(names["tags"], lambda text: _items(text, None)), COLUMNS["tags"]
+        )
+        texts = (
+            columns["text"].fill_null("").to_pylist() if "text" in columns else [""] * len(table)
+        )
         counts = pa.array([len(text.split()) for text in texts])
         cause = "are not as many tags as there are words. Put spaces between both"
         table.refuse(names["tags"], pc.not_equal(pc.list_value_length(tags), counts), cause)
@@ -73,7 +77,9 @@ def _splits(
             for folder in folders.dictionary.to_pylist()
         ]
         subsets = pa.array(named, TEXT).take(folders.indices)
-        splits = pa.array([own and split_named_in(own) for own in named], TEXT).take(folders.indices)
+        splits = pa.array([own and split_named_in(own) for own in named], TEXT).take(
+            folders.indices
+        )
     return {"split": splits, "subset": subsets}
 
 
@@ -91,7 +97,9 @@ def _labels(table: Table, names: list[str], separator: str | None) -> dict[str, 
         marks = [table.converted(name, _yes_or_no) for name in names]
         rows = zip(*marks, strict=True)
         lists = [
-            None if set(row) == {None} else sorted(n for n, yes in zip(names, row, strict=True) if yes)
+            None
+            if set(row) == {None}
+            else sorted(n for n, yes in zip(names, row, strict=True) if yes)
             for row in rows
         ]
         return {"labels": pa.array(lists, COLUMNS["labels"])}
@@ -128,7 +136,9 @@ def read_questions(
     """A question for each row. `images` holds the id of each row's image."""
     names = {role: own[0] for role, own in roles.columns.items()}
     columns = read_fields(table, roles, file, images, None)
-    columns["id"] = pc.coalesce(columns.get("id", pa.nulls(len(table), TEXT)), file.row_names(len(table)))
+    columns["id"] = pc.coalesce(
+        columns.get("id", pa.nulls(len(table), TEXT)), file.row_names(len(table))
+    )
     columns |= {"image_id": images, "text": table.filled(names["question"])}
     table.refuse(names["question"], columns["text"].is_null(), "is no question. Fill it in")
     if "type" in names:
@@ -136,8 +146,11 @@ def read_questions(
     answers: Any = [None] * len(table)
     if "answer" in names:
         answers = table.converted(names["answer"], lambda text: _items(text, separator or "\0"))
-    others = pa.table({name: table.texts(name) for name in roles.others(table)}).to_pylist()
+    metadata = roles.others(table) + roles.columns.get("type", [])
+    others = pa.table({name: table.texts(name) for name in metadata}).to_pylist()
     for row, cells in enumerate(pa.table(columns).to_pylist()):
         own = answers[row] or []
         cells["label"] = max(own, key=own.count, default=None)
-        yield Question(**cells, answers=own if len(own) > 1 else None, metadata=others[row] if others else None)
+        yield Question(
+            **cells, answers=own if len(own) > 1 else None, metadata=others[row] if others else None
+        )

@@ -54,7 +54,9 @@ def find_tables(
     """
     if not path.is_dir():
         return [TableFile(path, stem_of(path))], []
-    files = [file for file in _tables_below(path) if file.name not in {Path(j).name for j in joined}]
+    files = [
+        file for file in _tables_below(path) if file.name not in {Path(j).name for j in joined}
+    ]
     found = [_described(file, path, is_alone=len(files) == 1) for file in files]
     if subsets:
         require_subsets(path, subsets, (own.subset or "" for own in found))

@@ -63,7 +63,7 @@ def read_input(
     if source.modality == "categories":
         cells = zip(*(table.filled(name).to_pylist() for name in columns), strict=True)
         return objects(cells, size), None
-    if source.modality == "numbers" or len(columns) > 1 and not source.pattern:
+    if source.modality == "numbers" or (len(columns) > 1 and not source.pattern):
         fix = "Leave it out of `columns`, or read it as `categories`"
         matrix = np.stack([table.numbers(name, fix) for name in columns], axis=1)
         return objects(matrix.astype(np.float32), size), None
@@ -109,7 +109,9 @@ def _paths(names: pa.Array, roots: list[Path]) -> np.ndarray:
     relative = pc.replace_substring_regex(names, r"^(\./)+", "")
     if len(roots) > 1:
         local = relative.filter(pc.invert(is_elsewhere))
-        probes = local.take(np.linspace(0, len(local) - 1, min(len(local), _PROBED_ROWS)).astype(int))
+        probes = local.take(
+            np.linspace(0, len(local) - 1, min(len(local), _PROBED_ROWS)).astype(int)
+        )
         holders = [r for r in roots if any((r / name).exists() for name in probes.to_pylist())]
         roots = holders or roots[:1]
     first, slash = (pa.scalar(text, TEXT) for text in (str(roots[0]).rstrip("/"), "/"))

@@ -21,7 +21,9 @@ def join_tables(table: Table, join: Join, header: Header) -> tuple[Table, list[F
     Also returns an entry for each of the other table's rows that no row has taken.
     """
     keys = list(filter(None, [join.other_key, join.key]))
-    other = load_table(below(table.path.parent, join.path), Header([*keys, *table.names, *header.expected]))
+    other = load_table(
+        below(table.path.parent, join.path), Header([*keys, *table.names, *header.expected])
+    )
     if not (key := join.key):
         shared = [name for name in table.names if name in other.names]
         if "id" not in shared and len(shared) != 1:

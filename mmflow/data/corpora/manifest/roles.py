@@ -133,7 +133,9 @@ def find_roles(table: Table, named: Named, inputs: Mapping[str, InputSource]) ->
             found = _columns(table, source.columns or [], f"`features.{name}.columns`")
             roles.inputs[name] = [own for own in found if own in others or own in exact]
             if not roles.inputs[name]:
-                raise MmflowError(f"{table.path}: every column that `{name}` names has another use.")
+                raise MmflowError(
+                    f"{table.path}: every column that `{name}` names has another use."
+                )
     _refuse_given_targets(table, roles)
     return roles
 
@@ -205,7 +207,11 @@ def _guess(table: Table, role: str, free: list[str]) -> str | None:
     found = [name for name in ROLES[role] if name in free]
     if role in _TIME:
         squeezed = {name: re.sub("[^a-z]", "", name) for name in free}
-        timed = [n for n in free if _TIME[role].fullmatch(squeezed[n]) and squeezed[n] not in ("min", "max")]
+        timed = [
+            n
+            for n in free
+            if _TIME[role].fullmatch(squeezed[n]) and squeezed[n] not in ("min", "max")
+        ]
         found = sorted(timed, key=lambda name: "frame" in name) + found
     if role == "split":
         found += [name for name in _SPLIT_ALIASES if name in free and _holds_splits(table, name)]
@@ -226,7 +232,11 @@ def _holds_splits(table: Table, name: str) -> bool:
 def _settle_segments(roles: Roles, free: list[str], named: Named) -> None:
     """Decide between the columns of a segment, which depend on each other."""
     columns = roles.columns
-    if "offset" in free and "end" not in {*columns, *named} and "onset" in columns.get("start", [""])[0]:
+    if (
+        "offset" in free
+        and "end" not in {*columns, *named}
+        and "onset" in columns.get("start", [""])[0]
+    ):
         columns["end"] = ["offset"]  # as sound events are annotated
     if "duration" in columns and ("end" in columns or "start" not in columns):
         del columns["duration"]  # NeMo and SpeechBrain give one for every file

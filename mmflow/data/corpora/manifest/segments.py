@@ -50,7 +50,9 @@ def read_segments(
         return columns | {"frames": _frames(table, names, times)}
     rates = _sample_rates(table, files) if "samples" in units.values() else None
     for role in timed:
-        times[role] = times[role] / {"seconds": 1, "milliseconds": 1_000, "samples": rates}[units[role]]
+        times[role] = (
+            times[role] / {"seconds": 1, "milliseconds": 1_000, "samples": rates}[units[role]]
+        )
     start, end, duration = times.values()
     # A row with only a duration is a whole file, unless other rows are cut from that file too.
     cut_files = set(files[~np.isnan(start)])
@@ -69,7 +71,11 @@ def _times(table: Table, name: str, role: str) -> np.ndarray:
     fix = f"Write seconds, as in 1.5 or 0:01.5; or keep it as metadata with `columns: {{{role}: null}}`"
     if pc.any(pc.match_substring(table.texts(name), ":")).as_py():
         times = table.converted(name, parse_clock).astype(float)
-        table.refuse(name, np.isnan(times) & table.filled(name).is_valid().to_numpy(False), f"is no time. {fix}")
+        table.refuse(
+            name,
+            np.isnan(times) & table.filled(name).is_valid().to_numpy(False),
+            f"is no time. {fix}",
+        )
     else:
         times = table.numbers(name, fix)
     if role == "end":  # Kaldi's way to say the recording's end
@@ -78,7 +84,9 @@ def _times(table: Table, name: str, role: str) -> np.ndarray:
     return times
 
 
-def _unit_of(table: Table, names: dict[str, str], role: str, times: dict[str, np.ndarray]) -> TimeUnit:
+def _unit_of(
+    table: Table, names: dict[str, str], role: str, times: dict[str, np.ndarray]
+) -> TimeUnit:
     for unit, pattern in _UNIT_NAMES.items():
         if re.search(pattern, names[role]):
             return unit

@@ -12,12 +12,14 @@ import numba
 import numpy as np
 
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import numbered_lines
+from mmflow.core.files import read_lines
 from mmflow.tasks.speech.decoding.trees import child, first_edges, grow
 
 UNKNOWN, START, END = range(3)
 MARKS = ("<unk>", "<s>", "</s>")
 MAX_ORDER, MAX_NGRAMS = 8, 30_000_000
+_BINARY_MARKS = (b"mmap lm ", b"Trie Language Model")  # KenLM's and CMU Sphinx's
+_FIELD_GAP = re.compile("[ \t]+")
 _LN10 = math.log(10)
 
 Entry = tuple[Iterable[str], float, float]  # an n-gram, its log chance, and its back-off weight
@@ -44,7 +46,7 @@ def follow(model: NGrams, state: int, word: int) -> tuple[float, int]:
 
 
 def build(entries: Iterable[Entry], source: object) -> tuple[list[str], NGrams]:
-    """The words by their numbers, and the model. Of an n-gram's entries, the first counts."""
+    """The words by their numbers, and the model. Of an n-gram's entries, the likeliest counts."""
     numbers = {mark: number for number, mark in enumerate(MARKS)}
     words, lengths, values = array.array("i"), array.array("b"), array.array("f")
     for ngram, chance, backoff in entries:
@@ -56,7 +58,9 @@ def build(entries: Iterable[Entry], source: object) -> tuple[list[str], NGrams]:
     sequences[: len(numbers), 0], sequences[len(numbers) :][filled] = range(len(numbers)), words
     edges, nodes = grow(sequences)
     table = np.full((len(edges) + 1, 2), np.nan, np.float32)
-    table[0], table[nodes[len(numbers) :][::-1]] = 0, np.reshape(values, (-1, 2))[::-1]
+    pairs = np.reshape(values, (-1, 2))
+    order = np.argsort(pairs[:, 0], kind="stable")  # the last to be written stays
+    table[0], table[nodes[len(numbers) :][order]] = 0, pairs[order]
     singles = table[1 : len(numbers) + 1]
     rarest = np.nanmin(singles[len(MARKS) :, 0], initial=0)
     singles[np.isnan(singles[:, 0])] = rarest, 0  # as where the model has no <unk>
@@ -79,7 +83,15 @@ def _endings(edges: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 def read_arpa(path: Path) -> Iterator[Entry]:
     """Words come in lower case. What precedes the line `\\data\\` is a comment."""
-    lines, order, declared = numbered_lines(path), 0, 0
+    with path.open("rb") as file:
+        start = file.read(64)
+    if path.suffix.lower() != ".gz" and (b"\0" in start or start.startswith(_BINARY_MARKS)):
+        raise MmflowError(
+            f"{path} is a binary language model. Give the ARPA text file that it was built from."
+        )
+    # A word can hold other white space, such as a no-break space.
+    stripped = enumerate((line.strip(" \t\n") for line in read_lines(path)), start=1)
+    lines, order, declared = ((number, line) for number, line in stripped if line), 0, 0
     if not any(line.lower() == "\\data\\" for _, line in lines):
         raise MmflowError(f"{path} has no line \\data\\. Give a model in the ARPA text format.")
     for number, line in lines:
@@ -93,7 +105,7 @@ def read_arpa(path: Path) -> Iterator[Entry]:
                     f"{path} has over {MAX_NGRAMS:,} n-grams, or over {MAX_ORDER} orders. Prune it."
                 )
         else:
-            fields = line.split()
+            fields = line.split() if line.isascii() else _FIELD_GAP.split(line)
             try:
                 chance, backoff = map(float, [fields[0], *(fields[order + 1 :] or ["0"])])
             except ValueError:
