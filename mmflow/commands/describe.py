@@ -1,4 +1,4 @@
-"""What `check` and `inspect` both say of a dataset: how its columns, classes and rows were taken."""
+"""What `check` and `inspect` both say of a dataset's columns, targets and rows."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -41,7 +41,8 @@ def describe_targets(data: Dataset) -> Iterator[str]:
     if data.has("targets").any():
         values = np.array([own for own in data.values("targets") if own], float)
         for name, own in zip(data.manifest.get("targets") or (), values.T, strict=False):
-            yield f"Target {name}: {np.nanmin(own):g} to {np.nanmax(own):g}, mean {np.nanmean(own):.3g}"
+            low, high, mean = np.nanmin(own), np.nanmax(own), np.nanmean(own)
+            yield f"Target {name}: {low:g} to {high:g}, mean {mean:.3g}"
     if "audio" in data.features and "text" not in data.features and data.has("text").any():
         texts = filter(
             None, data.values("text", rows := evenly_spaced(len(data), _TRANSCRIPTS_READ))

@@ -85,7 +85,8 @@ def _details(data: Dataset) -> Iterator[str]:
     if sound := _sound(data):
         low, median, high = np.nanquantile(sound.table["seconds"].to_numpy(), [0, 0.5, 1])
         yield f"Seconds: {low:.2f} to {high:.2f}, median {median:.2f}"
-        yield f"Source rates, in Hz: {commonest(Counter(filter(None, sound.values('source_rate'))))}"
+        rates = Counter(filter(None, sound.values("source_rate")))
+        yield f"Source rates, in Hz: {commonest(rates)}"
     yield from describe_targets(data)
     yield from describe_gaps(data)
     if data.sides:

@@ -17,11 +17,32 @@ SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(["test", "testing", "eval", "evaluation"], "test"),
 }
 # In order of preference, where one recording is there in several formats.
-_AUDIO = (".flac", ".wav", ".sph", ".aiff", ".aif", ".ogg", ".opus", ".mp3", ".m4a")
+_AUDIO: tuple[str, ...] = (
+    ".flac",
+    ".wav",
+    ".sph",
+    ".aiff",
+    ".aif",
+    ".ogg",
+    ".opus",
+    ".mp3",
+    ".m4a",
+)
 _AUDIO += (".aac", ".wma", ".oga", ".amr", ".au", ".caf", ".w64", ".mp2", ".wv", ".mka", ".3ga")
-_VIDEO = (".mp4", ".mkv", ".webm", ".mov", ".avi", ".mpg", ".mpeg", ".m4v")
+_VIDEO: tuple[str, ...] = (".mp4", ".mkv", ".webm", ".mov", ".avi", ".mpg", ".mpeg", ".m4v")
 _VIDEO += (".wmv", ".flv", ".mts", ".m2ts", ".ts", ".3gp", ".ogv")
-_IMAGE = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_IMAGE: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+)
 _IMAGE += (".jfif", ".jpe", ".avif", ".pbm", ".pnm")
 IN_CELLS = ("text", "numbers", "categories")  # the modalities whose values a listing holds itself
 SUFFIXES = {

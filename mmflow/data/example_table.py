@@ -125,7 +125,7 @@ class ExampleTable:
     @classmethod
     def of(cls, examples: Iterable[Example], modalities: Mapping[str, str], path: Path) -> Self:
         """From what a reader yields for the corpus at `path`."""
-        parts, remaining = [], iter(examples)
+        parts, remaining = list[Self](), iter(examples)
         while (some := list(itertools.islice(remaining, _CONVERTED_AT_ONCE))) or not parts:
             for example in some:
                 example.split = _split_of(example, path)
@@ -202,9 +202,9 @@ def _columns_of(examples: list[Example], path: Path) -> pa.Table:
                 values[name] = [None] * len(examples)
             values[name][row] = as_text(value)
     columns = {}
-    for name, own in values.items():
+    for name, cells in values.items():
         try:
-            columns[name] = pa.array(own, COLUMNS.get(name, TEXT))
+            columns[name] = pa.array(cells, COLUMNS.get(name, TEXT))
         except (pa.ArrowException, OverflowError, UnicodeError) as error:
             raise MmflowError(
                 f"{path}: from {examples[0].id!r} to {examples[-1].id!r}, some {name} has the "

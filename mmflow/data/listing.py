@@ -50,7 +50,7 @@ def _with_missing(examples: ExampleTable, reader: Reader, path: Path) -> Example
     for name, rows in absent.items():
         if rows.all():
             raise MmflowError(
-                f"{path}: no example has any {name}. Take `{name}` out of `features`, or fill it in."
+                f"{path}: no example has any {name}. Fill it in, or take it out of `features`."
             )
     names, matrix = np.array(list(absent)), np.stack(list(absent.values()), axis=1)
     offsets = np.append(0, matrix.sum(axis=1).cumsum())
@@ -65,11 +65,11 @@ def _with_missing(examples: ExampleTable, reader: Reader, path: Path) -> Example
     reasons = {
         row: (None, f"has no {name}, which is `required`")
         for name in required
-        for row in np.flatnonzero(absent[name])
+        for row in np.flatnonzero(absent[name]).tolist()
     }
     is_empty = np.delete(is_empty, list(reasons))
     examples = examples.without(reasons, skipped=True)
-    return examples.without(dict.fromkeys(np.flatnonzero(is_empty), (None, reason)))
+    return examples.without(dict.fromkeys(np.flatnonzero(is_empty).tolist(), (None, reason)))
 
 
 def _ordered(examples: ExampleTable, path: Path) -> ExampleTable:
@@ -83,7 +83,7 @@ def _ordered(examples: ExampleTable, path: Path) -> ExampleTable:
     if len(segments := np.flatnonzero(~np.isnan(starts))):
         # A recording's segments stand where its first one does, in the order of their starts.
         places, firsts = np.arange(len(order)), dict[tuple[str, ...], int]()
-        for place in segments:
+        for place in segments.tolist():
             places[place] = firsts.setdefault(tuple(examples.files(order[place])[:1]), place)
         order = order[np.lexsort([starts, places])]
     return examples.take(order)

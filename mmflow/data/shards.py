@@ -1,8 +1,8 @@
 """The shard format: Arrow IPC files with one row an example, beside a manifest.json.
 
-From version 2, subfolders can hold side tables, whose rows many examples share. Version 3 adds named
-inputs, which can be missing; metadata; and the columns from `recording` on. It also cuts text into
-words by Unicode's rules.
+From version 2, subfolders can hold side tables, whose rows many examples share. Version 3 adds
+named inputs, which can be missing; metadata; and the columns from `recording` on. It also cuts text
+into words by Unicode's rules.
 """
 
 import functools

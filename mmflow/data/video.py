@@ -157,7 +157,7 @@ def _frames_from(path: Path, seconds: float) -> Iterator[Frame]:
                 container.seek(int(keys[-1]), stream=container.streams.video[0])
                 first = next(pictures, None)
             if first and first.pts == keys[-1]:
-                number = int(np.searchsorted(index.stamps, first.pts))
+                number = int(np.searchsorted(index.stamps, keys[-1]))
                 yield from _timed(container, itertools.chain([first], pictures), number)
                 return
     yield from all_frames(path, math.inf)

@@ -170,7 +170,7 @@ class Splitter:
             self.notes.append(f"{len(untested)} examples have no fold, and are only trained on.")
         if len(parts) + bool(len(untested)) < 2 or not parts:
             raise MmflowError(
-                f"{self.settings.column} has {len(parts)} different values. Give it one for each fold."
+                f"{self.settings.column} has {len(parts)} values. Give it one for each fold."
             )
         folds = [
             Fold(number, np.delete(rows, tested), rows[:0], rows[tested])

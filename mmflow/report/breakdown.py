@@ -101,6 +101,6 @@ def _notes(name: str, unseen: UnseenRows) -> Iterator[str]:
     if unseen.unscored:
         yield f"{unseen.unscored} examples of {name} cannot be used, and are in no score."
     if count := unseen.left_out_as_seen + unseen.left_out_for_seen_group:
-        yield f"{count} examples of {name} are in no score, as they or their groups were trained on."
-    if unseen.scored_in_seen_group:
-        yield f"{unseen.scored_in_seen_group} examples of {name} are of groups that were trained on."
+        yield f"{count} examples of {name} are in no score, as they or their groups were learned."
+    if count := unseen.scored_in_seen_group:
+        yield f"{count} examples of {name} are of groups that were trained on."

@@ -16,8 +16,8 @@ from mmflow.data.example import Example
 from mmflow.data.tables import read_table
 
 _SPEAKER = ("speaker", "voxceleb1_id", "voxceleb2_id", "voxceleb1id", "voxceleb2id", "id")
-_NO_TRAITS = (*_SPEAKER, "vggface1_id", "vggface2_id", "vggface1id", "vggface2id")
-_NO_TRAITS += ("name", "set", "split", "")
+_NO_TRAITS = {*_SPEAKER, "vggface1_id", "vggface2_id", "vggface1id", "vggface2id"}
+_NO_TRAITS |= {"name", "set", "split", ""}
 
 
 class VoxCeleb(Reader):

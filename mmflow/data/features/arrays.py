@@ -14,8 +14,8 @@ from mmflow.data.tables.table import matching
 
 _LARGEST_ARRAY = 2 << 30  # bytes, unpacked
 _CLOCKS = ("timestamp", "frametime", "time", "start")  # as OpenFace and openSMILE name them
-_NO_VALUES = (*_CLOCKS, "end", "frame", "frameindex", "face_id", "confidence", "success")
-_NO_VALUES += ("name", "file", "class")
+_NO_VALUES = {*_CLOCKS, "end", "frame", "frameindex", "face_id", "confidence", "success"}
+_NO_VALUES |= {"name", "file", "class"}
 _SLACK = 0.5  # seconds by which a segment's own table may outlast it
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -166,7 +167,7 @@ def _rows(path: Path, header_line: int, separator: str, width: int) -> Iterator[
             yield line
 
     # Common Voice leaves quotes unbalanced in its TSV files, so there a row is always one line.
-    quoting = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
     reader = csv.reader(
         lines(), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
     )

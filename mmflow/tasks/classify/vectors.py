@@ -176,7 +176,7 @@ def join(blocks: dict[str, np.ndarray], items: int) -> np.ndarray:
 @functools.lru_cache(maxsize=4)
 def _summaries(audio: Arrays, method: str, slices: int) -> np.ndarray:
     """Every recording as one vector. Each fold and batch then only picks its rows."""
-    present = np.flatnonzero(audio.lengths)
+    present = np.flatnonzero(audio.lengths).tolist()
     recordings = (audio[row].astype(np.float32) for row in present)
     if method == "pooled":
         return np.stack([np.r_[frames.mean(axis=0), frames.std(axis=0)] for frames in recordings])

@@ -212,7 +212,7 @@ def _made_ids(
 
 
 def _with_distinct_ids(parts: list[ExampleTable], files: list[TableFile]) -> list[ExampleTable]:
-    """Where tables number their rows alike, or lie in different folders, ids get their table's name."""
+    """Ids get their table's name, where tables number rows alike or lie in different folders."""
     ids = pa.chunked_array([chunk for part in parts for chunk in part.table["id"].chunks], TEXT)
     if len(parts) == 1 or pc.count_distinct(ids).as_py() == len(ids):
         return parts

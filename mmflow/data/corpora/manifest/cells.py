@@ -37,7 +37,9 @@ def read_fields(
         separator: Parts several labels in a cell.
     """
     names = {role: own[0] for role, own in roles.columns.items()}
-    columns = {role: table.filled(names[role]) for role in ("id", "group") if role in names}
+    columns: dict[str, Any] = {
+        own: table.filled(names[own]) for own in names.keys() & {"id", "group"}
+    }
     columns |= _splits(table, names.get("split"), file, files)
     if "text" in names:
         columns["text"] = read_text(table, roles.columns["text"])
@@ -107,8 +109,8 @@ def _labels(table: Table, names: list[str], separator: str | None) -> dict[str, 
     bracketed = labels.filter(pc.starts_with(labels, "[")).unique().to_pylist()
     if not separator and all(as_list(text) is None for text in bracketed):
         return {"label": labels}
-    lists = table.converted(names[0], lambda text: sorted(set(_items(text, separator or "\0"))))
-    return {"labels": pa.array([own or [] for own in lists], COLUMNS["labels"])}
+    split = table.converted(names[0], lambda text: sorted(set(_items(text, separator or "\0"))))
+    return {"labels": pa.array([own or [] for own in split], COLUMNS["labels"])}
 
 
 def _targets(table: Table, names: list[str]) -> pa.Array:

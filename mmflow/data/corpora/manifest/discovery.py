@@ -74,7 +74,7 @@ def find_tables(
 
 
 def _tables_below(path: Path) -> list[Path]:
-    """Those in the folder itself; or else shards and Hugging Face's metadata files, at any depth."""
+    """Those in the folder itself; or else shards and Hugging Face's metadata, at any depth."""
 
     def is_table(file: Path) -> bool:
         is_lock = file.name.startswith("~$")  # which Excel keeps beside an open file

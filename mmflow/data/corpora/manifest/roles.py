@@ -130,8 +130,8 @@ def find_roles(table: Table, named: Named, inputs: Mapping[str, InputSource]) ->
         if name not in roles.inputs:
             others = set(roles.others(table))
             exact = set(map(column_key, source.columns or ()))
-            found = _columns(table, source.columns or [], f"`features.{name}.columns`")
-            roles.inputs[name] = [own for own in found if own in others or own in exact]
+            matched = _columns(table, source.columns or [], f"`features.{name}.columns`")
+            roles.inputs[name] = [own for own in matched if own in others or own in exact]
             if not roles.inputs[name]:
                 raise MmflowError(
                     f"{table.path}: every column that `{name}` names has another use."
@@ -141,7 +141,7 @@ def find_roles(table: Table, named: Named, inputs: Mapping[str, InputSource]) ->
 
 
 def _is_exclusive(source: InputSource) -> bool:
-    """Whether its columns can have no role. A text can be the transcript too, and a site the group."""
+    """Whether its columns can have no role too. A category can be the group, for one."""
     return source.modality in ("numbers", "series", "array") and not source.pattern
 
 

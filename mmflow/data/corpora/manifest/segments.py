@@ -68,7 +68,7 @@ def read_segments(
 
 
 def _times(table: Table, name: str, role: str) -> np.ndarray:
-    fix = f"Write seconds, as in 1.5 or 0:01.5; or keep it as metadata with `columns: {{{role}: null}}`"
+    fix = f"Write 1.5 or 0:01.5, or keep it as metadata with `columns: {{{role}: null}}`"
     if pc.any(pc.match_substring(table.texts(name), ":")).as_py():
         times = table.converted(name, parse_clock).astype(float)
         table.refuse(
