@@ -2,16 +2,27 @@ import os
 import signal
 from pathlib import Path
 
+import hypothesis
 import pytest
 from helpers import TINY_CTC, make_project
 
 from mmflow.config.project import Project
+from mmflow.core.files import read_json
 from mmflow.core.machine import collect_garbage_lazily
 from mmflow.data.shards import Dataset
 from mmflow.demo.speech import SpeechCorpus
 from mmflow.stages.prepare import prepare
 
 collect_garbage_lazily()
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -86,3 +97,31 @@ def project(tmp_path, monkeypatch):
         return Project()
 
     return open_with
+
+
+@pytest.fixture
+def prepared(project, tmp_path):
+    """Prepares the dataset `d`, which is the manifest list.csv unless its settings say otherwise."""
+
+    def prepare_with(**settings):
+        dataset = {"corpus": "manifest", "path": "list.csv"} | settings
+        prepare(project({"datasets": {"d": dataset}}), "d")
+        return Dataset.open(tmp_path / "data/shards/d")
+
+    return prepare_with
+
+
+@pytest.fixture
+def trained(project, tmp_path):
+    """Prepares the dataset `d` and trains the experiment `e` on it. Returns the summary."""
+    from mmflow.stages.train import train
+
+    def train_with(datasets, **experiment):
+        datasets = {name: {"corpus": "manifest"} | own for name, own in datasets.items()}
+        experiment = {"dataset": "d", "task": "classify"} | experiment
+        opened = project({"datasets": datasets, "experiments": {"e": experiment}})
+        prepare(opened, "d")
+        train(opened, "e")
+        return read_json(tmp_path / "results/e/summary.json")
+
+    return train_with

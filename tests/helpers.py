@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import subprocess
@@ -71,6 +72,16 @@ def wait_until(condition, seconds=480):
 def write_noise(path, seconds=0.3, rate=16_000, seed=0):
     path.parent.mkdir(parents=True, exist_ok=True)
     soundfile.write(path, np.random.default_rng(seed).uniform(-0.5, 0.5, int(seconds * rate)), rate)
+    return path
+
+
+def write_table(path, rows, **options):
+    """From a dict for each row."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]), **options)
+        writer.writeheader()
+        writer.writerows(rows)
     return path
 
 

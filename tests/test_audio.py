@@ -78,7 +78,7 @@ def test_a_span_is_cut_from_the_recording(tmp_path, container):
     np.testing.assert_array_equal(cut, samples[0, 24_000:28_000] / 32768)
     with pytest.raises(BadMedia, match="over the limit of 2 s"):
         load_audio(path, 16_000, max_seconds=2)
-    with pytest.raises(BadMedia, match="no audio samples at that offset"):
+    with pytest.raises(BadMedia, match="ends before its segment starts"):
         load_audio(path, 16_000, max_seconds=2, span=(5, 1))
 
 

@@ -155,7 +155,7 @@ def test_prune_keeps_only_what_is_in_use(tmp_path, build, project):
     build(features={"audio": {"kind": "mfcc"}})
     build()
     prune(project(params()))
-    (kept,) = (tmp_path / ".mmflow/cache").rglob("*.arrow")
+    (kept,) = (tmp_path / ".mmflow/cache/shards").rglob("*.arrow")
     assert kept.samefile(tmp_path / "data/shards/d/00000.arrow")
     assert build() == 0
 

@@ -39,16 +39,6 @@ from mmflow.tasks.speech.decoding.ngrams import build, read_arpa
 from mmflow.tasks.speech.text import read_lexicon
 from mmflow.training.batches import plan_bundled, plan_epoch, plan_inference, steps_per_epoch
 
-hypothesis.settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=60,
-    suppress_health_check=list(hypothesis.HealthCheck),
-)
-hypothesis.settings.load_profile("seeded")
-
 CELLS = st.text("ab é語=,;|'\"", min_size=1, max_size=8).map(str.strip).filter(bool)
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers(-2, 3) | st.sampled_from([0.5, 1e30]) | CELLS,
@@ -66,6 +56,7 @@ SAMPLES = {
     "clevr": {"CLEVR_train_questions.json": json.dumps({"questions": [QUESTION]})},
     "conll": {"train.txt": "-DOCSTART-\n\nHi\tO\nAnn\tB-PER\n"},
     "conllu": {"a.conllu": "# newdoc\n1\tHi\t_\tX\t_\t_\t0\troot\t_\t_\n"},
+    "flickr8k": {"Flickr8k.token.txt": "a.jpg#0\tA dog\n", "Flickr_8k.testImages.txt": "a.jpg\n"},
     "greatest_hits": {"a_times.txt": "1.5 wood hit static\n2 None\n", "train.txt": "a\n"},
     "grid": {"s1/a.mpg": "x", "alignments/s1/a.align": "0 100 sil\n100 200 bin\n"},
     "kaldi": {
@@ -80,6 +71,7 @@ SAMPLES = {
     "manifest": {"a.csv": "audio,text,offset,duration,split\na.wav,hi,0.5,1,train\n"},
     "music": {"frames/x": "x", "train.csv": "./audio/cello/a.mp3,./frames/cello/a.mp4,9\n"},
     "sphinx": {"etc/a_train.fileids": "s/a\n", "etc/a_train.transcription": "<s> HI </s> (a)\n"},
+    "subtitles": {"a.wav": "x", "a.srt": "1\n00:00:01,000 --> 00:00:02,500\nHi\n"},
     "timit": {"train/d/s/si1.phn": "0 90 h#\n90 200 ay\n", "train/d/s/si1.txt": "0 200 Hi.\n"},
     "ucr": {"A_TRAIN.tsv": "1\t0.5\t-2e-1\n2\t0.1\t0.2\n"},
     "voxceleb": {"id1/a.mp4": "x", "meta.csv": "speaker,hair\nid1,long\n"},

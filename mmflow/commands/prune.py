@@ -22,6 +22,8 @@ def prune(project: Project) -> None:
             kept |= {record, *(record.with_name(shard["file"]) for shard in shards)}
     for name in project.names("experiments"):
         schedule = Schedule(parse_experiment(project, name))
+        kept |= {project.further / own for own in schedule.plan.settings.further_datasets}
+        kept.add(schedule.plan.shards)
         for model in schedule.plan.models:
             kept |= {fit.folder for fit in schedule.trials(model) + schedule.finals(model)}
             kept |= {
@@ -31,6 +33,8 @@ def prune(project: Project) -> None:
         *project.cache.glob("code/*"),
         *project.cache.glob("shards/*/*"),
         *project.cache.glob("fits/*"),
+        *project.further.glob("*"),
+        *project.combined.glob("*"),
     } - kept
     size = sum(f.stat().st_size for path in unused for f in (path, *path.rglob("*")) if f.is_file())
     for path in unused:

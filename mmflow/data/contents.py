@@ -218,7 +218,10 @@ def _contents(
         if "text" not in examples.modalities:
             texts = [None] * len(texts)
         pairs = zip(map(hash_text, texts), cells.filter(is_bare).to_pylist(), strict=True)
-        found = [xxhash.xxh3_128_hexdigest(text + own) if own else text for text, own in pairs]
+        found = [
+            xxhash.xxh3_128_hexdigest(f"{text}{own}".encode()) if own else text
+            for text, own in pairs
+        ]
         content = pc.replace_with_mask(content, is_bare, pa.array(found, TEXT))
     wholes = join_texts([own.hashes for own in media.values()], " ", size) if cuts else None
     return content, pc.if_else(is_cut, wholes, None) if cuts else pa.nulls(size, TEXT)

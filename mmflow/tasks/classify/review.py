@@ -45,7 +45,7 @@ def unknown_test_labels(data: Dataset, folds: list[Fold], refuse: bool) -> list[
         raise MmflowError(
             f"No test label occurs in training, so every model would score 0. The test has "
             f"{names}, and training has {trained}. Spell them alike. If the test's labels are only "
-            "placeholders, take those rows out of the corpus."
+            "placeholders, leave their cells empty, or take those examples out."
         )
     return [
         f"{len(unknown)} of {tested} test examples have a label that does not occur in training "

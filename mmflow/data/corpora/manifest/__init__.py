@@ -222,7 +222,12 @@ def _with_distinct_ids(parts: list[ExampleTable], files: list[TableFile]) -> lis
     renamed = []
     for part, file in zip(parts, files, strict=True):
         ids = join_texts(
-            [pa.repeat(pa.scalar(file.name, TEXT), len(part)), part.table["id"]], "/", len(part)
+            [
+                pa.repeat(pa.scalar(file.name.removesuffix("/metadata"), TEXT), len(part)),
+                part.table["id"],
+            ],
+            "/",
+            len(part),
         )
         renamed.append(part.with_column("id", ids))
     return renamed
