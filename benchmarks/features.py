@@ -118,7 +118,7 @@ def extract(features: dict, inputs: list) -> list:
         Example("", text=own) if modality == "text" else Example("", {modality: own})
         for own in inputs
     )
-    return list(finish_in_batches(features, ((feature.extract(e), True) for e in examples)))
+    return list(finish_in_batches(features, ((feature.extract(e), [modality]) for e in examples)))
 
 
 if __name__ == "__main__":

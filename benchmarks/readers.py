@@ -4,7 +4,6 @@ import csv
 import json
 import os
 import pickle
-from collections import deque
 from pathlib import Path
 
 import conllu
@@ -35,6 +34,7 @@ LAYOUTS = {
     "conllu": lambda n, s: {
         "train.conllu": "".join(f"{at}\t{w}\t_\tX\t_\t_\t0\tdep\t_\t_\n" for at, w in WORDS) + "\n"
     },
+    "flickr8k": lambda n, s: {f"{n}.jpg": None, "Flickr8k.token.txt": f"{n}.jpg#0\t{TEXT}\n"},
     "folders": lambda n, s: {f"class{s}/{n}.png": None},
     "fsdd": lambda n, s: {f"recordings/{n % 10}_s{s}_{n}.wav": None},
     "greatest_hits": lambda n, s: {f"{n}_mic.mp4": None, f"{n}_times.txt": "2.5 wood hit x\n" * 20},
@@ -59,6 +59,10 @@ LAYOUTS = {
         f"wav/{s}/{n}.wav": None,
         "etc/a_train.fileids": f"{s}/{n}\n",
         "etc/a_train.transcription": f"<s> {TEXT} </s> ({n})\n",
+    },
+    "subtitles": lambda n, s: {
+        f"{s}.mp3": None,
+        f"{s}.srt": f"{n}\n00:00:01,000 --> 00:00:02,000\n{TEXT}\n\n",
     },
     "timit": lambda n, s: {
         f"TRAIN/DR1/{s}/SX{n}.WAV": None,
@@ -148,9 +152,10 @@ PEERS = {
 
 
 def list_all(reader: Reader, count: int) -> None:
-    files = reader.annotations(path := Path.cwd()).get("questions")
-    found = reader.questions(path, files[0]) if files else reader.examples(path)
-    assert deque(enumerate(found, start=1), maxlen=1)[0][0] == count
+    if files := reader.annotations(path := Path.cwd()).get("questions"):
+        assert sum(1 for _ in reader.questions(path, files[0])) == count
+    else:
+        assert len(reader.table(path)) == count
 
 
 if __name__ == "__main__":

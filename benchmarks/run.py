@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 PARTS = [
-    *("commands", "readers", "features", "steps", "metrics", "speech_data", "classify"),
-    *("warping", "questions", "decoding", "time_to_wer", "scale"),
+    *("commands", "readers", "features", "steps", "metrics", "speech_data", "tables"),
+    *("classify", "warping", "questions", "decoding", "time_to_wer", "scale"),
 ]
 HEADER = [
     *("Feature", "Interface", "Small input", "Time", "Ratio", "Large input", "Time", "Ratio"),

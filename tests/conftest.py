@@ -101,7 +101,7 @@ def project(tmp_path, monkeypatch):
 
 @pytest.fixture
 def prepared(project, tmp_path):
-    """Prepares the dataset `d`, which is the manifest list.csv unless its settings say otherwise."""
+    """Prepares the dataset `d`, which by default is the manifest list.csv."""
 
     def prepare_with(**settings):
         dataset = {"corpus": "manifest", "path": "list.csv"} | settings

@@ -91,7 +91,7 @@ def test_two_texts_and_categories_stay_apart(tmp_path, trained):
     given = {"title": "feels well", "note": "feels ill", "site": "a new place"}
     assert model.predict(given)["label"] == "ill"
     assert predicted("results/e/note", "--text", "feels ill")[0]["label"] == "ill"
-    with pytest.raises(MmflowError, match="could be note or title.*--input note="):
+    with pytest.raises(MmflowError, match=r"could be note or title.*--input note="):
         model.pair_up([], ["feels ill"])
     with pytest.raises(MmflowError, match="lacks site"):
         model.predict({"title": "a", "note": "b"})

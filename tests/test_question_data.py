@@ -18,9 +18,9 @@ from mmflow.data.features import parse_features
 from mmflow.data.json_lists import read_json_list
 from mmflow.data.shards import Dataset
 from mmflow.demo.clevr import ClevrCorpus
-from mmflow.evaluation.splits import SplitSettings, Splitter
 from mmflow.stages.fingerprint import fingerprint
 from mmflow.stages.prepare import prepare
+from mmflow.tasks.vqa.splits import QuestionSplitSettings, QuestionSplitter
 
 SMALL = {"image": {"kind": "picture", "size": [24, 16]}}
 
@@ -151,25 +151,30 @@ def test_splits_keep_images_whole_and_leave_unanswered_questions_out(clevr, prep
     bare = [{key: question[key] for key in ("question", "image_filename")} for question in asked]
     (clevr / "questions/CLEVR_test_questions.json").write_text(json.dumps({"questions": bare}))
     data = prepared("clevr", clevr)
-    assert data.withheld().sum() == 10
-    (given,) = Splitter(data, SplitSettings()).folds
+    answered = data.has("label")
+    assert (~answered).sum() == 10
+    (given,) = QuestionSplitter(data, QuestionSplitSettings(), usable=answered).folds
     assert set(data.values("split", given.test)) == {"validation"}
-    folds = Splitter(data, SplitSettings(method="kfold", folds=3)).folds
-    assert sorted(np.concatenate([f.test for f in folds])) == list(np.flatnonzero(~data.withheld()))
+    folds = QuestionSplitter(
+        data, QuestionSplitSettings(method="kfold", folds=3), None, answered
+    ).folds
+    assert sorted(np.concatenate([f.test for f in folds])) == list(np.flatnonzero(answered))
     for fold in folds:
         assert not {*data.values("image_id", fold.train)} & {*data.values("image_id", fold.test)}
-        assert not data.withheld()[fold.train].any()
+        assert answered[fold.train].all()
 
 
 def test_the_larger_split_tests_beyond_what_it_trains_on(clevr, prepared):
     data = prepared("clevr", clevr)
-    (fold,) = Splitter(data, SplitSettings(method="larger", objects=4, steps=6)).folds
+    (fold,) = QuestionSplitter(
+        data, QuestionSplitSettings(method="larger", objects=4, steps=6)
+    ).folds
     objects = data.sides["scenes"].values("objects", data.rows_in("scenes"))
     sizes = [(len(o), len(p)) for o, p in zip(objects, data.values("program"), strict=True)]
     assert list(fold.train) == [n for n, (o, p) in enumerate(sizes) if o <= 4 and p <= 6]
     assert list(fold.test) == [n for n, (o, p) in enumerate(sizes) if o > 4 and p > 6]
     with pytest.raises(MmflowError, match="0 beyond them"):
-        Splitter(data, SplitSettings(method="larger", objects=10))
+        QuestionSplitter(data, QuestionSplitSettings(method="larger", objects=10))
 
 
 def test_vqa2_joins_its_answers_in_any_order(corpora, prepared, tmp_path):

@@ -141,7 +141,7 @@ def test_a_videos_segment_has_its_own_frames(tmp_path, prepared):
     rows = [{"video": "a.mp4", "start": start, "end": start + 1} for start in (3, 0.5, 4.8)]
     write_table(tmp_path / "list.csv", rows)
     features = {"video": {"kind": "frames", "size": 2}}
-    features["few"] = {"modality": "video", "size": 2, "frames": 2}
+    features["few"] = {"modality": "video", "column": "video", "size": 2, "frames": 2}
     data = prepared(features=features, max_rejected=0.5)
     for row, first in enumerate([25, 150]):
         found = data.arrays("video")[row].mean(axis=1)

@@ -84,7 +84,7 @@ def test_a_further_dataset_never_leaks_into_a_test_or_a_validation():
 def test_each_test_set_and_slice_has_its_own_scores(tmp_path, trained):
     splits = ["train"] * 8 + ["test-clean"] * 4 + ["test-other"] * 4
     own = points("d", 96, split=splits, age=["10", "9", "<b>", ""])
-    other = points("other", 24, shift=2) + [own[0] | {"id": "seen"}]
+    other = [*points("other", 24, shift=2), points("d", 1)[0] | {"id": "seen"}]
     tables = datasets(tmp_path, d=own, other=other)
     summary = trained(tables, test_on="other", slices=["Age", "speaker"], models={"linear": {}})
     entry, rows = summary["models"]["linear"], {row["id"]: row for row in own}

@@ -59,7 +59,7 @@ def test_a_corpus_at_the_projects_folder_does_not_take_in_results(project, tmp_p
     plan = parse_dataset(
         project({"datasets": {"d": dataset}, "experiments": {"e": experiment}}), "d"
     )
-    assert len(plan.list().items) == 2
+    assert len(plan.list().examples) == 2
     write_noise(tmp_path / "results/e/knn/figures/example.wav")
     with pytest.raises(MmflowError, match=r"example\.wav, which is an output"):
         plan.list()
@@ -197,7 +197,7 @@ def test_init_takes_any_one_ucr_set(tmp_path, monkeypatch):
         write_text(tmp_path / f"Beef/Beef_{part}.tsv", "1\t0.5\t0.25\n2\t1\t2\n")
     init(tmp_path / "project", "ucr", str(tmp_path / "Beef"))
     monkeypatch.chdir(tmp_path / "project")
-    assert len(parse_dataset(Project(), "ucr").list().items) == 4
+    assert len(parse_dataset(Project(), "ucr").list().examples) == 4
 
 
 def tracked(folder):

@@ -59,7 +59,9 @@ def load_spreadsheet(path: Path, header: Header, sheet: str | None) -> Table:
     try:
         with path.open("rb") as file:
             book = python_calamine.CalamineWorkbook.from_filelike(file)
-        sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names
+        }
     except python_calamine.CalamineError as error:
         raise MmflowError(
             f"{path} is no Excel or OpenDocument file ({error}). Save it again."
