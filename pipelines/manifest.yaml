@@ -1,4 +1,4 @@
-# Your own speech, listed in a CSV, TSV or JSON Lines file. See docs/corpora.md.
+# Your own speech, listed in a table. See docs/tables.md.
 datasets:
   manifest:
     corpus: manifest

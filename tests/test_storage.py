@@ -108,7 +108,7 @@ def test_real_corpora_list_alike_in_a_bucket(upload, project, corpora, name, tmp
     paths = {"here": str(tmp_path / name), "there": upload(tmp_path / name, name)}
     opened = project({"datasets": {n: {"corpus": reader, "path": p} for n, p in paths.items()}})
     here, there = (parse_dataset(opened, name).list() for name in paths)
-    assert len(here.items) > 50
+    assert len(here.examples) > 50
     assert here.digest() == there.digest()
 
 
