@@ -57,7 +57,9 @@ def test_settings_parse(block, project, tmp_path):
 
 def test_tables_are_read(tmp_path):
     files = [tmp_path / name for name in ("speech.csv", "questions.csv", "a.events.csv")]
-    for file, block in zip(files, blocks("csv", "tables.md") + blocks("csv", "corpora.md"), strict=True):
+    for file, block in zip(
+        files, blocks("csv", "tables.md") + blocks("csv", "corpora.md"), strict=True
+    ):
         file.write_text(block)
     assert [row.text for row in Manifest().examples(files[0])] == ["turn left", "stop, please"]
     questions = Manifest().asked_for(["image"]).questions(files[1], files[1])
