@@ -59,8 +59,10 @@ def test_features_match_torchaudio(size, rate, window_ms, hop_ms):
 def test_any_format_gives_the_same_tone(tmp_path, name, rate, subtype, channels):
     soundfile.write(tmp_path / name, np.tile(tone(rate)[:, None], channels), rate, subtype)
     samples, source_rate = load_audio(tmp_path / name, 16_000, 10)
-    assert (source_rate, samples.dtype, len(samples)) == (rate, np.float32, 16_000)
-    np.testing.assert_allclose(samples[800:-800], tone(16_000)[800:-800], atol=0.04)
+    assert (source_rate, samples.dtype) == (rate, np.float32)
+    # FFmpeg leaves the last short block, 3 ms, off a Vorbis file that has only one page.
+    assert len(samples) == pytest.approx(16_000, abs=48 if subtype == "VORBIS" else 0)
+    np.testing.assert_allclose(samples[800:15_200], tone(16_000)[800:15_200], atol=0.04)
 
 
 @pytest.mark.parametrize("container", ["wav", "m4a"])

@@ -101,10 +101,10 @@ experiments:
     {steps: 16, levels: 4, spectra: {rows: 128}, colouring: 0,
      train: {epochs: 14, batch_size: 8, lr: 0.005}}}}
   hits: {dataset: hits, task: sound_from_video, split: {validation: 0}, models: {
-    visually_indicated_sounds: {seconds: 0.7, width: 32, train: {epochs: 10, batch_size: 8}}}}
+    visually_indicated_sounds: {seconds: 0.7, width: 32, train: {epochs: 16, batch_size: 8}}}}
   faces: {dataset: faces, task: face_from_voice, split: {validation: 0}, models: {
     face_network: {features: 8, decoder_channels: 4, train: {epochs: 20, lr: 0.01}},
-    speech2face: {width: 4, seconds: 0.25, train: {epochs: 12}}}}
+    speech2face: {width: 4, seconds: 0.25, train: {epochs: 20}}}}
 """
 
 

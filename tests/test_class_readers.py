@@ -23,7 +23,8 @@ def write(folder, files):
 
 
 def fields(reader, path, *names):
-    return [tuple(getattr(example, name) for name in names) for example in reader.examples(path)]
+    used = (example for example in reader.examples(path) if not example.skipped)
+    return [tuple(getattr(example, name) for name in names) for example in used]
 
 
 def test_class_folders(tmp_path):
@@ -38,6 +39,7 @@ def test_class_folders(tmp_path):
     write(tmp_path, dict.fromkeys(names, ""))
     found = fields(Folders(group_pattern=r"([a-z]+)_\d"), tmp_path, "label", "group", "split")
     assert found == [("cat", "ann", "train"), ("dog", "bob", "train"), ("cat", "cy", "test")]
+    assert [own.id for own in Folders().examples(tmp_path) if own.skipped] == ["test/cat/a.wav"]
     assert fields(Folders(), tmp_path / "Train", "label", "split") == [("cat", None), ("dog", None)]
     assert fields(Folders().asked_for(["audio"]), tmp_path, "id") == [("test/cat/a.wav",)]
     assert fields(Folders().asked_for(["video"]), tmp_path, "id") == [("Train/dog/x",)]

@@ -152,9 +152,9 @@ def test_a_word_is_one_hot_at_each_place_in_its_window():
 
 def test_audio_is_pooled_or_flattened(speech_data):
     frames, rows = speech_data.arrays("audio")[3].astype(np.float32), np.array([3])
-    pooled = dense_blocks(VectorSettings(audio="pooled"), speech_data, rows)["audio"][0]
+    pooled = dense_blocks(VectorSettings(audio="pooled"), {}, speech_data, rows)["audio"][0]
     np.testing.assert_allclose(pooled, np.r_[frames.mean(axis=0), frames.std(axis=0)], rtol=1e-5)
-    halves = dense_blocks(VectorSettings(slices=2), speech_data, rows)["audio"][0]
+    halves = dense_blocks(VectorSettings(slices=2), {}, speech_data, rows)["audio"][0]
     half = len(frames) // 2
     np.testing.assert_allclose(
         halves, np.r_[frames[:half].mean(axis=0), frames[half:].mean(axis=0)], rtol=1e-4

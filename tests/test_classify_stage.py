@@ -140,7 +140,7 @@ def test_predict_takes_each_modality(shapes):
             == first["scores"]["accuracy"]
         )
     with pytest.raises(mmflow.MmflowError, match="needs image and text"):
-        model.pair_up([shapes / line["id"]], [])
+        model.predict(model.pair_up([shapes / line["id"]], []))
 
 
 def test_a_new_setting_costs_only_its_own_trials(shapes, tmp_path, monkeypatch, capsys):

@@ -129,6 +129,12 @@ def test_a_segment_and_a_channel_under_their_usual_names(tmp_path, prepared, tim
         )
 
 
+def test_a_segment_without_its_start_is_refused(tmp_path, prepared):
+    (tmp_path / "list.csv").write_text("audio,start,end\na.wav,0,1\na.wav,n/a,2\n")
+    with pytest.raises(MmflowError, match="line 3 has 'n/a' under start"):
+        prepared(features=WAVEFORM)
+
+
 def test_channels_that_cancel_are_not_silent(tmp_path):
     soundfile.write(tmp_path / "a.wav", loud_then_quiet(8_000) * [1, -1], 16_000)
     assert load_audio(tmp_path / "a.wav", 16_000, 600)[0].std() > 0.1

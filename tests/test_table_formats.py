@@ -131,6 +131,11 @@ def test_a_broken_or_unknown_format_is_named(tmp_path, prepared, name, message):
         prepared(path=name)
 
 
+def test_a_markdown_fence_is_no_row(tmp_path, prepared):
+    (tmp_path / "list.csv").write_text("```csv\ntext,label\ngood,yes\nbad,no\n```\n")
+    assert sorted(prepared(features={"text": {}}).values("text")) == ["bad", "good"]
+
+
 def test_a_join_with_a_repeated_key_is_refused(tmp_path, prepared):
     write_table(tmp_path / "list.csv", [{"id": 1, "text": "a"}])
     write_table(tmp_path / "other.csv", [{"id": 1, "age": 3}, {"id": 1, "age": 4}])

@@ -228,7 +228,11 @@ def _table(
     every = _cleaned(pa.concat_arrays([pa.array([], TEXT), *batches]), quoted)
     del batches
     is_empty = pc.equal(every, "").to_numpy(zero_copy_only=False).reshape(-1, len(keys))
-    kept = np.flatnonzero(~is_empty.all(axis=1) & ~_repeats_header(every, names))
+    # Three backticks close a table that was copied from a Markdown page.
+    first_cells = every.take(np.arange(0, len(every), len(keys)))
+    is_fence = pc.equal(first_cells, "```").to_numpy(zero_copy_only=False)
+    is_blank = is_empty[:, 1:].all(axis=1) & (is_empty[:, 0] | is_fence)
+    kept = np.flatnonzero(~is_blank & ~_repeats_header(every, names))
     # A column with neither a name nor a value is left by a separator at each line's end.
     places = [n for n, name in enumerate(names) if name.strip() or not is_empty[:, n].all()]
     columns = {keys[place]: every.take(kept * len(keys) + place) for place in places}

@@ -57,6 +57,9 @@ def read_segments(
     # A row with only a duration is a whole file, unless other rows are cut from that file too.
     cut_files = set(files[~np.isnan(start)])
     shares_file = np.fromiter((file in cut_files for file in files), bool, len(files))
+    if "start" in names:  # from 0, such a row could take in its neighbours' words
+        lacks_start = np.isnan(start) & ~np.isnan(end) & shares_file
+        table.refuse(names["start"], lacks_start, "is no time. Write 0 for a recording's beginning")
     start = np.where(np.isnan(start) & (~np.isnan(end) | (shares_file & (duration > 0))), 0, start)
     duration = np.where(np.isnan(end), duration, np.round(end - start, 9))
     table.refuse(names[timed[-1]], duration <= 0, "leaves its segment empty. Correct the times")
