@@ -46,7 +46,7 @@ def test_settings_parse(block, project, tmp_path):
     for name in "words.dic", "news.arpa.gz":
         (tmp_path / name).touch()
     if "datasets" not in params:
-        task = "speech" if "ctc" in block else "classify"
+        task = "speech" if "ctc" in block else "vqa" if "larger" in block else "classify"
         experiment = {"dataset": "d", "task": task, "models": {"most_frequent": {}}} | params
         params = {"datasets": {"d": {"corpus": "fsdd", "path": "."}}}
         params["experiments"] = {"e": experiment}

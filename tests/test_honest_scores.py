@@ -172,7 +172,8 @@ def test_wav2vec2_is_not_tested_on_its_own_training_speakers(project):
     plan = parse_experiment(opened, "librispeech")
 
     def corpus(splits):
-        data = listed_dataset(len(splits), split=splits, group=list(map(str, range(len(splits)))))
+        names = list(map(str, range(len(splits))))
+        data = listed_dataset(len(splits), split=splits, group=names, text=names)
         data.manifest = {"corpus": "librispeech"}
         return data
 

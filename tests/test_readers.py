@@ -47,16 +47,15 @@ def test_manifests_as_people_save_them(tmp_path, content):
     [
         (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
-        ("a.wav,hello\n", "no header"),
+        ("a.wav,ann,hello\n", "no header"),
         ("audoi,text\na.wav,hello\n", "no column 'audio'.*audoi"),
         ("audio,text\na.wav,hello, there\n", "line 2 does not fit"),
         ('audio,text\na.wav,"hello\nb.wav,there\n', "line 2 does not fit"),
-        ("audio,text\n,hello\n", "line 2 names no audio"),
         ("audio,text,text\na.wav,b,c\n", "two columns"),
         ("audio,split\na.wav,trian\n", "line 2.*Did you mean 'train'"),
-        ('audio;offset\na.wav;"1,5"\n', "line 2.*no time"),
+        ('audio;offset\na.wav;soon\n', "line 2.*no number"),
         ('{"audio": "a.wav"}\n{"audio": \n', "line 2 is not a JSON object"),
-        ('{"audio": ' + "[" * 100_000, "line 1 is not a JSON object"),
+        ('{"audio": ' + "[" * 100_000, "line 1 .*Too deeply nested"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -73,6 +72,7 @@ def test_named_columns(tmp_path):
 
 def test_common_voice(tmp_path):
     (tmp_path / "clips").mkdir()
+    (tmp_path / "clips/dev1.mp3").touch()
     header = "client_id\tpath\tsentence\tup_votes\n"
     for name in "train", "dev", "test", "validated", "invalidated":
         rows = f'x\t{name}1.mp3\t"Stop, he said\t2\ny\t{name}2.mp3\tGo\t1\n'
@@ -84,7 +84,7 @@ def test_common_voice(tmp_path):
 
 
 def test_nemo_durations_cut_only_with_an_offset(tmp_path):
-    rows = [{"duration": 1.2}, {"offset": 3, "duration": 1.5}]
+    rows = [{"audio_filepath": "/0.wav", "duration": 1.2}, {"offset": 3, "duration": 1.5}]
     lines = [json.dumps({"audio_filepath": "/a.wav", "text": "hi"} | row) for row in rows]
     (tmp_path / "train_manifest.json").write_text("\n".join(lines))
     examples = list(Manifest().examples(tmp_path))

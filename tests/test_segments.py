@@ -143,7 +143,8 @@ def test_channels_that_cancel_are_not_silent(tmp_path):
 def test_a_videos_segment_has_its_own_frames(tmp_path, prepared):
     shades = np.repeat(np.arange(0, 250, 5, np.uint8), 16 * 16)  # five seconds
     raw = ["-f", "rawvideo", "-pix_fmt", "gray", "-s", "16x16", "-r", 10, "-i", "-"]
-    ffmpeg(*raw, "-c:v", "libx264", "-g", 8, "-crf", 5, tmp_path / "a.mp4", given=shades.tobytes())
+    encoder = ["-c:v", "libx264", "-pix_fmt", "yuv420p", "-g", 8, "-crf", 5]
+    ffmpeg(*raw, *encoder, tmp_path / "a.mp4", given=shades.tobytes())
     rows = [{"video": "a.mp4", "start": start, "end": start + 1} for start in (3, 0.5, 4.8)]
     write_table(tmp_path / "list.csv", rows)
     features = {"video": {"kind": "frames", "size": 2}}
@@ -156,6 +157,13 @@ def test_a_videos_segment_has_its_own_frames(tmp_path, prepared):
         assert first - 2 <= few.min() < few.max() <= first + 47
     (fault,) = read_jsonl(tmp_path / "data/shards/d/rejected.jsonl")
     assert "within its segment of 4.8 to 5.8 s" in fault["reason"]
+
+    write_table(tmp_path / "list.csv", [{"video": "a.mp4", "start_frame": 30, "end_frame": 39}])
+    few = prepared(features=features).input("few").arrays("video")[0]
+    assert 148 <= few.min() < few.max() <= 197
+    write_table(tmp_path / "list.csv", [{"video": "a.mp4", "start_frame": 30, "duration_ms": 500}])
+    with pytest.raises(MmflowError, match="counts frames, and duration_ms does not"):
+        prepared(features=features)
 
 
 TEXTGRID = """File type = "ooTextFile"

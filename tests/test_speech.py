@@ -75,7 +75,7 @@ def test_an_output_does_not_depend_on_its_batch(build, speech_data, name):
 )
 @pytest.mark.parametrize("name", MODELS | RECURRENT)
 def test_it_learns_to_transcribe_unseen_speakers(build, speech_data, tmp_path, name, device):
-    train = {"epochs": 40, "batch_size": 8, "lr": 0.01}
+    train = {"epochs": 40, "batch_size": 8, "lr": 0.01, "precision": "fp32"}
     model = build((MODELS | RECURRENT)[name], train=train, augment={"frequency_masks": 0}).to(
         device
     )

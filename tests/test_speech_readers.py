@@ -32,7 +32,8 @@ def test_timit_folds_its_phones_and_leaves_out_the_shared_sentences(tmp_path, ca
             case(f"test/dr1/fabc0/{name}.{end}"): texts.get(end, "") for end in (*texts, "wav")
         }
         write(tmp_path, files)
-    (example,) = Timit().examples(tmp_path)
+    shared, example = Timit().examples(tmp_path)
+    assert shared.skipped
     assert (example.id, example.text) == ("test/dr1/fabc0/si9", "It, too.")
     assert (example.group, example.split, example.file().exists()) == ("fabc0", "test", True)
     assert [tuple(e.values()) for e in example.events] == [
@@ -73,13 +74,17 @@ def test_a_kaldi_directory_is_cut_into_its_segments(project, tmp_path):
     }
 
 
+def test_kaldi_skips_a_text_without_its_recording(tmp_path):
+    write(tmp_path, KALDI | {"segments": "u1 rec 0 1"})
+    assert [own.id for own in Kaldi().examples(tmp_path) if own.skipped] == ["u2"]
+
+
 @pytest.mark.parametrize(
     ("file", "text", "message"),
     [
         ("wav.scp", "rec touch ran |", r"wav\.scp, line 1 holds a command.*never runs"),
         ("wav.scp", "rec all.ark:17", "an archive"),
         ("segments", "u1 rec 2 1\nu2 rec 0 1", "segments, line 1"),
-        ("segments", "u1 rec 0 1", "text, line 2: 'u2' has no recording"),
         ("text", "u1 a\nu1 b", "line 2 repeats"),
     ],
 )
@@ -121,7 +126,6 @@ def test_lhotse_pairs_and_cuts_list_the_same(tmp_path):
     ("change", "message"),
     [
         ({"sources": [SOURCE | {"type": "command"}]}, "never runs or fetches"),
-        ({"sources": [SOURCE | {"channels": [0, 1]}]}, "one channel"),
         ({"transforms": [{"name": "Speed"}]}, "perturbed"),
         ({"sources": None}, "is no supervision or cut"),
     ],

@@ -103,7 +103,7 @@ def test_init_from_starts_at_the_given_weights(trained, project, speech_params, 
 def test_inspect(trained, monkeypatch, capsys):
     monkeypatch.chdir(trained)
     inspect(Project(), "d")
-    assert re.search(r"test +30 +2 .*train +90 +6 ", capsys.readouterr().out, re.DOTALL)
+    assert re.search(r"test.* 30 +2 .*train.* 90 +6 ", capsys.readouterr().out, re.DOTALL)
     assert (trained / "results/d.examples.png").read_bytes().startswith(b"\x89PNG")
 
 

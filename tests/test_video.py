@@ -183,9 +183,9 @@ def test_golfdb(project, corpora):
 
 def test_grid(project, corpora):
     block = {"corpus": "grid", "path": str(corpora / "grid")}
-    items = parse_dataset(project({"datasets": {"d": block}}), "d").list().items
-    assert (len(items), items[0].example.text) == (250, "bin blue at f two now")
-    assert items[0].example.events[0] == {"name": "command", "seconds": 0.95}
+    rows = parse_dataset(project({"datasets": {"d": block}}), "d").read().table.to_pylist()
+    assert (len(rows), rows[0]["text"]) == (250, "bin blue at f two now")
+    assert rows[0]["events"][0] == {"name": "command", "frame": None, "seconds": 0.95}
 
 
 def test_penn_action(project, corpora, tmp_path):

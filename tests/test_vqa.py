@@ -419,7 +419,7 @@ def test_predict_answers_shows_its_steps_and_names_unknown_words(learned, tmp_pa
     assert len(mmflow.load(project.results / "e/detector").predict(image)["objects"]) == len(
         objects
     )
-    with pytest.raises(MmflowError, match="Ask one with --question"):
+    with pytest.raises(MmflowError, match="Give one with --question"):
         mmflow.load(model).predict(image)
     with pytest.raises(MmflowError, match="give it a `detector`"):
         mmflow.load(project.results / "e/few").predict(image, question="Is there a cube?")

@@ -117,9 +117,10 @@ class QuestionLayout(Layout):
             columns["group"] = [question.group or question.image_id for question in run]
             columns["content"] = list(map(self._content, columns["image_id"]))
             kinds = LISTED_COLUMNS | QUESTION_COLUMNS
-            for key in run[0].metadata or ():
+            metadata = [question.metadata or {} for question in run]
+            for key in dict.fromkeys(key for cells in metadata for key in cells):
                 kinds[METADATA + key] = pa.large_string()
-                columns[METADATA + key] = [own[key] for own in columns["metadata"]]
+                columns[METADATA + key] = [cells.get(key) for cells in metadata]
             batch = _batch(columns, schema_of(kinds), file)
             self._id_hashes.append(np.array([_hash(q.id) for q in run], np.uint64))
             yield batch

@@ -212,6 +212,18 @@ def at_rate(frames: Iterator[Frame], fps: float | None) -> Iterator[tuple[float,
     return on_screen(itertools.chain([first], frames), times)
 
 
+def sample_frame_range(
+    source: Source, count: int, max_seconds: float, first: int, last: int
+) -> list[Image.Image]:
+    """The middles of `count` equal stretches of the frames `first` to `last`, counted from 0."""
+    wanted = first + ((np.arange(count) + 0.5) / count * (last + 1 - first)).astype(int)
+    frames = enumerate(itertools.islice(all_frames(source, max_seconds), wanted[-1] + 1))
+    images = {number: frame.image() for number, frame in frames if number in wanted}
+    if wanted[-1] not in images:
+        raise BadMedia(f"ends before its frame {last}. Correct the frame numbers")
+    return [images[number] for number in wanted]
+
+
 def sample_frames(
     source: Source, count: int, max_seconds: float, span: Span | None = None
 ) -> list[Image.Image]:

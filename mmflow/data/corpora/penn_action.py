@@ -31,7 +31,9 @@ class PennAction(Reader):
         phases = {file.name[:4]: file for file in find_files(path / "phases", ".npy")}
         for file in files:
             labels = read_mat(file, "action", "train")
-            if labels["action"] not in self.without:
+            if labels["action"] in self.without:
+                yield Example(file.stem, skipped="shows an action that `without` lists")
+            else:
                 yield Example(
                     id=file.stem,
                     media={"video": path / "frames" / file.stem},

@@ -33,9 +33,12 @@ class Timit(Reader):
         if not (files := list(find_files(path, ".phn"))):
             raise MmflowError(f"{path} holds no .PHN file. Point `path` at the folder with TRAIN/.")
         for file in files:
+            parts = file.parts[-4:]
+            name = "/".join([*parts[:-1], file.stem]).lower()
             if file.stem.lower().startswith("sa") and not self.with_sa:
+                yield Example(name, skipped="is read by every speaker. `with_sa: true` uses it")
                 continue
-            phones, parts = read_phones(file), file.parts[-4:]
+            phones = read_phones(file)
             if self.fold:
                 kept = (own for own in phones if own["name"] != "q")
                 phones = [own | {"name": _FOLDED.get(own["name"], own["name"])} for own in kept]
@@ -45,7 +48,7 @@ class Timit(Reader):
                 )
             texts = _spans(words)
             yield Example(
-                id="/".join([*parts[:-1], file.stem]).lower(),
+                id=name,
                 media={"audio": finder.find(file.parent, file.stem)},
                 text=" ".join(text for _, text in texts),
                 group=file.parent.name.lower(),

@@ -19,9 +19,12 @@ class Frames(Pictures):
     libraries: ClassVar[tuple[str, ...]] = ("av", "pillow")
 
     def pictures(self, example: Example, least_side: int) -> list[Image.Image]:
-        from mmflow.data.video import sample_frames
+        from mmflow.data.video import sample_frame_range, sample_frames
 
-        return sample_frames(example.media["video"], self.frames, self.max_seconds, example.span)
+        video = example.media["video"]
+        if example.frames:
+            return sample_frame_range(video, self.frames, self.max_seconds, *example.frames)
+        return sample_frames(video, self.frames, self.max_seconds, example.span)
 
 
 class VideoPixels(Frames, Pixels):

@@ -13,6 +13,7 @@ class Join(Settings):
     path: str  # relative to the main table's folder
     key: str | None = None  # by default `id`, or else the one column that both tables have
     other_key: str | None = None  # its name in this table, if that differs
+    sheet: str | None = None  # of a spreadsheet that has several
 
 
 def join_tables(table: Table, join: Join, header: Header) -> tuple[Table, list[Fault]]:
@@ -21,9 +22,8 @@ def join_tables(table: Table, join: Join, header: Header) -> tuple[Table, list[F
     Also returns an entry for each of the other table's rows that no row has taken.
     """
     keys = list(filter(None, [join.other_key, join.key]))
-    other = load_table(
-        below(table.path.parent, join.path), Header([*keys, *table.names, *header.expected])
-    )
+    expected = Header([*keys, *table.names, *header.expected])
+    other = load_table(below(table.path.parent, join.path), expected, join.sheet)
     if not (key := join.key):
         shared = [name for name in table.names if name in other.names]
         if "id" not in shared and len(shared) != 1:

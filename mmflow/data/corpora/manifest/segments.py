@@ -46,7 +46,14 @@ def read_segments(
     times = dict.fromkeys(["start", "end", "duration"], np.full(len(table), np.nan))
     times |= {role: _times(table, names[role], role) for role in timed}
     units = {role: unit or _unit_of(table, names, role, times) for role in timed}
-    if "frames" in units.values():
+    if in_frames := [names[role] for role in timed if units[role] == "frames"]:
+        # A duration beside an end is not used, and a bare name takes the unit of its neighbour.
+        for name in (names[role] for role in timed[:2] if units[role] != "frames"):
+            if name not in ("start", "end", "duration"):
+                raise MmflowError(
+                    f"{table.path}: {in_frames[0]} counts frames, and {name} does not. Give both "
+                    "in one unit, or say which they are in with `time_unit`."
+                )
         return columns | {"frames": _frames(table, names, times)}
     rates = _sample_rates(table, files) if "samples" in units.values() else None
     for role in timed:
