@@ -14,6 +14,7 @@ import mmflow
 from mmflow.commands.evaluate import evaluate
 from mmflow.commands.inspect import inspect
 from mmflow.config.project import Project
+from mmflow.core.devices import pick_device
 from mmflow.core.files import read_json, read_jsonl
 from mmflow.data.shards import Dataset
 from mmflow.demo.shapes import ShapesCorpus
@@ -47,7 +48,7 @@ def run_stages(project, dataset="d", name="e"):
 
 
 @pytest.fixture(scope="module")
-def shapes(tmp_path_factory):
+def prepared_shapes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shapes")
     ShapesCorpus().write(folder)
     models = {
@@ -59,10 +60,18 @@ def shapes(tmp_path_factory):
     make_project(folder, experiment("manifest.csv", models, split, features=FEATURES))
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        run_stages(Project())
+        prepare(Project(), "d")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def shapes(prepared_shapes):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(prepared_shapes)
+        train(Project(), "e")
         report(Project())
         inspect(Project(), "d")
-    return folder
+    return prepared_shapes
 
 
 def test_nested_search_scores_equal_scikit_learns(shapes):
@@ -158,14 +167,14 @@ def test_a_new_setting_costs_only_its_own_trials(shapes, tmp_path, monkeypatch, 
     "device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, needs_gpu])]
 )
 @pytest.mark.parametrize("constraint", ["triplet", "ranking", "reconstruction"])
-def test_the_constraint_is_what_makes_retrieval_work(shapes, tmp_path, constraint, device):
-    data, scores = Dataset.open(shapes / "data/shards/d"), {}
+def test_the_constraint_is_what_makes_retrieval_work(prepared_shapes, tmp_path, constraint, device):
+    data, scores = Dataset.open(prepared_shapes / "data/shards/d"), {}
     (fold,) = Splitter(data, SplitSettings()).folds
     for weight in 0, 1:
         config = Coordinated.Config(constraint=constraint, constraint_weight=weight)
         torch.manual_seed(0)
         model = Coordinated(config, Coordinated.survey(config, data, fold.train)).to(device)
-        model.fit(data, fold, Run(Classify(), tmp_path / str(weight), 0, torch.device(device)))
+        model.fit(data, fold, Run(Classify(), tmp_path / str(weight), 0, pick_device(device)))
         scores[weight] = pooled(
             Classify().score(model, data, fold.test, model.predict(data, fold.test))
         )

@@ -53,7 +53,7 @@ def test_manifests_as_people_save_them(tmp_path, content):
         ('audio,text\na.wav,"hello\nb.wav,there\n', "line 2 does not fit"),
         ("audio,text,text\na.wav,b,c\n", "two columns"),
         ("audio,split\na.wav,trian\n", "line 2.*Did you mean 'train'"),
-        ('audio;offset\na.wav;soon\n', "line 2.*no number"),
+        ("audio;offset\na.wav;soon\n", "line 2.*no number"),
         ('{"audio": "a.wav"}\n{"audio": \n', "line 2 is not a JSON object"),
         ('{"audio": ' + "[" * 100_000, "line 1 .*Too deeply nested"),
     ],

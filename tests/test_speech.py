@@ -80,7 +80,7 @@ def test_it_learns_to_transcribe_unseen_speakers(build, speech_data, tmp_path, n
         device
     )
     fold = first_fold(speech_data)
-    model.fit(speech_data, fold, Run(Speech(), tmp_path, 0, torch.device(device)))
+    model.fit(speech_data, fold, Run(Speech(), tmp_path, 0, pick_device(device)))
     predictions = model.predict(speech_data, fold.test)
     scores = pooled(Speech().score(model, speech_data, fold.test, predictions))
     assert scores["cer"] < (0.6 if name == "seq2seq" else 0.3)

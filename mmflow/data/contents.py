@@ -43,7 +43,12 @@ class Listing:
 
     def digest(self) -> str:
         examples = self.examples
-        faults = [(fault["id"], fault["reason"], fault["split"]) for fault in examples.faults]
+        faults = [
+            (fault["id"], fault["reason"], fault["split"])
+            for fault in examples.faults
+            # A file that only lies beside the corpus is not sent to a cluster.
+            if not (fault.get("skipped") and fault["file"])
+        ]
         rows = self.digest_rows(0, len(examples))
         return digest(rows, sorted(faults, key=str), examples.roles, examples.names)
 

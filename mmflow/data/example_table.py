@@ -29,9 +29,9 @@ def rejection(name: str, split: str | None, file: Any, reason: str) -> Fault:
     return {"id": name, "file": file and str(file), "reason": reason, "split": split}
 
 
-def skipping(name: str, split: str | None, reason: str) -> Fault:
-    """Something that the corpus holds, and that is left out on purpose."""
-    return rejection(name, split, None, reason) | {"skipped": True}
+def skipping(name: str, split: str | None, reason: str, file: str | None = None) -> Fault:
+    """Something that is left out on purpose. `file` is for one that only lies beside the corpus."""
+    return rejection(name, split, file, reason) | {"skipped": True}
 
 
 @dataclass

@@ -64,7 +64,7 @@ def find_tables(
     if with_split := [own for own in found if own.split]:
         reason = "is a table whose name holds no split. To use it, list it under `subsets`"
         others = (own.path.relative_to(path).as_posix() for own in found if not own.split)
-        return with_split, [skipping(name, None, reason) for name in others]
+        return with_split, [skipping(name, None, reason, name) for name in others]
     if len({own.subset for own in found}) == 1:
         return found, []
     raise MmflowError(
