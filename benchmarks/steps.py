@@ -31,6 +31,8 @@ ON_GPU = DEVICE.type == "cuda"
 AT_PAPER_SIZE = ON_GPU or "--paper" in sys.argv
 STEPS = 30 if ON_GPU else 1 if AT_PAPER_SIZE else 3
 BATCH_SIZES = (8, 32) if ON_GPU else (2,) if AT_PAPER_SIZE else (4, 32)
+# At the paper's size, the plain loop runs out of 80 GB with 32 clips of `tcc`.
+SMALL_BATCH_SIZES = {"wav2vec2": (1, 4)} | ({"tcc": (4,)} if ON_GPU else {})
 CORPORA = {
     "action": {"actors": 10},
     "faces": {"speakers": 30},
@@ -100,7 +102,7 @@ def train_both_ways(schedule: Schedule, plan, name: str) -> None:
     trainer = Trainer(model, data, fold, run)
     plain.learnable(data, fold.train)
     optimizer = torch.optim.AdamW(plain.parameters(), 1e-4)
-    for size in (1, 4) if name == "wav2vec2" else BATCH_SIZES:
+    for size in SMALL_BATCH_SIZES.get(name, BATCH_SIZES):
         loader = torch.utils.data.DataLoader(
             np.resize(trainer.rows, size * STEPS).tolist(),
             size,

@@ -10,6 +10,7 @@ from helpers import TINY_CTC, first_fold, listed_dataset
 
 from mmflow import MmflowError
 from mmflow.core.code import load_class
+from mmflow.core.devices import pick_device
 from mmflow.evaluation.scores import pooled
 from mmflow.tasks.speech.augment import Augment
 from mmflow.tasks.speech.ctc import Ctc
