@@ -10,7 +10,7 @@ from mmflow.core.errors import printable
 
 class _PlainConsole(Console):
     def print(self, *objects: Any, **options: Any) -> None:
-        """Messages quote users' labels and file names, which must not drive the terminal."""
+        """Escape control characters, so that users' labels cannot drive the terminal."""
         shown = (printable(item) if isinstance(item, str) else item for item in objects)
         super().print(*shown, **options)
 
@@ -20,6 +20,10 @@ console = _PlainConsole(stderr=True, markup=False, highlight=False, emoji=False,
 
 
 def progress_bars() -> Progress:
+    """Return a progress display, which is shown only on a terminal.
+
+    Each task that is added to it needs a `status` field, whose text follows the bar.
+    """
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=24),

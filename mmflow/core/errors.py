@@ -12,7 +12,10 @@ class MmflowError(Exception):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The closing sentence of an error about a name that is not among `choices`."""
+    """Return the closing sentence of an error about a `word` that is not among `choices`.
+
+    The sentence offers the closest choice, or lists them all if none is close.
+    """
     names = sorted(choices)
     if close := difflib.get_close_matches(word.lower(), names, n=1):
         return f"Did you mean {close[0]!r}?"
@@ -21,4 +24,4 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def printable(text: str) -> str:
     """Spell out the control characters that a terminal would obey. Valid JSON stays valid."""
-    return _CONTROL_CHARACTERS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return _CONTROL_CHARACTERS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

@@ -11,7 +11,7 @@ from mmflow.core.files import replacing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_INITIALS = {"ap", "auc", "cer", "f1", "nsdr", "per", "sar", "sdr", "sir", "wer"}
+_ACRONYMS = {"ap", "auc", "cer", "f1", "nsdr", "per", "sar", "sdr", "sir", "wer"}
 _STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -24,7 +24,10 @@ _STYLE: Any = {
 def new_figure(
     rows: int = 1, columns: int = 1, height: float = 2.6, width: float = 8
 ) -> tuple["Figure", list[Any]]:
-    """A figure and its panels, row by row. `height` is that of one row, in inches."""
+    """Return a figure and a flat list of its axes, row by row.
+
+    `height` is the height of one row and `width` that of the whole figure, both in inches.
+    """
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -49,12 +52,15 @@ def save_figure(figure: "Figure", path: Path) -> None:
 
 @functools.cache
 def fonts_for(characters: frozenset[str]) -> list[str]:
-    """The installed font families that draw those `characters` which the default font lacks."""
+    """Return installed font families that draw the `characters` which the default font lacks.
+
+    The fonts are also registered with Matplotlib.
+    """
     from matplotlib import font_manager
 
     def drawn_by(file: str) -> set[str]:
-        known = font_manager.get_font(file).get_charmap()
-        return {character for character in characters if ord(character) in known}
+        charmap = font_manager.get_font(file).get_charmap()
+        return {character for character in characters if ord(character) in charmap}
 
     missing = set(characters) - drawn_by(font_manager.findfont("DejaVu Sans"))
     families = []
@@ -62,19 +68,20 @@ def fonts_for(characters: frozenset[str]) -> list[str]:
     files = font_manager.findSystemFonts() if missing else []
     for file in sorted(files, key=lambda file: ("regular" not in file.lower(), len(file), file)):
         with suppress(OSError, RuntimeError):  # a damaged font, or one of bitmaps
-            if missing and (found := missing & drawn_by(file)):
+            if missing and (covered := missing & drawn_by(file)):
                 font_manager.fontManager.addfont(file)
                 families.append(font_manager.fontManager.ttflist[-1].name)
-                missing -= found
+                missing -= covered
     return families
 
 
 def shorten(text: str, width: int = 90) -> str:
+    """Collapse white space, and cut the text to `width` characters with an ellipsis."""
     text = " ".join(text.split())
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
 def spoken(name: str) -> str:
-    """A metric's or a figure's name, as a reader would write it."""
+    """Format a metric's or a figure's name for display: `macro_f1` becomes `macro F1`."""
     words = name.replace("_", " ").split()
-    return " ".join(word.upper() if word in _INITIALS else word for word in words)
+    return " ".join(word.upper() if word in _ACRONYMS else word for word in words)

@@ -18,16 +18,17 @@ class FromHub(Settings):
     revision: str | None = None  # a commit, tag or branch; by default, the main branch
 
     def repository(self) -> str | None:
-        """The model's name on the hub, or None if nothing is downloaded."""
+        """Return the model's name on the hub, or None if nothing is downloaded."""
         raise NotImplementedError
 
     def commit(self) -> str | None:
-        """The commit that `revision` stands for. None if the hub cannot say."""
+        """Return the commit that `revision` resolves to, or None if it cannot be resolved."""
         repository = self.repository()
         config = repository and _config_file(repository, self.revision)
         return config.parent.name if config else None
 
     def pinned(self) -> Self:
+        """Return a copy whose `revision` is a commit, if it can be resolved to one."""
         return super().pinned().model_copy(update={"revision": self.commit() or self.revision})
 
     def revisions(self) -> list[str | None]:
@@ -35,7 +36,10 @@ class FromHub(Settings):
 
 
 def quieten_hub() -> None:
-    """Call it before importing a library that can download."""
+    """Turn off the hub's telemetry, progress bars and conversion service.
+
+    Call it before importing a library that can download.
+    """
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     # Or transformers would post the name of a model without safetensors to a conversion service.
@@ -43,7 +47,10 @@ def quieten_hub() -> None:
 
 
 def downloaded_config(repository: str, revision: str | None = None) -> Path | None:
-    """The model's config.json, in a folder named after its commit, if this machine has it."""
+    """Return the path of the model's config.json if it has been downloaded, or else None.
+
+    The file lies in a folder that is named after its commit.
+    """
     quieten_hub()
     import huggingface_hub
 
@@ -53,7 +60,10 @@ def downloaded_config(repository: str, revision: str | None = None) -> Path | No
 
 @functools.cache
 def _config_file(repository: str, revision: str | None) -> Path | None:
-    """A downloaded copy comes first, so that an update on the hub changes no result by itself."""
+    """Return the path of the model's config.json, downloading it if need be, or else None.
+
+    A cached copy comes first, so that an update on the hub changes no result by itself.
+    """
     if file := downloaded_config(repository, revision):
         return file
     import huggingface_hub
@@ -65,7 +75,7 @@ def _config_file(repository: str, revision: str | None) -> Path | None:
 
 
 def read_config(source: str, revision: str | None) -> dict[str, Any] | None:
-    """The config.json of a folder, or of a model on the hub. None if there is none to be had."""
+    """Read the config.json of a folder or of a model on the hub. Return None if there is none."""
     file = Path(source, _CONFIG) if os.path.isdir(source) else _config_file(source, revision)
     return read_json(file) if file and file.is_file() else None
 

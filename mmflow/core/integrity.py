@@ -10,7 +10,7 @@ from mmflow.core.machine import core_count
 
 
 def damaged_files(folder: Path, hashes: Mapping[str, str], memos: Path) -> list[Path]:
-    """The files that are absent or have changed.
+    """Return the files that are absent or have changed.
 
     Args:
         folder: Holds the files.
@@ -20,7 +20,7 @@ def damaged_files(folder: Path, hashes: Mapping[str, str], memos: Path) -> list[
     """
     memo = memos / f"{digest(str(folder))}.json"
     known = read_json(memo) if memo.exists() else {}
-    damaged, whole, unread = [], {}, {}
+    damaged, intact, unread = [], {}, {}
     for name, expected in hashes.items():
         try:
             status = (folder / name).stat()
@@ -29,16 +29,16 @@ def damaged_files(folder: Path, hashes: Mapping[str, str], memos: Path) -> list[
             continue
         note = f"{stamp_of(status)}:{expected}"
         if known.get(name) == note:
-            whole[name] = note
+            intact[name] = note
         else:
             unread[name] = note if is_settled(status) else None
     with ThreadPoolExecutor(core_count()) as pool:
-        found = pool.map(digest_file, [folder / name for name in unread])
-        for (name, own), content in zip(unread.items(), found, strict=True):
-            if content != hashes[name]:
+        actual_hashes = pool.map(digest_file, [folder / name for name in unread])
+        for (name, new_note), actual in zip(unread.items(), actual_hashes, strict=True):
+            if actual != hashes[name]:
                 damaged.append(folder / name)
-            elif own:
-                whole[name] = own
-    if whole != known:
-        write_json(memo, whole)
+            elif new_note:
+                intact[name] = new_note
+    if intact != known:
+        write_json(memo, intact)
     return damaged

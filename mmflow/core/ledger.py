@@ -17,7 +17,7 @@ Ledger = dict[str, str]  # each file's hash, by its path within the folder
 
 
 def names_in(folder: Path) -> set[str]:
-    """The path within `folder` of every file and link below it, but for the ledger."""
+    """Return the relative path of every file and link below `folder`, except the ledger."""
     names = set()
     for parent, folders, files in os.walk(folder):
         links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
@@ -27,16 +27,18 @@ def names_in(folder: Path) -> set[str]:
 
 
 def list_files(folder: Path) -> Ledger:
-    """A ledger of everything in `folder`."""
+    """Hash every file below `folder`, and return the result as a ledger."""
     return {name: digest_file(folder / name) for name in sorted(names_in(folder))}
 
 
 def read_ledger(folder: Path) -> Ledger | None:
+    """Return the folder's ledger, or None if it has none."""
     file = folder / LEDGER
     return read_versioned(file, FORMAT, "files")["files"] if file.exists() else None
 
 
 def write_ledger(folder: Path, ledger: Mapping[str, str]) -> None:
+    """Write the ledger into the folder that it describes."""
     write_json(folder / LEDGER, {"format": FORMAT, "files": dict(sorted(ledger.items()))})
 
 
@@ -55,7 +57,7 @@ def update_folder(folder: Path, fresh: Path, old: Ledger, keep: Collection[str] 
     new = list_files(fresh)
     # A file that somebody has edited is theirs now.
     old = {name: content for name, content in old.items() if has_digest(folder / name, content)}
-    kept = {name: own for name, own in old.items() if name.partition("/")[0] in keep}
+    kept = {name: content for name, content in old.items() if name.partition("/")[0] in keep}
     for name in new.keys() - old.keys():
         if os.path.lexists(folder / name):
             set_aside(folder / name)
@@ -74,5 +76,6 @@ def update_folder(folder: Path, fresh: Path, old: Ledger, keep: Collection[str] 
 def set_aside(path: Path) -> None:
     """Rename somebody else's file, whose name mmflow needs."""
     names = (path.with_stem(f"{path.stem}.yours-{number}") for number in itertools.count(1))
-    path.rename(free := next(name for name in names if not os.path.lexists(name)))
+    free = next(name for name in names if not os.path.lexists(name))
+    path.rename(free)
     console.print(f"mmflow needs the name {path}, so your file is now {free.name}.")

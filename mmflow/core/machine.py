@@ -12,7 +12,7 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 def core_count() -> int:
-    """The cores that this process may use, which a container or `taskset` may have limited."""
+    """Return how many cores this process may use, within a container's or `taskset`'s limit."""
     if hasattr(os, "sched_getaffinity"):
         return math.ceil(min(len(os.sched_getaffinity(0)), _cpu_quota()))
     return os.cpu_count() or 1
@@ -20,7 +20,7 @@ def core_count() -> int:
 
 @functools.cache
 def _cpu_quota() -> float:
-    """How many cores' worth of time the container allows, by either version of cgroups."""
+    """Return how many cores' worth of time the container allows, under cgroups v1 or v2."""
     for files in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:
         with suppress(OSError):
             quota, period = " ".join((_CGROUP / file).read_text() for file in files).split()
@@ -30,7 +30,7 @@ def _cpu_quota() -> float:
 
 
 def library_versions(names: Iterable[str]) -> dict[str, str]:
-    """The version of each of these libraries that is installed."""
+    """Return the version of each of these libraries, leaving out those not installed."""
     import importlib.metadata
 
     versions = {}
@@ -41,20 +41,26 @@ def library_versions(names: Iterable[str]) -> dict[str, str]:
 
 
 def user_cache() -> Path:
+    """Return the user's cache folder for mmflow, which is ~/.cache/mmflow by default."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mmflow"
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
-    """With ~ as the home folder. Unlike `Path.expanduser`, it leaves a slip like ~data alone."""
+    """Expand ~ to the home folder. Unlike `Path.expanduser`, leave a typo like ~data alone."""
     return Path(os.path.expanduser(path))
 
 
 def thread_count() -> int:
-    """For a fit's arithmetic: the cores, or fewer if OMP_NUM_THREADS says so."""
+    """Return how many threads a fit may use: one for each core, at most OMP_NUM_THREADS."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(core_count(), (limit.isdecimal() and int(limit)) or core_count())
+    if limit.isdecimal() and int(limit) > 0:
+        return min(core_count(), int(limit))
+    return core_count()
 
 
 def collect_garbage_lazily() -> None:
-    """Importing torch makes a million objects, and looking over them would take a third longer."""
+    """Make the garbage collector run less often, which speeds up imports.
+
+    Importing torch makes a million objects, and scanning them would make it take a third longer.
+    """
     gc.set_threshold(2_000, 500, 10)

@@ -27,7 +27,14 @@ class Settings(pydantic.BaseModel):
 
     @classmethod
     def parse(cls, values: Any, where: str, siblings: Iterable[str] = ()) -> Self:
-        """Validate `values`. `siblings` are keys of the same block that the caller took out."""
+        """Validate a block of settings, and raise `MmflowError` with a line for each problem.
+
+        Args:
+            values: The block as read from YAML.
+            where: Its place, such as "params.yaml: datasets.digits", which starts each message.
+            siblings: Keys of the same block that the caller took out. They are suggested for a
+                misspelt key.
+        """
         try:
             return cls.model_validate(values, context={cls: siblings})
         except pydantic.ValidationError as error:
@@ -44,11 +51,11 @@ class Settings(pydantic.BaseModel):
         return {} if values is None else values
 
     def files(self) -> Iterator[Path]:
-        """Every file or folder that these settings name."""
+        """Yield every file or folder that these settings name, also in nested settings."""
         return _paths_in([value for _, value in self])
 
     def pinned(self) -> Self:
-        """A copy in which every choice that the machine or the day would make is written out.
+        """Return a copy that fixes every choice which would depend on the machine or the date.
 
         Such choices are the revision of pretrained weights, and the precision that they run in.
         """
@@ -56,16 +63,20 @@ class Settings(pydantic.BaseModel):
         return self.model_copy(update=inner)
 
     def revisions(self) -> list[str | None]:
-        """The revision of each model that these settings take from the Hugging Face hub."""
+        """Return the revision of each model that these settings take from the hub."""
         inner = (value for _, value in self if isinstance(value, Settings))
         return [revision for settings in inner for revision in settings.revisions()]
 
     def identity(self) -> dict[str, Any]:
-        """The settings that decide a result, with each file standing for its content."""
+        """Return the settings that decide a result, with each path replaced by its content's hash.
+
+        Keys in `operational` are left out.
+        """
         return {key: _identity(value) for key, value in self if key not in self.operational}
 
 
 def _explain(where: str, error: Any) -> str:
+    """Turn one of pydantic's validation errors into a message for the user."""
     place = ".".join([where, *(str(part) for part in error["loc"])]).replace(":.", ": ")
     if error["type"] == "value_error":
         return f"{place.rstrip(':')}: {error['ctx']['error']}"
@@ -99,7 +110,7 @@ def _identity(value: Any) -> Any:
 
 
 def dotted(block: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested blocks as one, with keys such as `train.lr`."""
+    """Flatten nested blocks into one dictionary, with keys such as `train.lr`."""
     flat: dict[str, Any] = {}
     for key, value in block.items():
         name = f"{prefix}{key}"
@@ -108,7 +119,12 @@ def dotted(block: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def with_paths(value: Any, places: Mapping[str, str]) -> Any:
-    """Dumped settings, with each path that is among `places` replaced by its new place."""
+    """Return a copy of dumped settings with some paths replaced.
+
+    Args:
+        value: Settings as JSON-like values.
+        places: The new path for each old one.
+    """
     if isinstance(value, Mapping):
         return {key: with_paths(item, places) for key, item in value.items()}
     if isinstance(value, list):

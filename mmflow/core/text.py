@@ -15,7 +15,10 @@ _TURKIC = ("tr", "az")  # in which the dot of an i is kept in both cases
 
 
 def plain_forms(text: str) -> str:
-    """Without invisible characters, and with the ordinary form of full-width letters (NFKC)."""
+    """Remove invisible characters other than joiners, and normalise the text to NFKC.
+
+    This gives full-width letters their ordinary form, for example.
+    """
     if text.isascii():
         return text
     text = _INVISIBLE.sub("", text).replace("\u00b4", "'")  # NFKC would make that accent a space
@@ -23,14 +26,14 @@ def plain_forms(text: str) -> str:
 
 
 def lower(text: str, language: str | None) -> str:
-    """Lower case, in a language given by its code, such as "tr"."""
+    """Convert text to lower case, by the rules of a language code such as "tr"."""
     if _is_turkic(language):
         text = text.replace("I", "\u0131")
     return text.replace("\u0130", "i").lower()
 
 
 def upper(text: str, language: str | None) -> str:
-    """Upper case, in a language given by its code."""
+    """Convert text to upper case, by the rules of a language code such as "tr"."""
     return (text.replace("i", "\u0130") if _is_turkic(language) else text).upper()
 
 
@@ -39,7 +42,7 @@ def _is_turkic(language: str | None) -> bool:
 
 
 def dictionary_words(text: str) -> list[str]:
-    """The words of a run of Chinese, Japanese, Thai, Lao, Khmer or Burmese, as ICU finds them."""
+    """Split Chinese, Japanese, Thai, Lao, Khmer or Burmese text into words with ICU."""
     from icu4py.breakers import WordBreaker
 
     return list(WordBreaker(text, "und"))

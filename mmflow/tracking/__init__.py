@@ -28,7 +28,20 @@ _PARAM_LENGTH = 500
 
 @dataclass
 class Record:
-    """What MLflow should show of one run. Equal keys mean the same run; a child's is PARENT/OWN."""
+    """What MLflow should show of one run.
+
+    Attributes:
+        name: The run's display name.
+        key: The run's identity: records with equal keys update the same run. A child's key is its
+            parent's key, a slash, and a part of its own.
+        params: The settings, which may be nested.
+        tags: The run's tags.
+        status: An MLflow status. A run that has been sent as "FINISHED" is not updated again.
+        curve: The training curve. Each point has a `step`, and the metrics at that step.
+        metrics: The final scores, which are sent once the run has finished.
+        files: The artifacts, which are sent once the run has finished.
+        children: The nested runs.
+    """
 
     name: str
     key: str
@@ -42,7 +55,9 @@ class Record:
 
 
 @dataclass
-class _Shown:
+class _LoggedRun:
+    """What MLflow already holds of a run, so that only new values are sent."""
+
     run_id: str
     status: str
     step: int = -1
@@ -50,6 +65,13 @@ class _Shown:
 
 
 class Tracker:
+    """Keeps one MLflow experiment up to date with a list of `Record`s.
+
+    Args:
+        home: The project's folder, which holds the store unless MLFLOW_TRACKING_URI is set.
+        experiment: The experiment's name.
+    """
+
     def __init__(self, home: Path, experiment: str) -> None:
         os.environ.update(_ENVIRONMENT | dict(os.environ))
         import mlflow
@@ -58,11 +80,17 @@ class Tracker:
         logging.getLogger("alembic").setLevel(logging.ERROR)
         self._mlflow, self._home, self._name = mlflow, home, experiment
         self._client: Any = None
-        self._shown: dict[str, _Shown] = {}
+        self._logged: dict[str, _LoggedRun] = {}
         self._failed_at: float | None = None
 
     def show(self, records: list[Record], *, last_try: bool = False) -> None:
-        """Send what is new. A failure is a warning, and never stops the work."""
+        """Send what is new in the records. A failure is a warning, and never stops the work.
+
+        Args:
+            records: The runs as they now stand.
+            last_try: Try even if a recent attempt failed, and warn again if this one does. Without
+                it, calls do nothing for 30 seconds after a failure.
+        """
         if self._failed_at and monotonic() - self._failed_at < _RETRY_SECONDS and not last_try:
             return
         try:
@@ -81,11 +109,15 @@ class Tracker:
             self._failed_at, self._client = monotonic(), None
 
     def page(self) -> str | None:
-        """Where `mlflow ui` lists the runs. Unless told, it opens on pages for chat models."""
+        """Return the URL fragment at which `mlflow ui` lists the runs, or None if not connected.
+
+        Without the fragment, the UI opens on its pages for chat models.
+        """
         route = "#/experiments/{}/runs?workflowType=machine_learning"
         return route.format(self._experiment) if self._client else None
 
     def _connect(self, records: list[Record]) -> None:
+        """Open or create the experiment, and find out what it already holds of the records."""
         uri = os.environ.get("MLFLOW_TRACKING_URI")
         if not uri:
             follow_move(self._home)
@@ -99,7 +131,7 @@ class Tracker:
             artifacts = None if uri else artifacts_uri(self._home, self._name)
             kind = {"mlflow.experimentKind": "custom_model_development"}
             self._experiment = client.create_experiment(self._name, artifacts, kind)
-        self._shown = {}
+        self._logged = {}
         wanted = {record.key for record in records}
         page = None
         while page is None or page.token:
@@ -107,29 +139,31 @@ class Tracker:
             for run in page:
                 key, status = run.data.tags.get("mmflow.key"), run.info.status
                 if key and key.partition("/")[0] in wanted:
-                    self._shown[key] = _Shown(run.info.run_id, status, params=set(run.data.params))
+                    self._logged[key] = _LoggedRun(
+                        run.info.run_id, status, params=set(run.data.params)
+                    )
                     if status != "FINISHED":
                         history = client.get_metric_history(run.info.run_id, "loss")
-                        self._shown[key].step = max((point.step for point in history), default=-1)
+                        self._logged[key].step = max((point.step for point in history), default=-1)
                 elif status == "RUNNING" and run.data.tags.get(PROJECT_TAG) == str(self._home):
-                    client.set_terminated(
-                        run.info.run_id, "KILLED"
-                    )  # its settings have changed since
+                    # No record matches this run, so its settings have changed since it started.
+                    client.set_terminated(run.info.run_id, "KILLED")
         self._client = client
 
     def _update(self, record: Record, parent: str | None) -> None:
         client, entities = self._client, self._mlflow.entities
-        if not (shown := self._shown.get(record.key)):
+        if not (logged := self._logged.get(record.key)):
             tags = {**record.tags, "mmflow.key": record.key, PROJECT_TAG: str(self._home)}
-            tags |= {"mlflow.parentRunId": parent} if parent else {}
+            if parent:
+                tags["mlflow.parentRunId"] = parent
             run = client.create_run(self._experiment, tags=tags, run_name=record.name)
-            shown = self._shown[record.key] = _Shown(run.info.run_id, "RUNNING")
-        if shown.status == "FINISHED":
+            logged = self._logged[record.key] = _LoggedRun(run.info.run_id, "RUNNING")
+        if logged.status == "FINISHED":
             return
         for child in record.children:
-            self._update(child, shown.run_id)
+            self._update(child, logged.run_id)
         now = int(time() * 1000)
-        points = [point for point in record.curve if point["step"] > shown.step]
+        points = [point for point in record.curve if point["step"] > logged.step]
         metrics = [
             entities.Metric(name, value, now, int(point["step"]))
             for point in points
@@ -143,23 +177,28 @@ class Tracker:
                 entities.Metric(name, value, now, 0) for name, value in record.metrics.items()
             ]
             for file in record.files:
-                client.log_artifact(shown.run_id, str(file))
-        fresh = {k: v for k, v in dotted(record.params).items() if k not in shown.params}
-        params = [entities.Param(name, str(value)[:_PARAM_LENGTH]) for name, value in fresh.items()]
+                client.log_artifact(logged.run_id, str(file))
+        new_params = {k: v for k, v in dotted(record.params).items() if k not in logged.params}
+        params = [
+            entities.Param(name, str(value)[:_PARAM_LENGTH]) for name, value in new_params.items()
+        ]
         if metrics or params or tags:
             run_tags = [entities.RunTag(name, value) for name, value in tags.items()]
-            client.log_batch(shown.run_id, metrics=metrics, params=params, tags=run_tags)
-        shown.params.update(fresh)
-        shown.step = int(points[-1]["step"]) if points else shown.step
-        if record.status != shown.status:
-            settle = client.update_run if record.status == "RUNNING" else client.set_terminated
-            settle(shown.run_id, status=record.status)
-            shown.status = record.status
+            client.log_batch(logged.run_id, metrics=metrics, params=params, tags=run_tags)
+        logged.params.update(new_params)
+        logged.step = int(points[-1]["step"]) if points else logged.step
+        if record.status != logged.status:
+            set_status = client.update_run if record.status == "RUNNING" else client.set_terminated
+            set_status(logged.run_id, status=record.status)
+            logged.status = record.status
 
 
 def _free_name(client: Any, deleted: Any) -> None:
-    """A deleted experiment keeps its name taken, and only an active one can be renamed."""
-    number = deleted.experiment_id
-    client.restore_experiment(number)
-    client.rename_experiment(number, f"{deleted.name} (deleted, {number})")
-    client.delete_experiment(number)
+    """Rename a deleted experiment, which would otherwise keep its name taken.
+
+    Only an active experiment can be renamed, so it is restored and then deleted again.
+    """
+    experiment_id = deleted.experiment_id
+    client.restore_experiment(experiment_id)
+    client.rename_experiment(experiment_id, f"{deleted.name} (deleted, {experiment_id})")
+    client.delete_experiment(experiment_id)

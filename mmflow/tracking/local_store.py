@@ -9,10 +9,12 @@ PROJECT_TAG = "mmflow.project"  # on each run: the folder of the project that wr
 
 
 def store_uri(home: Path) -> str:
+    """Return the tracking URI of the SQLite store in the project's folder."""
     return f"sqlite:///{quote(str(home / 'mlflow.db'))}"
 
 
 def artifacts_uri(home: Path, experiment: str) -> str:
+    """Return the URI of the folder that holds an experiment's artifacts."""
     return (home / "mlruns" / experiment).as_uri()
 
 
