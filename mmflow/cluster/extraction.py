@@ -23,12 +23,15 @@ from mmflow.data.example_table import as_path
 
 _RAY_FROM_BYTES = 8 << 30  # of media to decode; about a minute of work for two cores
 _CHUNKS_PER_TASK = 16
-_GPU_SHARE = 0.25  # it takes several decoders to feed one GPU
+_GPU_FRACTION = 0.25  # it takes several decoders to feed one GPU
 _PROBED_FILES = 20
 
 
 def unbuilt(chunks: list[Chunk]) -> list[Chunk]:
-    """Those that are neither in the project's cache, nor can be fetched into it."""
+    """Return the chunks that still have to be built.
+
+    Chunks that shared storage has are first copied into the project's cache, and count as built.
+    """
     built = side_by_side(Chunk.is_built, chunks)
     pending = [chunk for chunk, is_built in zip(chunks, built, strict=True) if not is_built]
     if storage := Storage.configured():
@@ -38,7 +41,16 @@ def unbuilt(chunks: list[Chunk]) -> list[Chunk]:
 
 
 def build_chunks(chunks: list[Chunk], workers: int | None, project: Path) -> Iterator[Chunk]:
-    """Yields each chunk as it is finished. Other nodes need not have the `project` folder."""
+    """Build the chunks in parallel, and yield each one as it is finished.
+
+    Ray is used if there is media to decode and `workers` is set, a cluster is configured, the work
+    is large or a GPU will be used. Otherwise the chunks are built from threads on this machine.
+
+    Args:
+        chunks: Chunks of one dataset.
+        workers: The most Ray tasks that run at once, or None for no limit.
+        project: The project's folder. Other nodes need not have it if there is shared storage.
+    """
     work = sum(chunk.work[chunk.undecoded()].sum() for chunk in chunks)
     # It takes Ray to share out GPUs.
     if work and (
@@ -69,7 +81,7 @@ def _on_this_machine(chunks: list[Chunk]) -> Iterator[Chunk]:
 def _on_ray(chunks: list[Chunk], workers: int | None, project: Path) -> Iterator[Chunk]:
     with ray_session(), ThreadPoolExecutor(8) as fetcher:
         nodes, patience = living_nodes(), Patience()
-        need = Need.of(nodes, 1, "auto" if _uses_gpu(chunks[0]) else "cpu", _GPU_SHARE)
+        need = Need.of(nodes, 1, "auto" if _uses_gpu(chunks[0]) else "cpu", _GPU_FRACTION)
         need.refuse_if_impossible(nodes)
         orders = _orders(chunks, project)
         # A core idles for a tenth of a second between tasks, so each takes a few chunks. A cluster
@@ -83,18 +95,21 @@ def _on_ray(chunks: list[Chunk], workers: int | None, project: Path) -> Iterator
                 if receipt["error"]:
                     raise MmflowError(receipt["error"])
                 builders[receipt["node"]] += 1
-                if (order := orders[receipt["index"]]).away and order.storage:
+                order = orders[receipt["index"]]
+                if order.away and order.storage:
                     fetches.append(fetcher.submit(restore_chunk, order.storage, order.chunk))
                 yield order.chunk
         if not all(fetch.result() for fetch in fetches):
             raise MmflowError("Shards went missing from MMFLOW_STORAGE while in use. Run again.")
         if cluster_address():
             names = {node.id: node.name for node in nodes + living_nodes()}
-            shares = (f"{count} on {names.get(id, id)}" for id, count in builders.most_common(8))
-            console.print(f"Chunks extracted: {', '.join(shares)}" + ", …" * (len(builders) > 8))
+            per_node = (f"{count} on {names.get(id, id)}" for id, count in builders.most_common(8))
+            more = ", …" if len(builders) > 8 else ""
+            console.print(f"Chunks extracted: {', '.join(per_node)}{more}")
 
 
 def _orders(chunks: list[Chunk], project: Path) -> list[ChunkOrder]:
+    """Check that the nodes can reach a sample of the files, and make an order for each chunk."""
     storage, features = Storage.configured(), chunks[0].features
     sample = chunks[:: 1 + len(chunks) // _PROBED_FILES]
     paths = [as_path(min(files)) for chunk in sample if (files := chunk.files())]
@@ -109,9 +124,10 @@ def _orders(chunks: list[Chunk], project: Path) -> list[ChunkOrder]:
 def _receipts(
     orders: list[ChunkOrder], tasks: int, workers: int | None, need: Need, patience: Patience
 ) -> Generator[dict[str, Any], None, None]:
-    """Workers write the shards themselves, under fixed names. Only orders and receipts travel.
+    """Run the orders on Ray Data, and yield a receipt for each: its index, node and error.
 
-    Close it inside the `ray_session`: until then, Ray Data's threads go on using Ray.
+    Workers write the shards themselves, under fixed names, so only orders and receipts travel.
+    Close the generator inside the `ray_session`: until then, Ray Data's threads go on using Ray.
     """
     import ray.data
 
@@ -127,10 +143,10 @@ def _receipts(
     )
     stream = iter(receipts.iter_rows())
     while True:
-        coming = in_background(lambda: next(stream, None))
-        while not patience.wait([coming], [need]):
+        future = in_background(lambda: next(stream, None))
+        while not patience.wait([future], [need]):
             pass
-        if (receipt := coming.result()) is None:
+        if (receipt := future.result()) is None:
             return
         try:
             yield receipt

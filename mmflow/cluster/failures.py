@@ -11,16 +11,18 @@ LESS_MEMORY = "Raise `train.accumulate`, or lower `train.batch_size` or the mode
 
 
 class WorkerLost(Exception):
-    """Through no fault of the fit's, as far as is known. It can resume elsewhere."""
+    """A worker died, apparently through no fault of its fit, which can resume elsewhere."""
 
 
 def lost_a_peer(error: BaseException) -> bool:
+    """Return whether the error comes from failed communication between a fit's processes."""
     return isinstance(error, torch.distributed.DistError) or (
         isinstance(error, RuntimeError) and "gloo" in str(error).lower()
     )
 
 
 def describe(error: BaseException) -> str:
+    """Return a message for the user that says why a fit failed, and what to try next."""
     if isinstance(error, MmflowError):
         return str(error)
     if isinstance(error, torch.OutOfMemoryError):

@@ -15,6 +15,12 @@ _STOP_SECONDS = 60  # for a stopped job to close its MLflow runs, before it is k
 
 
 class Jobs:
+    """A client of the Ray Jobs API that reports failures as `MmflowError`.
+
+    Args:
+        address: The address of the head node's dashboard, such as http://HEAD:8265.
+    """
+
     def __init__(self, address: str) -> None:
         self.address = address if "://" in address else f"http://{address}"
         if "@" in address or not self.address.startswith(("http://", "https://")):
@@ -31,7 +37,14 @@ class Jobs:
             self._client = JobSubmissionClient(self.address)
 
     def submit(self, name: str, command: str, folder: Path, variables: dict[str, str]) -> None:
-        """Ships `folder` and this mmflow. Whoever can list jobs can read `variables`."""
+        """Start a job that runs with this copy of mmflow, and return without waiting for it.
+
+        Args:
+            name: The job's submission id.
+            command: The shell command to run.
+            folder: Uploaded to be the job's working folder.
+            variables: Environment variables. Whoever can list jobs can read them.
+        """
         environment = {
             "working_dir": str(folder),
             "py_modules": [str(PACKAGE)],
@@ -42,7 +55,7 @@ class Jobs:
             self._client.submit_job(entrypoint=command, submission_id=name, runtime_env=environment)
 
     def follow(self, name: str) -> str:
-        """Prints the job's log from its start to its end, and returns its status."""
+        """Print the job's log from start to end, and return its status, such as "SUCCEEDED"."""
 
         async def print_log() -> None:
             async for text in self._client.tail_job_logs(name):
@@ -57,6 +70,7 @@ class Jobs:
         return info.status.value
 
     def stop(self, name: str) -> None:
+        """Ask Ray to stop the job, without waiting for it to end."""
         with self._explaining():
             self._client.stop_job(name)
 

@@ -17,25 +17,33 @@ _ANSWER_SECONDS = 180
 def check_reach(
     storage: Storage | None, cache: Path, paths: Iterable[Path], libraries: Iterable[str] = ()
 ) -> None:
-    """Without a storage, nodes must share the project's `cache`. Call it in a `ray_session`."""
+    """Raise `MmflowError` if a node lacks what the work needs. Call it in a `ray_session`.
+
+    Args:
+        storage: The shared storage, which every node must be able to read and write.
+        cache: The project's cache, which the nodes must share if there is no `storage`.
+        paths: Files and folders that every node must see.
+        libraries: Packages that must have the driver's version on every node.
+    """
     if not (storage or cluster_address()):
         return
     shared, folder = storage or Storage(cache), f"probes/{uuid.uuid4().hex}"
-    question = (shared, bool(storage), folder, sorted(set(paths), key=str), _versions(libraries))
+    probe_args = (shared, bool(storage), folder, sorted(set(paths), key=str), _versions(libraries))
     shared.put_json(True, f"{folder}/driver")
     try:
-        if cluster_address() and (faults := _ask_each_node(*question)):
+        if cluster_address() and (faults := _ask_each_node(*probe_args)):
             raise MmflowError("\n".join(sorted(faults)))
     finally:
         shared.delete(folder)
 
 
-def _ask_each_node(*question: object) -> list[str]:
+def _ask_each_node(*probe_args: object) -> list[str]:
+    """Run `_probe` on every node that has cores, and return the problems that it finds."""
     import ray
 
     probe = ray.remote(num_cpus=0)(_probe)
     asked = {
-        probe.options(label_selector={"ray.io/node-id": node.id}).remote(*question): node
+        probe.options(label_selector={"ray.io/node-id": node.id}).remote(*probe_args): node
         for node in living_nodes()
         if node.cores
     }
@@ -43,15 +51,17 @@ def _ask_each_node(*question: object) -> list[str]:
     faults, living = [], living_nodes()  # one that has died meanwhile will get no work
     for answer, node in asked.items():
         try:
-            own = ray.get(answer) if answer in answered else ["does not answer. Restart it."]
+            node_faults = (
+                ray.get(answer) if answer in answered else ["does not answer. Restart it."]
+            )
         except ray.exceptions.RayError as error:
-            own = [f"cannot run mmflow. Install it there.\n{error}"]
-        faults += [f"Node {node.name} {fault}" for fault in own if node in living]
+            node_faults = [f"cannot run mmflow. Install it there.\n{error}"]
+        faults += [f"Node {node.name} {fault}" for fault in node_faults if node in living]
     return faults
 
 
 def _versions(libraries: Iterable[str]) -> dict[str, str]:
-    """Without the build, such as +cpu."""
+    """Return each library's version without its build suffix, such as +cpu."""
     return {
         name: version.partition("+")[0] for name, version in library_versions(libraries).items()
     }
@@ -60,6 +70,7 @@ def _versions(libraries: Iterable[str]) -> dict[str, str]:
 def _probe(
     shared: Storage, is_storage: bool, folder: str, paths: list[Path], versions: Mapping[str, str]
 ) -> list[str]:
+    """Check the storage, the paths and the versions on this node, and return the problems."""
     faults = []
     try:
         if shared.get_json(f"{folder}/driver"):
@@ -76,11 +87,11 @@ def _probe(
         except OSError as error:
             fix = "Check its AWS keys" if isinstance(path, BucketPath) else "Mount it there"
             faults.append(f"cannot reach {path} ({error.strerror or error}). {fix}.")
-    found = _versions(versions)
+    installed = _versions(versions)
     faults += [
-        f"has {name} {found.get(name, 'missing')}, and the driver has {version}. "
+        f"has {name} {installed.get(name, 'missing')}, and the driver has {version}. "
         "Install the same on both."
         for name, version in versions.items()
-        if found.get(name) != version
+        if installed.get(name) != version
     ]
     return faults

@@ -44,12 +44,18 @@ _CLOSED = {
 
 
 def cluster_address() -> str | None:
+    """Return RAY_ADDRESS, or None if it is unset, empty or "local"."""
     address = os.environ.get("RAY_ADDRESS")
     return address if address not in ("", "local") else None
 
 
 @contextmanager
 def ray_session() -> Iterator[None]:
+    """Connect to Ray for the length of the block.
+
+    It joins the cluster at RAY_ADDRESS if there is one. Otherwise it starts a private Ray, which
+    listens only on the loopback interface and requires a token.
+    """
     address = cluster_address()
     os.environ.update(_QUIET | dict(os.environ))
     if not address:
@@ -107,7 +113,10 @@ def ray_session() -> Iterator[None]:
 
 
 def _runtime_environment() -> dict[str, Any]:
-    """Workers run the driver's own mmflow, since results are cached under a hash of its code."""
+    """Return a runtime environment in which workers run the driver's own copy of mmflow.
+
+    Results are cached under a hash of that code. A submitted job has shipped it already.
+    """
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})
     if job.get("py_modules"):
         return {}
@@ -115,7 +124,7 @@ def _runtime_environment() -> dict[str, Any]:
 
 
 def in_background(call: Callable[[], _Result]) -> Future[_Result]:
-    """In a daemon thread, which Ctrl-C need not wait for."""
+    """Run `call` in a daemon thread, which Ctrl-C need not wait for, and return its future."""
     future: Future[_Result] = Future()
 
     def run() -> None:

@@ -21,12 +21,17 @@ def _key(chunk: Chunk) -> str:
 
 
 def stored_chunks(storage: Storage, chunks: list[Chunk]) -> list[Chunk]:
+    """Return the chunks that shared storage has a record of. All must be of one dataset."""
     keys = storage.keys(_key(chunks[0]).rpartition("/")[0]) if chunks else set()
     return [chunk for chunk in chunks if _key(chunk) in keys]
 
 
 def restore_chunk(storage: Storage, chunk: Chunk) -> bool:
-    """Copy it into the project's cache. False if the storage does not have it whole."""
+    """Copy a chunk from shared storage into the project's cache.
+
+    Returns:
+        False if the storage lacks the chunk, or has a damaged copy.
+    """
     if not (record := storage.get_json(_key(chunk))):
         return False
     try:
@@ -57,24 +62,32 @@ class ChunkOrder:
 
     @classmethod
     def for_cluster(cls, chunks: list[Chunk], storage: Storage, project: Path) -> list[Self]:
-        """Sends media that lies in the project, older shards to copy from, and features' files."""
-        own = [
+        """Upload the files that other nodes will need, and return an order for each chunk.
+
+        These are the media within the `project` folder, older shards that rows are copied from, and
+        the files that the features' settings name.
+        """
+        chunk_files = [
             {file for file in map(as_path, chunk.files()) if file.is_relative_to(project)}
             | {shard for shard, _ in chunk.known.values()}
             for chunk in chunks
         ]
-        named = [file for feature in chunks[0].features.values() for file in feature.files()]
-        files = list(set(named).union(*own))
+        feature_files = [
+            file for feature in chunks[0].features.values() for file in feature.files()
+        ]
+        files = list(set(feature_files).union(*chunk_files))
         blobs = dict(zip(files, side_by_side(storage.put_blob, files), strict=True))
-        kept = {file: blobs[file] for file in named}
+        kept = {file: blobs[file] for file in feature_files}
         return [
             cls(chunk, storage, True, {file: blobs[file] for file in sent}, kept)
-            for chunk, sent in zip(chunks, own, strict=True)
+            for chunk, sent in zip(chunks, chunk_files, strict=True)
         ]
 
     def build(self) -> None:
+        """Fetch the chunk's files, build it, and upload its shards if there is a storage."""
         with tempfile.TemporaryDirectory(prefix="mmflow-") as scratch:
-            build_safely(chunk := self._fetched(Path(scratch)))
+            chunk = self._fetched(Path(scratch))
+            build_safely(chunk)
             if storage := self.storage:
                 for shard in read_json(chunk.record)["shards"]:
                     file = chunk.record.with_name(shard["file"])
@@ -82,22 +95,26 @@ class ChunkOrder:
                 storage.put(chunk.record, _key(self.chunk))
 
     def _fetched(self, scratch: Path) -> Chunk:
-        """The chunk, with every file that it names on this machine."""
+        """Download the chunk's remote files, and return a chunk that names the local copies."""
         chunk, storage = self.chunk, self.storage
         remote = [*self.sent, *_to_download(chunk)]
         # Decoders can go by a file's suffix.
-        here = {file: scratch / f"{number}{file.suffix}" for number, file in enumerate(remote)}
+        local_paths = {
+            file: scratch / f"{number}{file.suffix}" for number, file in enumerate(remote)
+        }
 
         def fetch(file: Path) -> None:
             if storage and file in self.sent:
-                storage.get_blob(self.sent[file], here[file])
+                storage.get_blob(self.sent[file], local_paths[file])
             else:
-                download(file, here[file])
+                download(file, local_paths[file])
 
-        if here:
-            side_by_side(fetch, here)
-            known = {key: (here.get(file, file), row) for key, (file, row) in chunk.known.items()}
-            chunk = replace(chunk, examples=_moved(chunk.examples, here), known=known)
+        if local_paths:
+            side_by_side(fetch, local_paths)
+            known = {
+                key: (local_paths.get(file, file), row) for key, (file, row) in chunk.known.items()
+            }
+            chunk = replace(chunk, examples=_moved(chunk.examples, local_paths), known=known)
         if not (storage and self.away):
             return chunk
         copies = {
@@ -112,7 +129,10 @@ class ChunkOrder:
 
 
 def _to_download(chunk: Chunk) -> list[Path]:
-    """Its media in buckets. A container is read where it lies, since a chunk needs only a part."""
+    """Return the chunk's media files that lie in buckets, except containers.
+
+    A container is read where it lies, since a chunk needs only a part of it.
+    """
     if not (files := {file for file in chunk.files() if file.startswith(SCHEME)}):
         return []
     for name in chunk.examples.media_inputs:
@@ -121,8 +141,9 @@ def _to_download(chunk: Chunk) -> list[Path]:
     return list(map(as_path, files))
 
 
-def _moved(examples: ExampleTable, here: dict[Path, Path]) -> ExampleTable:
-    places = {str(file): str(copy) for file, copy in here.items()}
+def _moved(examples: ExampleTable, local_paths: dict[Path, Path]) -> ExampleTable:
+    """Return the examples with each downloaded file replaced by its local copy."""
+    places = {str(file): str(copy) for file, copy in local_paths.items()}
 
     def move(source: Any) -> Any:
         if isinstance(source, Embedded):

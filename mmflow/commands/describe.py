@@ -19,35 +19,43 @@ _SPLITS = ("train", "validation", "test", None)
 
 
 def describe_columns(roles: Mapping[str, str]) -> Iterator[str]:
-    """A line for each use that a table's columns have."""
+    """Yield a line for each use of a table's columns, given the use of each column."""
     by_use: dict[str, list[str]] = {}
     for column, use in roles.items():
         by_use.setdefault(use, []).append(column)
     unused = by_use.pop("metadata", None)
     for use, columns in by_use.items():
-        yield f"{use[0].upper()}{use[1:]}: {_some(columns)}"
+        yield f"{use[0].upper()}{use[1:]}: {_join_first(columns)}"
     if unused:
-        yield f"Unused, and kept as metadata: {_some(unused)}"
+        yield f"Unused, and kept as metadata: {_join_first(unused)}"
 
 
 def describe_targets(data: Dataset) -> Iterator[str]:
-    """The class counts of each split, the range of numbers to predict, and transcripts' changes."""
+    """Yield lines that summarise what there is to predict.
+
+    They give the class counts of each split, the range of each numeric target, and what
+    normalisation changes in a sample of the transcripts.
+    """
     splits = np.array(data.values("split"), object)
     column = next((name for name in ("tags", "labels", "label") if data.has(name).any()), None)
     for split in _SPLITS if column else ():
         if len(rows := np.flatnonzero(splits == split)):
-            where = f" in {split}" if split else " in no split" * (len(rows) < len(data))
+            if split:
+                where = f" in {split}"
+            elif len(rows) < len(data):
+                where = " in no split"
+            else:
+                where = ""
             yield _classes(data.table[column].take(rows), where)
     if data.has("targets").any():
-        values = np.array([own for own in data.values("targets") if own], float)
-        for name, own in zip(data.manifest.get("targets") or (), values.T, strict=False):
-            low, high, mean = np.nanmin(own), np.nanmax(own), np.nanmean(own)
+        values = np.array([targets for targets in data.values("targets") if targets], float)
+        for name, target in zip(data.manifest.get("targets") or (), values.T, strict=False):
+            low, high, mean = np.nanmin(target), np.nanmax(target), np.nanmean(target)
             yield f"Target {name}: {low:g} to {high:g}, mean {mean:.3g}"
     if "audio" in data.features and "text" not in data.features and data.has("text").any():
-        texts = filter(
-            None, data.values("text", rows := evenly_spaced(len(data), _TRANSCRIPTS_READ))
-        )
-        among = f", among {len(rows):,} of them" * (len(rows) < len(data))
+        rows = evenly_spaced(len(data), _TRANSCRIPTS_READ)
+        texts = filter(None, data.values("text", rows))
+        among = f", among {len(rows):,} of them" if len(rows) < len(data) else ""
         for change, counts in alterations(texts, data.language).items():
             yield f"In transcripts{among}, {change}: {commonest(counts)}"
 
@@ -55,19 +63,20 @@ def describe_targets(data: Dataset) -> Iterator[str]:
 def _classes(values: pa.ChunkedArray, where: str) -> str:
     names = pc.list_flatten(values) if pa.types.is_large_list(values.type) else values
     counts = names.drop_null().value_counts().to_pylist()
-    classes = Counter({own["values"]: own["counts"] for own in counts})
-    unlabelled = f"; {values.null_count} examples have none" * bool(values.null_count)
+    classes = Counter({entry["values"]: entry["counts"] for entry in counts})
+    unlabelled = f"; {values.null_count} examples have none" if values.null_count else ""
     return f"{len(classes)} classes{where}: {commonest(classes) or 'none'}{unlabelled}"
 
 
 def describe_gaps(data: Dataset) -> Iterator[str]:
+    """Yield a line for each input that some examples lack, with their number."""
     for name in data.features:
         if count := data.lacks(name).sum():
             yield f"{count} examples lack {name}."
 
 
 def describe_faults(faults: list[Fault]) -> Iterator[str]:
-    """A line for each of the commonest reasons why something is not used."""
+    """Yield a line for each of the commonest reasons why examples were skipped or rejected."""
     examples = {fault["reason"]: fault for fault in reversed(faults)}
     reasons = Counter(fault["reason"] for fault in faults)
     for reason, count in reasons.most_common(_LISTED):
@@ -79,10 +88,13 @@ def describe_faults(faults: list[Fault]) -> Iterator[str]:
 
 
 def commonest(counts: Counter[Any]) -> str:
-    return _some(f"{shorten(str(value), 40)} ({count})" for value, count in counts.most_common())
+    """Format the commonest values with their counts, as in "cat (12), dog (7)"."""
+    return _join_first(
+        f"{shorten(str(value), 40)} ({count})" for value, count in counts.most_common()
+    )
 
 
-def _some(items: Iterable[str]) -> str:
-    every = list(items)
-    more = f" and {len(every) - _LISTED:,} more" * (len(every) > _LISTED)
-    return ", ".join(every[:_LISTED]) + more
+def _join_first(items: Iterable[str]) -> str:
+    all_items = list(items)
+    more = f" and {len(all_items) - _LISTED:,} more" if len(all_items) > _LISTED else ""
+    return ", ".join(all_items[:_LISTED]) + more

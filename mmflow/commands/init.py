@@ -19,22 +19,30 @@ from mmflow.data.corpora.ucr import ucr_sets
 _TEMPLATES = PACKAGE / "templates" if (PACKAGE / "templates").is_dir() else PACKAGE.parent
 _COPIED = ("dvc.yaml", ".dvcignore", ".dvc/config", ".dvc/.gitignore")
 _IGNORED = (
-    *(
-        "/.mmflow/",
-        "/data/generated/",
-        "/data/shards/",
-        "/data/digests/",
-        "/results/",
-        "/plots/",
-        "/dvc_plots/",
-    ),
-    *("/mlflow.db*", "/mlruns/", "/.venv/", "__pycache__/"),
+    "/.mmflow/",
+    "/data/generated/",
+    "/data/shards/",
+    "/data/digests/",
+    "/results/",
+    "/plots/",
+    "/dvc_plots/",
+    "/mlflow.db*",
+    "/mlruns/",
+    "/.venv/",
+    "__pycache__/",
 )
 # A dataset's path, or a lexicon within the corpus.
 _CORPUS = re.compile(r"^([ #]+(?:path|lexicon): )(?:/data/\w+(/etc/\S+)|.*)$", re.MULTILINE)
 
 
 def init(folder: Path, pipeline: str | None, data: str | None) -> None:
+    """Make a DVC project in `folder`, with a first git commit unless it has a .git already.
+
+    Args:
+        folder: The project's folder. It may exist, but must hold no project or outputs.
+        pipeline: The name of a bundled pipeline to use as params.yaml, or None for the default.
+        data: The path or s3:// URL of the corpus, which is written into the pipeline's settings.
+    """
     if not shutil.which("git"):
         raise MmflowError("DVC needs git, and there is none on PATH. Install it.")
     params = _params(pipeline, data, folder.resolve())
@@ -49,7 +57,8 @@ def init(folder: Path, pipeline: str | None, data: str | None) -> None:
     for name in _COPIED:
         shutil.copyfile(_TEMPLATES / name, folder / name)
     with (folder / ".gitignore").open("a") as ignored:
-        ignored.write("\n" * bool(ignored.tell()) + "\n".join(_IGNORED) + "\n")
+        separator = "\n" if ignored.tell() else ""
+        ignored.write(separator + "\n".join(_IGNORED) + "\n")
     if not (folder / ".git").exists():
         _first_commit(folder)
     edit = " set `path` in params.yaml," if "\ngenerate:" not in params and not data else ""
@@ -57,6 +66,7 @@ def init(folder: Path, pipeline: str | None, data: str | None) -> None:
 
 
 def _params(pipeline: str | None, data: str | None, folder: Path) -> str:
+    """Return the text of the new params.yaml, with the corpus's path filled in."""
     if not pipeline:
         if data:
             raise MmflowError(
@@ -70,7 +80,8 @@ def _params(pipeline: str | None, data: str | None, folder: Path) -> str:
     if not data:
         return text
     try:
-        require(path := locate(data), "--data")
+        path = locate(data)
+        require(path, "--data")
     except ValueError as error:
         raise MmflowError(f"--data: {error}") from None
     if pipeline == "ucr" and "GunPoint" not in ucr_sets(path):
@@ -80,12 +91,12 @@ def _params(pipeline: str | None, data: str | None, folder: Path) -> str:
         if path.is_relative_to(folder):  # so that the project can move, or go to a cluster
             path = path.relative_to(folder)
     return _CORPUS.sub(
-        lambda old: old[1] + json.dumps(f"{path}{old[2] or ''}", ensure_ascii=False), text
+        lambda match: match[1] + json.dumps(f"{path}{match[2] or ''}", ensure_ascii=False), text
     )
 
 
 def _first_commit(folder: Path) -> None:
-    """`dvc exp` needs a commit to start from."""
+    """Start a git repository with one commit, which `dvc exp` needs to start from."""
 
     def git(*arguments: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
@@ -96,5 +107,6 @@ def _first_commit(folder: Path) -> None:
     identity = (
         [] if has_identity else ["-c", "user.name=mmflow", "-c", "user.email=mmflow@localhost"]
     )
-    if (commit := git(*identity, "commit", "-m", "Start an mmflow project")).returncode:
+    commit = git(*identity, "commit", "-m", "Start an mmflow project")
+    if commit.returncode:
         console.print(f"Commit the new files yourself, as git could not: {commit.stderr.strip()}")

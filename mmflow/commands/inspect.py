@@ -27,6 +27,7 @@ _PICTURED = 4
 
 
 def inspect(project: Project, name: str) -> None:
+    """Print a summary of a prepared dataset, and save a picture of a few of its examples."""
     project.block("datasets", name)
     data = Dataset.open(project.shards / name)
     manifest = data.manifest
@@ -54,8 +55,10 @@ def inspect(project: Project, name: str) -> None:
 
 
 def _sound(data: Dataset) -> Dataset | None:
-    """The first input that is audio."""
-    names = (name for name, own in data.features.items() if modality_of(name, own) == "audio")
+    """Return a view of the first audio input that has durations, or None if there is none."""
+    names = (
+        name for name, settings in data.features.items() if modality_of(name, settings) == "audio"
+    )
     views = map(data.input, names)
     return next((view for view in views if "seconds" in view.table.column_names), None)
 
@@ -75,9 +78,9 @@ def _splits(data: Dataset) -> rich.table.Table:
 
 
 def _split_name(split: str | None, subset: str | None) -> str:
-    return (
-        f"{split} ({subset})" if split and subset and subset.lower() != split else split or "none"
-    )
+    if split and subset and subset.lower() != split:
+        return f"{split} ({subset})"
+    return split or "none"
 
 
 def _details(data: Dataset) -> Iterator[str]:

@@ -37,6 +37,7 @@ _DVC_CONFIG = """[core]
 
 
 def require_storage() -> Storage:
+    """Return the storage that MMFLOW_STORAGE names, or raise `MmflowError` if it is unset."""
     if not (storage := Storage.configured()):
         raise MmflowError(
             "A job hands back its results through shared storage. Set MMFLOW_STORAGE to a folder "
@@ -46,15 +47,20 @@ def require_storage() -> Storage:
 
 
 def job_key(name: str, part: str) -> str:
+    """Return the storage key of a job's record. `part` is "inputs" or "outputs"."""
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise MmflowError(f"{name!r} cannot name a job. Use letters, digits, _ and -.")
     return f"jobs/{name}/{part}.json"
 
 
 def run_job(name: str) -> None:
-    """In a copy of the working folder, which Ray shares between jobs."""
+    """Run the pipeline on the cluster's head, and upload its outputs to shared storage.
+
+    It runs in a copy of the working folder, since Ray shares that folder between jobs.
+    """
     storage, outputs_key = require_storage(), job_key(name, "outputs")
-    (cache := user_cache() / "jobs" / "cache").mkdir(parents=True, exist_ok=True)
+    cache = user_cache() / "jobs" / "cache"
+    cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache.parent, ignore_cleanup_errors=True) as scratch:
         root = Path(scratch, "project")
         local = shutil.ignore_patterns(".git", ".dvc", ".mmflow", "dvc.lock")
@@ -79,6 +85,15 @@ def run_job(name: str) -> None:
 
 
 def fetch(project: Project, name: str, shards: bool) -> None:
+    """Download a finished job's outputs into the project, and rebuild the report.
+
+    Earlier results that differ from the job's are kept as results/EXPERIMENT.before-JOB.
+
+    Args:
+        project: The project that the job was submitted from.
+        name: The job's name.
+        shards: Whether to download the datasets' shards too. If not, the local ones are removed.
+    """
     storage, key = require_storage(), job_key(name, "outputs")
     if not (outputs := storage.get_json(key)):
         raise MmflowError(
@@ -87,8 +102,8 @@ def fetch(project: Project, name: str, shards: bool) -> None:
         )
     check_format(storage.root / key, outputs.get("format"), FORMAT)
     protect_other_files(project)
-    cache, left = dvc_cache(), set(() if shards else outputs["shards"])
-    files = {path: blob for path, blob in outputs["files"].items() if blob[0] not in left}
+    cache, skipped_hashes = dvc_cache(), set(() if shards else outputs["shards"])
+    files = {path: blob for path, blob in outputs["files"].items() if blob[0] not in skipped_hashes}
     cached = [path for path in files if path.startswith(_DVC_CACHE)]
     side_by_side(
         lambda path: storage.get_blob(files[path], inside(cache, path.removeprefix(_DVC_CACHE))),
@@ -103,16 +118,19 @@ def fetch(project: Project, name: str, shards: bool) -> None:
     if not shards:
         for dataset in project.names("datasets"):
             remove(project.shards / dataset)
-    stages = ["generate", *["prepare"] * shards, "train", "report"]
+    prepare = ["prepare"] if shards else []
+    stages = ["generate", *prepare, "train", "report"]
     run_dvc("checkout", "--force", "--allow-missing", *stages)
     for folder, copy in earlier.items():
         if folder.exists() and digest_path(folder) == digest_path(copy):
             remove(copy)
         else:
             console.print(f"The earlier {folder.name} results are kept in results/{copy.name}.")
-    own_code = set(map(digest_file, code_files(project)))
+    code_hashes = set(map(digest_file, code_files(project)))
     for folder in project.results.glob("[!.]*/*/code"):
-        if own_code.issuperset(digest_file(file) for file in folder.rglob("*") if file.is_file()):
+        if code_hashes.issuperset(
+            digest_file(file) for file in folder.rglob("*") if file.is_file()
+        ):
             trust_code_in(folder.parent)
     console.print(f"Fetched the results of {name}.")
     report(project)
@@ -123,7 +141,8 @@ def _copy_results(project: Project, job: str) -> dict[Path, Path]:
     copies = {}
     for folder in (project.results / name for name in project.names("experiments")):
         if folder.is_dir():
-            names = (f"{folder.name}.before-{job}" + f"-{n}" * (n > 1) for n in itertools.count(1))
+            stem = f"{folder.name}.before-{job}"
+            names = (f"{stem}-{n}" if n > 1 else stem for n in itertools.count(1))
             copy = next(path for path in map(folder.with_name, names) if not path.exists())
             copies[folder] = shutil.copytree(folder, copy, symlinks=True)
     return copies

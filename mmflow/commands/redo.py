@@ -11,7 +11,10 @@ from mmflow.core.files import write_text
 
 
 def redo(project: Project, run: bool) -> None:
-    """Gives all work new keys. Nothing is deleted, as other projects may share the storage."""
+    """Give all work new cache keys, and then run `dvc repro` if `run` is true.
+
+    Nothing is deleted, as other projects may share the storage.
+    """
     write_text(project.redo_file, f"{time.strftime('%Y-%m-%d')} {secrets.token_hex(8)}\n")
     console.print(
         f"Wrote {project.redo_file.name}, so no earlier work will be reused. Commit it with "

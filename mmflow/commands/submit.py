@@ -20,10 +20,19 @@ _MOST_CODE_BYTES = 50 << 20
 
 
 def submit(project: Project, address: str, detach: bool, shards: bool) -> None:
+    """Submit the project's pipeline as a Ray job, and print the job's name.
+
+    Args:
+        project: The project to run.
+        address: The address of the head node's dashboard.
+        detach: Whether to return at once, instead of following the job and fetching its results.
+        shards: Whether to fetch the datasets' shards with the results.
+    """
     storage, jobs = require_storage(), Jobs(address)
     name = f"mmflow-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     pipeline = [project.root / file for file in ("params.yaml", "dvc.yaml")]
-    pipeline += [project.redo_file] * project.redo_file.exists()
+    if project.redo_file.exists():
+        pipeline.append(project.redo_file)
     code = _within(project, pipeline + code_files(project))
     if _describe("Code", code, "with the job") > _MOST_CODE_BYTES:
         raise MmflowError(f"A job takes {_MOST_CODE_BYTES >> 20} MB of code. Move data out of it.")
@@ -31,7 +40,8 @@ def submit(project: Project, address: str, detach: bool, shards: bool) -> None:
         _describe("Data in the project", data, f"through {storage.root}")
     storage.put_json(storage.put_bundle(data), job_key(name, "inputs"))
     variables = {"MMFLOW_STORAGE": str(storage.root), "MMFLOW_GIT_STATE": json.dumps(git_state())}
-    variables |= {key: os.environ[key] for key in {"MMFLOW_WAIT_MINUTES"} & os.environ.keys()}
+    if "MMFLOW_WAIT_MINUTES" in os.environ:
+        variables["MMFLOW_WAIT_MINUTES"] = os.environ["MMFLOW_WAIT_MINUTES"]
     with tempfile.TemporaryDirectory() as folder:
         for path, file in code.items():
             Path(folder, path).parent.mkdir(parents=True, exist_ok=True)
@@ -45,6 +55,10 @@ def submit(project: Project, address: str, detach: bool, shards: bool) -> None:
 
 
 def attach(project: Project, jobs: Jobs, name: str, shards: bool) -> None:
+    """Follow a job's log to its end, then fetch its results, with the shards if `shards`.
+
+    Ctrl-C stops the following, and leaves the job running.
+    """
     require_storage()
     try:
         status = jobs.follow(name)
@@ -70,9 +84,12 @@ def _how_to_go_on(jobs: Jobs, name: str) -> str:
 
 
 def _within(project: Project, files: list[Path]) -> dict[str, Path]:
-    """By relative path. The cluster must have any others at the paths that params.yaml gives."""
-    own = (file for file in files if file.is_relative_to(project.root))
-    names = {os.path.normpath(file.relative_to(project.root)): file for file in own}
+    """Return the files that lie in the project, by their relative paths.
+
+    The cluster must have any others at the paths that params.yaml gives.
+    """
+    in_project = (file for file in files if file.is_relative_to(project.root))
+    names = {os.path.normpath(file.relative_to(project.root)): file for file in in_project}
     if outside := next((name for name in names if name.startswith(f"..{os.sep}")), None):
         raise MmflowError(
             f"{outside} lies outside the project, so the cluster cannot find it. Move it in, or "
@@ -82,6 +99,7 @@ def _within(project: Project, files: list[Path]) -> dict[str, Path]:
 
 
 def _describe(what: str, files: dict[str, Path], how: str) -> int:
+    """Print what is about to be sent, and return its size in bytes."""
     sizes = {name: file.stat().st_size for name, file in files.items()}
     largest = ", ".join(sorted(sizes, key=sizes.__getitem__, reverse=True)[:3])
     total = sum(sizes.values())
