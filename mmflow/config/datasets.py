@@ -60,6 +60,8 @@ class DatasetSettings(Settings):
 
 @dataclass(frozen=True)
 class DatasetPlan:
+    """A validated entry under `datasets`, with its reader and its features."""
+
     name: str
     settings: DatasetSettings
     reader_reference: str
@@ -72,26 +74,29 @@ class DatasetPlan:
 
     @property
     def feature_settings(self) -> dict[str, dict[str, Any]]:
-        """As a manifest holds them."""
+        """The features' settings, in the form that a manifest holds them in."""
         return dump_features(self.features)
 
     @property
     def skips_missing(self) -> bool:
+        """Whether an example whose file is missing counts as skipped, not as rejected."""
         missing = self.settings.missing
         return missing == "skip" if missing else self.reader.often_partial
 
     def read(self) -> ExampleTable:
-        """The corpus's examples. No media is opened."""
+        """Read the corpus's list of examples, without opening any media."""
         path = self.settings.path
         require(path, f"params.yaml: datasets.{self.name}.path")
         examples = read_examples(self.reader, path)
         if self.root.is_relative_to(path):  # so each run would pass over more of its own files
             folders = tuple(f"{(self.root / name).relative_to(path)}/" for name in _OUTPUT_FOLDERS)
-            examples.faults = [own for own in examples.faults if not own["id"].startswith(folders)]
+            examples.faults = [
+                fault for fault in examples.faults if not fault["id"].startswith(folders)
+            ]
         return examples
 
     def list(self) -> Listing:
-        """The corpus's examples, with a hash of what each one holds."""
+        """Read the corpus's examples, and hash the content of each."""
         settings, examples = self.settings, self.read()
         key = f"hashes/{digest(self.name, str(settings.path), self.redo_mark)}/files.arrow"
         memo = self.cache / key
@@ -108,17 +113,21 @@ class DatasetPlan:
         return listing
 
     def _refuse_own_outputs(self, listing: Listing) -> None:
-        """A corpus at the project's own folder would take each run's figures for examples."""
+        """Raise if the corpus lists the pipeline's own figures or sounds as examples."""
         files = listing.files.files
         for folder in self.outputs:
-            if len(own := files.filter(pc.starts_with(files, folder))):
+            outputs = files.filter(pc.starts_with(files, folder))
+            if len(outputs):
                 raise MmflowError(
-                    f"params.yaml: datasets.{self.name}.path: the corpus takes in {own[0]}, which "
-                    "is an output of this pipeline. Move the corpus to a folder of its own."
+                    f"params.yaml: datasets.{self.name}.path: the corpus takes in {outputs[0]}, "
+                    "which is an output of this pipeline. Move the corpus to a folder of its own."
                 )
 
     def with_column_names(self, examples: ExampleTable) -> Self:
-        """Tell the features of numbers and categories which columns a pattern has matched."""
+        """Return a copy whose number and category features know the columns that they read.
+
+        A pattern's matches are known only once the `examples` have been read.
+        """
         features = dict(self.features)
         for name, feature in self.features.items():
             if name in examples.names and "names" in type(feature).model_fields:
@@ -127,6 +136,7 @@ class DatasetPlan:
 
 
 def require(path: Path, where: str) -> None:
+    """Raise `MmflowError` unless `path` exists. `where` names the setting that gave it."""
     try:
         exists = path.exists()
     except OSError as error:
@@ -137,6 +147,7 @@ def require(path: Path, where: str) -> None:
 
 
 def parse_dataset(project: Project, name: str) -> DatasetPlan:
+    """Validate an entry under `datasets`, and fill in its reader's default features."""
     block, where = project.block("datasets", name), f"params.yaml: datasets.{name}"
     common = {key: block.pop(key) for key in DatasetSettings.model_fields if key in block}
     if "corpus" not in common:
@@ -181,20 +192,24 @@ def parse_dataset(project: Project, name: str) -> DatasetPlan:
 def _parse_inputs(
     blocks: Mapping[str, dict[str, Any]], language: str | None, where: str
 ) -> tuple[dict[str, InputSource], dict[str, Feature]]:
-    """Part each input's block into where the input comes from, and what is made of it."""
+    """Split each input's block into its source and the feature that is extracted from it."""
     check_names(dict(blocks), where)
     for_features = {}
     for name, block in blocks.items():
         if (name in FEATURES and modality_of(name, block) != name) or name == "targets":
             raise MmflowError(f"{where}: {name!r} has a meaning already. Use another name.")
-        for_features[name] = {key: own for key, own in block.items() if key not in _SOURCE_KEYS}
+        for_features[name] = {key: value for key, value in block.items() if key not in _SOURCE_KEYS}
     features, sources = parse_features(for_features, where), {}
     for name, feature in features.items():
         if "language" in type(feature).model_fields and "language" not in blocks[name]:
             features[name] = feature.model_copy(update={"language": language})
-        own = {key: value for key, value in blocks[name].items() if key in (*_SOURCE_KEYS, "key")}
+        source = {
+            key: value for key, value in blocks[name].items() if key in (*_SOURCE_KEYS, "key")
+        }
         if feature.modality != "array":
-            own.pop("key", None)
-        sources[name] = InputSource.parse(own | {"modality": feature.modality}, f"{where}.{name}")
+            source.pop("key", None)
+        sources[name] = InputSource.parse(
+            source | {"modality": feature.modality}, f"{where}.{name}"
+        )
     require_own_columns(features, where)
     return sources, features

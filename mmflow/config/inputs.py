@@ -18,6 +18,7 @@ from mmflow.data.example_table import as_path
 
 
 def code_files(project: Project) -> list[Path]:
+    """Return the user's code files: those that params.yaml names, and their local imports."""
     references = [parse_generator(project, name)[0] for name in project.names("generate")]
     references += [parse_dataset(project, n).reader_reference for n in project.names("datasets")]
     for name in project.names("datasets"):
@@ -30,9 +31,9 @@ def code_files(project: Project) -> list[Path]:
 
 
 def data_files(project: Project) -> list[Path]:
-    """What the corpora list and the settings name, where it is in the project and not generated."""
+    """Return the project's files that a corpus lists or a setting names, unless generated."""
 
-    def own(path: Path) -> bool:
+    def is_local_input(path: Path) -> bool:
         return path.is_relative_to(project.root) and not project.generator_of(path)
 
     generators = (parse_generator(project, name)[1] for name in project.names("generate"))
@@ -41,17 +42,17 @@ def data_files(project: Project) -> list[Path]:
     for name in project.names("datasets"):
         plan = parse_dataset(project, name)
         named += [path for part in (plan.reader, *plan.features.values()) for path in part.files()]
-        if own(plan.settings.path):
+        if is_local_input(plan.settings.path):
             listed += _corpus_files(plan)
     for name in project.names("experiments"):
         named += parse_experiment(project, name).files()
     for path in named:
         listed += find_files(path) if path.is_dir() else [path]
-    return [file for file in dict.fromkeys(listed) if own(file) and file.is_file()]
+    return [file for file in dict.fromkeys(listed) if is_local_input(file) and file.is_file()]
 
 
 def _corpus_files(plan: DatasetPlan) -> list[Path]:
-    """The media that a corpus lists, and the tables and transcripts that its reader opens.
+    """Return the media that a corpus lists, and the tables and transcripts its reader opens.
 
     The corpus's folder can hold anything else, such as credentials, so it is never taken whole.
     """
@@ -68,7 +69,7 @@ def _corpus_files(plan: DatasetPlan) -> list[Path]:
 
 @contextmanager
 def _noting_opened_files() -> Iterator[list[Path]]:
-    """Yields a list that fills with every file that Python opens within the block."""
+    """Yield a list that fills with every file that Python opens within the block."""
     opened: list[Path] = []
     listening = True
 

@@ -23,7 +23,10 @@ _QUOTED = 3
 
 
 def results_ledger(folder: Path) -> Ledger:
-    """The files that mmflow wrote in an experiment's folder of results."""
+    """Return the ledger of the files that mmflow wrote in an experiment's results folder.
+
+    A folder from before there were ledgers is judged by the names of its files.
+    """
     if (ledger := read_ledger(folder)) is not None:
         return ledger
     if not all((folder / name).exists() for name in ("summary.json", "splits.jsonl")):
@@ -33,7 +36,7 @@ def results_ledger(folder: Path) -> Ledger:
 
 
 def plotted_figures(ledger: Ledger) -> dict[str, str]:
-    """The figures among an experiment's results, by their names in plots/EXPERIMENT/figures."""
+    """Map each figure's name in plots/EXPERIMENT/figures to its path among the results."""
     figures = (name for name in ledger if name.endswith(".png"))
     return {name.replace("/figures/", "-"): name for name in figures}
 
@@ -44,8 +47,9 @@ def protect_other_files(project: Project) -> None:
 
 
 def refuse_to_replace(root: Path, files: Iterable[Path]) -> None:
+    """Raise `MmflowError` if there are any `files`, and name the first few relative to `root`."""
     if names := sorted(str(file.relative_to(root)) for file in files):
-        more = f" and {len(names) - _QUOTED:,} more" * (len(names) > _QUOTED)
+        more = f" and {len(names) - _QUOTED:,} more" if len(names) > _QUOTED else ""
         raise MmflowError(
             f"{root} holds files that mmflow did not write, where the pipeline would replace "
             f"them: {', '.join(names[:_QUOTED])}{more}. Move them, or give the dataset or "
@@ -54,6 +58,7 @@ def refuse_to_replace(root: Path, files: Iterable[Path]) -> None:
 
 
 def _other_files(project: Project) -> Iterator[Path]:
+    """Yield the files that mmflow did not write, and that a stage would replace."""
     for name in project.names("generate"):
         folder = project.generated / name
         ledger = read_ledger(folder)
@@ -61,19 +66,23 @@ def _other_files(project: Project) -> Iterator[Path]:
         if ledger is not None or not (project.generated_marks / name).exists():
             yield from _others_in(folder, (ledger or {}).__contains__)
     for name in project.names("datasets"):
-        is_ours = ((folder := project.shards / name) / "rejected.jsonl").exists()
+        folder = project.shards / name
+        is_ours = (folder / "rejected.jsonl").exists()
         yield from _others_in(folder, _SHARD_FILE.fullmatch if is_ours else lambda _: False)
     for name in project.names("experiments"):
-        yield from _unless(project.metrics / f"{name}.json", _holds_metrics)
-        yield from _unless(project.plots / name / "scores.csv", re.compile("model,score\n").match)
-        yield from _unless(project.digests / name, re.compile(r"[0-9a-f]{32}\n").fullmatch)
+        yield from _other_file(project.metrics / f"{name}.json", _holds_metrics)
+        yield from _other_file(
+            project.plots / name / "scores.csv", re.compile("model,score\n").match
+        )
+        yield from _other_file(project.digests / name, re.compile(r"[0-9a-f]{32}\n").fullmatch)
         folder = project.results / name
         if _dvc_keeps_results(project):
-            yield from [folder] * folder.is_file()
+            if folder.is_file():
+                yield folder
         else:
             yield from _others_in(folder, results_ledger(folder).__contains__)
             yield from _others_in(project.plots / name / "figures", re.compile(r"\.png$").search)
-    yield from _unless(project.report, re.compile("<title>mmflow report</title>").search)
+    yield from _other_file(project.report, re.compile("<title>mmflow report</title>").search)
 
 
 def _dvc_keeps_results(project: Project) -> bool:
@@ -89,8 +98,8 @@ def _others_in(folder: Path, is_ours: Callable[[str], object]) -> list[Path]:
     return [folder / name for name in names if not is_ours(name)]
 
 
-def _unless(file: Path, is_ours: Callable[[str], object]) -> list[Path]:
-    """The file, if it exists and its text does not pass the test."""
+def _other_file(file: Path, is_ours: Callable[[str], object]) -> list[Path]:
+    """Return the file in a list if it exists and its text fails `is_ours`, or else nothing."""
     if not os.path.lexists(file):
         return []
     return [] if file.is_file() and is_ours(file.read_text("utf-8", "replace")) else [file]
@@ -100,7 +109,9 @@ def _holds_metrics(text: str) -> bool:
     if "<<<<<<<" in text:  # ours, with git's marks of a conflict
         return True
     try:
-        scores = [score for own in json.loads(text).values() for score in own.values()]
+        scores = [
+            score for model_scores in json.loads(text).values() for score in model_scores.values()
+        ]
     except (AttributeError, ValueError):
         return False
     return all(score is None or isinstance(score, float) for score in scores)

@@ -25,8 +25,7 @@ class _Params(Settings):
 
 
 class Project:
-    """A project.
-
+    """A project's params.yaml, and the paths of its cache and its outputs.
     Args:
         root: Its folder; by default, the working folder.
         params: The text of a params.yaml that has not been written yet.
@@ -63,16 +62,18 @@ class Project:
             check_names(blocks, f"params.yaml: {section}")
 
     def names(self, section: Section) -> list[str]:
+        """Return the names of a section's entries, in the order of params.yaml."""
         return list(getattr(self._params, section))
 
     def block(self, section: Section, name: str) -> dict[str, Any]:
+        """Return a shallow copy of an entry's settings. An unknown name raises `MmflowError`."""
         blocks = getattr(self._params, section)
         if name not in blocks:
             raise MmflowError(f"params.yaml: {section} has no {name!r}. {suggest(name, blocks)}")
         return dict(blocks[name])
 
     def outputs(self) -> list[Path]:
-        """The folders and files that the stages write."""
+        """Return the folders and files that the stages write."""
         paths = [self.root / ".mmflow", self.report, self.generated_marks]
         paths += [self.generated / name for name in self.names("generate")]
         paths += [self.shards / name for name in self.names("datasets")]
@@ -93,19 +94,28 @@ class Project:
                 )
 
     def find(self, path: Path) -> Path:
-        """The copy that `dvc exp run --temp` works in lacks what git ignores, such as raw data."""
+        """Return `path`, or its counterpart in the original project if this copy lacks it.
+
+        The copy that `dvc exp run --temp` works in lacks what git ignores, such as raw data.
+        """
         if not path.is_relative_to(self.root) or path.exists() or self.generator_of(path):
             return path
         return self.home / path.relative_to(self.root)
 
     def generator_of(self, path: Path) -> str | None:
-        """The `generate` entry that writes `path`, which need not exist yet."""
+        """Return the name of the `generate` entry that writes `path`, or None if none does.
+
+        The path need not exist yet.
+        """
         names = self.names("generate")
         return next((name for name in names if path.is_relative_to(self.generated / name)), None)
 
 
 def check_names(blocks: dict[Any, Any], where: str) -> None:
-    """Names become folders and DVC stages, and DVC reads a dot as a step into a block."""
+    """Raise `MmflowError` if a key of `blocks` is not a valid name, or two differ only in case.
+
+    Names become folders and DVC stages, and DVC reads a dot as a step into a block.
+    """
     for name in blocks:
         if not (isinstance(name, str) and _NAME.fullmatch(name)):
             raise MmflowError(

@@ -10,7 +10,10 @@ from mmflow.data.shards import Dataset
 
 
 class KeptSplit:
-    """Each method gives every row's part, or -1 for a row that the file does not list."""
+    """An earlier run's splits.jsonl, matched to a dataset's rows by their ids.
+
+    Each method returns an array of shape (rows,), with -1 for a row that the file does not list.
+    """
 
     def __init__(self, file: Path, data: Dataset) -> None:
         rows = {name: row for row, name in enumerate(data.values("id"))}
@@ -25,7 +28,13 @@ class KeptSplit:
             raise MmflowError(f"{file} lists none of this dataset's examples. Name another file.")
 
     def test_folds(self, count: int) -> np.ndarray:
-        """The fold that tests on each row, of `count`. 1 is the training side of a single fold."""
+        """Return the number of the fold that tests on each row.
+
+        A listed row that no fold tests on gets 1, which is the training side of a single fold.
+
+        Args:
+            count: The number of folds in the new split, which the file must have too.
+        """
         if self._folds != count:
             raise MmflowError(
                 f"{self._file} has {self._folds} folds, and this split has {count}. "
@@ -34,11 +43,15 @@ class KeptSplit:
         return self._parts({row: fold for row, fold, part in self._lines if part == "test"})
 
     def validation(self, number: int) -> np.ndarray:
-        """0 for the rows that this fold validated on, and 1 for the others."""
-        own = [(row, part) for row, fold, part in self._lines if fold == number]
-        held = [row for row, part in own if part == "validation"]
-        held = held or [row for row, part in own if part == "search 0"]
-        return self._parts(dict.fromkeys(held, 0)) if held else np.full(self._size, -1)
+        """Return 0 for the rows that fold `number` validated on, and 1 for other listed rows.
+
+        If the fold had no validation rows, those of its first search fold stand in. If it had
+        neither, every row gets -1.
+        """
+        fold_lines = [(row, part) for row, fold, part in self._lines if fold == number]
+        held_out = [row for row, part in fold_lines if part == "validation"]
+        held_out = held_out or [row for row, part in fold_lines if part == "search 0"]
+        return self._parts(dict.fromkeys(held_out, 0)) if held_out else np.full(self._size, -1)
 
     def _parts(self, chosen: dict[int, int]) -> np.ndarray:
         parts = np.full(self._size, -1)

@@ -13,7 +13,7 @@ _LISTED = ("group", "label", "split", "subset", "text", "channel", "anomaly")
 
 
 def column_values(data: Dataset, name: str) -> pa.Array:
-    """Each row's text under a column, or null where that is empty.
+    """Return each row's value in a column as text, or null where it is empty.
 
     Args:
         data: The dataset.
@@ -23,7 +23,7 @@ def column_values(data: Dataset, name: str) -> pa.Array:
     for column, uses in data.manifest.get("columns", {}).items():
         for role in set(uses.split(" and ")).intersection(columns):
             columns[column] = "subset" if role == "split" else role
-    columns |= {own: METADATA + own for own in data.metadata}
+    columns |= {field: METADATA + field for field in data.metadata}
     if (key := column_key(name)) not in columns:
         raise MmflowError(f"the dataset has no column {name!r}. {suggest(key, columns)}")
     values = data.table[columns[key]].combine_chunks().cast(pa.large_string())
@@ -31,9 +31,9 @@ def column_values(data: Dataset, name: str) -> pa.Array:
 
 
 def slices_of(data: Dataset, name: str, rows: Rows) -> dict[str, np.ndarray]:
-    """For each value under a column, the positions among `rows` that have it.
+    """Return, for each value in the column `name`, the positions within `rows` that have it.
 
-    Numbers come in their order, and rows without a value come last, under "".
+    Numbers come first in numeric order, then other text. Rows without a value come last, under "".
     """
     encoded = column_values(data, name).take(rows).fill_null("").dictionary_encode()
     values, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
@@ -43,17 +43,20 @@ def slices_of(data: Dataset, name: str, rows: Rows) -> dict[str, np.ndarray]:
             "Add a column that bins them."
         )
     positions = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-    found = dict(zip(values, positions, strict=True))
-    return {value: found[value] for value in sorted(values, key=_order)}
+    by_value = dict(zip(values, positions, strict=True))
+    return {value: by_value[value] for value in sorted(values, key=_sort_key)}
 
 
 def named_sets_of(data: Dataset, rows: Rows) -> dict[str, np.ndarray]:
-    """The same for the corpus's own names, such as test-clean, if the rows have several."""
+    """Return `slices_of` the corpus's named subsets, such as test-clean.
+
+    The result is empty if the rows have fewer than two subsets, or `MAX_SLICES` or more.
+    """
     if not 1 < pc.count_distinct(data.table["subset"].take(rows)).as_py() < MAX_SLICES:
         return {}
     return slices_of(data, "subset", rows)
 
 
-def _order(value: str) -> tuple[bool, float, str]:
+def _sort_key(value: str) -> tuple[bool, float, str]:
     is_number = value.removeprefix("-").replace(".", "", 1).isdecimal()
     return not value, float(value) if is_number else np.inf, value

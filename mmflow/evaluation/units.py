@@ -16,23 +16,29 @@ _WITHOUT_FILES = {*IN_CELLS, "array", "series"}
 
 
 def codes(column: pa.ChunkedArray | pa.Array) -> np.ndarray:
-    """A number for each distinct value, and -1 where there is none."""
+    """Encode each distinct value as an integer from 0, and a null as -1."""
     whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     return whole.dictionary_encode().indices.fill_null(-1).to_numpy()
 
 
 def hashes(names: Iterable[str], seed: int = 0) -> np.ndarray:
-    """A 64-bit number for each name, which depends on no other name."""
+    """Return a seeded 64-bit hash of each name, which depends on no other name."""
     return np.fromiter((xxhash.xxh3_64_intdigest(name.encode(), seed) for name in names), np.uint64)
 
 
 def groups_of(data: Dataset) -> pa.ChunkedArray:
-    """Each row's group. `Ann` and `ann` are one, since parting a speaker would leak."""
+    """Return each row's group in lower case.
+
+    `Ann` and `ann` are one group, since splitting a speaker would leak.
+    """
     return pc.utf8_lower(data.table["group"])
 
 
 def _keys(data: Dataset, column: str) -> tuple[Rows, np.ndarray]:
-    """Pairs of a row and a value's number. `content` and `recording` have one for each medium."""
+    """Return two parallel arrays: rows, and the integer code of a value that each row has.
+
+    Under `content` and `recording`, a row has one value for each of its media.
+    """
     if column in ("content", "recording"):
         values = data.table[column]
         if column == "recording":  # an example that is no segment is its own recording
@@ -44,14 +50,18 @@ def _keys(data: Dataset, column: str) -> tuple[Rows, np.ndarray]:
 
 
 def shared_rows(data: Dataset, column: str, seen: Rows, tested: Rows) -> Rows:
-    """The tested rows that have a value in `column` that a seen row has too."""
+    """Return the `tested` rows that share a value in `column` with one of the `seen` rows."""
     rows, values = _keys(data, column)
     shared = np.isin(rows, tested) & np.isin(values, values[np.isin(rows, seen)])
     return np.unique(rows[shared])
 
 
 def linked_rows(data: Dataset, columns: Iterable[str]) -> np.ndarray:
-    """A number for each row, equal for rows that a chain of shared values in `columns` joins."""
+    """Return each row's connected component, numbered from 0.
+
+    Two rows are connected if they share a value in one of `columns`, directly or through other
+    rows.
+    """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -67,7 +77,7 @@ def linked_rows(data: Dataset, columns: Iterable[str]) -> np.ndarray:
 
 
 def units_of(data: Dataset, seed: int = 0, grouped: bool = True) -> np.ndarray:
-    """Each row's unit, numbered in a seeded order that further examples do not disturb.
+    """Return each row's unit, numbered in a seeded order that further examples do not disturb.
 
     Duplicates share a unit. If `grouped`, so do the rows of a group, and a recording's segments.
     """
@@ -77,7 +87,9 @@ def units_of(data: Dataset, seed: int = 0, grouped: bool = True) -> np.ndarray:
     columns = ["content"]
     if grouped:
         names = pc.coalesce(groups_of(data), table["recording"], names)
-        columns += ["group"] + ["recording"] * (table["recording"].null_count < len(data))
+        columns.append("group")
+        if table["recording"].null_count < len(data):
+            columns.append("recording")
     unit = linked_rows(data, columns)
     distinct = names.combine_chunks().dictionary_encode()
     draws = hashes(distinct.dictionary.to_pylist(), seed)[distinct.indices.to_numpy()]

@@ -17,13 +17,15 @@ from mmflow.data.shards import shard_hashes
 
 
 def run_dvc(*arguments: str) -> str:
-    done = subprocess.run(["dvc", *arguments], capture_output=True, text=True)
-    if done.returncode:
-        raise MmflowError(f"`dvc {' '.join(arguments)}` failed:\n{done.stderr.strip()}")
-    return done.stdout
+    """Run a DVC command and return its standard output. A failure raises `MmflowError`."""
+    result = subprocess.run(["dvc", *arguments], capture_output=True, text=True)
+    if result.returncode:
+        raise MmflowError(f"`dvc {' '.join(arguments)}` failed:\n{result.stderr.strip()}")
+    return result.stdout
 
 
 def dvc_cache() -> Path:
+    """Return the cache folder of the DVC project in the working folder."""
     return Path(run_dvc("cache", "dir").strip())
 
 
@@ -35,7 +37,8 @@ def drop_damaged_outputs(project: Project) -> None:
         for file in filter(Path.exists, damaged):
             console.print(f"{file} is damaged, and will be made again.")
             file.unlink()
-        suspects += [project.shards / name] * bool(damaged)
+        if damaged:
+            suspects.append(project.shards / name)
     folders = [project.generated / name for name in project.names("generate")]
     for folder in folders + [project.results / name for name in project.names("experiments")]:
         ledger = read_ledger(folder) or {}
@@ -46,7 +49,7 @@ def drop_damaged_outputs(project: Project) -> None:
 
 
 def damaged_shards(project: Project, name: str) -> list[Path]:
-    """A dataset's files that are absent or damaged; just its manifest, if that is one of them."""
+    """Return a dataset's absent or damaged files, or just its manifest if that is one."""
     folder = project.shards / name
     try:
         hashes = shard_hashes(read_json(folder / "manifest.json"))
@@ -56,7 +59,7 @@ def damaged_shards(project: Project, name: str) -> list[Path]:
 
 
 def _locked_folders(project: Project, folders: list[Path]) -> list[str]:
-    """The names in DVC's cache of these folders' lists of files, as dvc.lock has them."""
+    """Return the hashes, from dvc.lock, under which DVC caches these folders' file lists."""
     if not (folders and (lock := project.root / "dvc.lock").exists()):
         return []
     stages = ruamel.yaml.YAML(typ="safe", pure=True).load(lock).get("stages", {})
@@ -65,6 +68,8 @@ def _locked_folders(project: Project, folders: list[Path]) -> list[str]:
 
 
 def _drop_damaged_objects(objects: Path, listings: list[str]) -> None:
+    """Delete each cached file of these listings whose content no longer matches its MD5."""
+
     def place(md5: str) -> Path:
         return objects / md5[:2] / md5[2:]
 
@@ -72,6 +77,8 @@ def _drop_damaged_objects(objects: Path, listings: list[str]) -> None:
         for entry in read_json(listing):
             if (file := place(entry["md5"])).exists():
                 with file.open("rb") as stream:
-                    found = hashlib.file_digest(stream, partial(hashlib.md5, usedforsecurity=False))
-                if found.hexdigest() != entry["md5"]:
+                    actual = hashlib.file_digest(
+                        stream, partial(hashlib.md5, usedforsecurity=False)
+                    )
+                if actual.hexdigest() != entry["md5"]:
                     file.unlink()

@@ -10,6 +10,7 @@ from mmflow.stages.used_inputs import generate_fingerprint, under_dvc, write_fin
 
 
 def generate(project: Project, name: str) -> None:
+    """Write the corpus of an entry under `generate` to data/generated/NAME."""
     _, generator = parse_generator(project, name)
     protect_other_files(project)
     if under_dvc():

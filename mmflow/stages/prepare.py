@@ -26,7 +26,10 @@ from mmflow.version import __version__
 
 
 def prepare_fingerprint(project: Project, plan: DatasetPlan, listing: Listing | None = None) -> str:
-    """A hash of all that the stage uses. It lists the corpus, unless it is given the `listing`."""
+    """Return a hash of the settings, code and data that the `prepare` stage uses.
+
+    Pass the corpus's `listing` if it is at hand, to save listing the corpus again.
+    """
     path = plan.settings.path
     if project.generator_of(path):
         corpus = digest_contents(project, [path])
@@ -45,6 +48,7 @@ def prepare_fingerprint(project: Project, plan: DatasetPlan, listing: Listing | 
 
 
 def prepare(project: Project, name: str) -> None:
+    """Extract the features of an entry under `datasets` into data/shards/NAME."""
     plan = parse_dataset(project, name)
     protect_other_files(project)
     listing = plan.list()
@@ -54,9 +58,13 @@ def prepare(project: Project, name: str) -> None:
 
 
 def write_dataset(project: Project, plan: DatasetPlan, listing: Listing, folder: Path) -> str:
-    """Extract what is not cached, and replace `folder` with the shards. Returns an account."""
+    """Extract the features that are not cached, and replace `folder` with the dataset.
+
+    Returns:
+        A one-line summary of how many examples were written, rejected and skipped.
+    """
     plan = plan.with_column_names(listing.examples)
-    plan = replace(plan, features={key: own.pinned() for key, own in plan.features.items()})
+    plan = replace(plan, features={key: feature.pinned() for key, feature in plan.features.items()})
     examples, layout = listing.examples, plan.reader.layout(plan.settings.path)
     check_faults(plan, folder, examples.faults, Accounts.of(examples))  # before the long part
 
@@ -76,7 +84,9 @@ def write_dataset(project: Project, plan: DatasetPlan, listing: Listing, folder:
             "corpus": plan.settings.corpus,
             "language": plan.settings.language,
             "features": plan.feature_settings,
-            "feature_code": {name: own.code for name, own in plan.features.items() if own.code},
+            "feature_code": {
+                name: feature.code for name, feature in plan.features.items() if feature.code
+            },
             "libraries": {"mmflow": __version__} | library_versions(libraries_of(plan.features)),
             "columns": examples.roles,
             "targets": examples.names.get("targets"),
@@ -85,13 +95,14 @@ def write_dataset(project: Project, plan: DatasetPlan, listing: Listing, folder:
             "hash": digest([entry["hash"] for entry in entries]),
             "shards": entries,
         }
-        write_jsonl(scratch / "rejected.jsonl", sorted(written.faults, key=lambda own: own["id"]))
+        write_jsonl(
+            scratch / "rejected.jsonl", sorted(written.faults, key=lambda fault: fault["id"])
+        )
         write_json(scratch / "manifest.json", manifest)
+    hint = f". `mmflow inspect {plan.name}` says why" if written.faults else ""
     return (
         f"{written.summary} ({decoded} extracted anew), "
-        f"{counts['rejected']} rejected, {counts['skipped']} skipped"
-        + f". `mmflow inspect {plan.name}` says why"
-        * bool(written.faults)
+        f"{counts['rejected']} rejected, {counts['skipped']} skipped{hint}"
     )
 
 
@@ -121,7 +132,7 @@ def _link_shards(chunks: list[Chunk], folder: Path, table: str) -> list[dict[str
 
 
 def _build(project: Project, plan: DatasetPlan, listing: Listing, chunks: list[Chunk]) -> int:
-    """Returns how many examples had to be decoded."""
+    """Build the chunks under a progress bar, and return how many examples were decoded."""
     find_known_rows(chunks)
     with progress_bars() as bars:
         total = sum(len(chunk.examples) for chunk in chunks)
@@ -137,7 +148,10 @@ def _build(project: Project, plan: DatasetPlan, listing: Listing, chunks: list[C
 
 
 def _discard_edited(listing: Listing, chunks: list[Chunk]) -> str | None:
-    """Chunks are cached under their files' hashes, which a file that has changed since belies."""
+    """Discard chunks whose files changed after they were listed. Return one such file, or None.
+
+    Chunks are cached under their files' hashes, which would no longer match their content.
+    """
     built = [(chunk, chunk.files()) for chunk in chunks if chunk.record.exists()]
     edited = set(listing.files.changed(list({file for _, files in built for file in files})))
     for chunk, files in built:

@@ -12,9 +12,10 @@ from mmflow.data.layouts import Accounts
 
 
 def _excess(accounts: Accounts, allowed: float) -> str | None:
-    """Says which split has lost more than the `allowed` share, if one has."""
+    """Describe the first split that lost more than the `allowed` fraction, or return None."""
     for split, rejected in accounts.rejected.items():
-        if rejected > allowed * (present := accounts.listed[split] - accounts.skipped[split]):
+        present = accounts.listed[split] - accounts.skipped[split]
+        if rejected > allowed * present:
             examples = f"{split} examples" if split else "examples"
             return (
                 f"{rejected} of {present} {examples} were rejected, "
@@ -24,7 +25,16 @@ def _excess(accounts: Accounts, allowed: float) -> str | None:
 
 
 def check_faults(plan: DatasetPlan, folder: Path, faults: list[Fault], accounts: Accounts) -> None:
-    """Raise if too little is left. The dataset's `folder` then holds only the list of faults."""
+    """Raise `MmflowError` if no example is usable, or a split exceeds `max_rejected`.
+
+    Before it raises, it replaces the dataset's `folder` with one that holds only rejected.jsonl.
+
+    Args:
+        plan: The dataset.
+        folder: The dataset's folder of shards.
+        faults: A record of each example that was rejected or skipped.
+        accounts: The numbers of examples listed, rejected and skipped in each split.
+    """
     listed, lost = accounts.listed.total(), accounts.rejected.total() + accounts.skipped.total()
     is_empty = 0 < listed == lost
     if not (is_empty or (verdict := _excess(accounts, plan.settings.max_rejected))):
@@ -39,7 +49,8 @@ def check_faults(plan: DatasetPlan, folder: Path, faults: list[Fault], accounts:
         verdict, fix = f"none of the {listed} examples can be used", "Check `path` and the files."
     else:
         fix = "Mend the files, or raise `max_rejected`."
-        fix += " For a partial download, set `missing: skip`." if reason == MISSING else ""
+        if reason == MISSING:
+            fix += " For a partial download, set `missing: skip`."
     raise MmflowError(
         f"{plan.name}: {verdict}. The commonest cause ({count}): {file} {reason}. {fix} "
         f"All are listed in {folder / 'rejected.jsonl'}."

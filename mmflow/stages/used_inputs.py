@@ -18,32 +18,40 @@ from mmflow.core.hashing import digest, digest_path
 
 
 def under_dvc() -> bool:
-    """A stage that is run by hand has no use for a fingerprint, as DVC records nothing of it."""
+    """Return whether DVC started this process as a stage.
+
+    A stage that is run by hand has no use for a fingerprint, as DVC records nothing of it.
+    """
     return "DVC_STAGE" in os.environ
 
 
 def write_fingerprint(project: Project, stage: str, value: str) -> None:
+    """Write a stage's fingerprint to the file that DVC tracks as its dependency."""
     write_text(project.fingerprints / stage, value + "\n")
 
 
 def digest_block(project: Project, section: Section, name: str) -> str:
-    """Stands for an entry of params.yaml, and for the latest `mmflow redo`."""
+    """Return a hash of an entry of params.yaml, and of the mark of the latest `mmflow redo`."""
     return digest(repr(project.block(section, name)), project.redo_mark)
 
 
 def digest_contents(project: Project, paths: Iterable[Path]) -> str:
-    """A generated file may not exist yet, so it stands for how it will be made."""
-    found = []
+    """Return a hash of the contents of these files and folders.
+
+    A generated file may not exist yet, so its generator's fingerprint is hashed in its place.
+    """
+    hashes = []
     for path in paths:
         if source := project.generator_of(path):
-            found.append(generate_fingerprint(project, source))
+            hashes.append(generate_fingerprint(project, source))
         else:
             require(path, "params.yaml")
-            found.append(digest_path(path))
-    return digest(found)
+            hashes.append(digest_path(path))
+    return digest(hashes)
 
 
 def generate_fingerprint(project: Project, name: str) -> str:
+    """Return a hash of the settings, code and files that an entry under `generate` uses."""
     reference, generator = parse_generator(project, name)
     return digest(
         digest_block(project, "generate", name),
