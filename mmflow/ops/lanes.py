@@ -40,7 +40,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> t
 
 @_instruction
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The `index`-th run of `LANES` values in a contiguous array. Bounds are not checked."""
+    """Load the `index`-th run of `LANES` values of a contiguous array, without a bounds check."""
 
     def build(context: Any, builder: Any, _: Any, values: Any) -> Any:
         address, vector = _address(context, builder, array, *values)
@@ -51,6 +51,8 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @_instruction
 def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """Store `lanes` as the `index`-th run of a contiguous array, without a bounds check."""
+
     def build(context: Any, builder: Any, _: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, array, *values[:2])[0], align=1)
 
@@ -59,7 +61,7 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 @_instruction
 def spread(_: Any, array: Any, number: Any) -> Any:
-    """The number in every lane, in the array's type."""
+    """Broadcast a number to every lane. The array only gives the element type."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         zeros = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)

@@ -37,42 +37,56 @@ def nearest(
     subsets: np.ndarray,
     threads: int = 1,
 ) -> np.ndarray:
-    """The k nearest gallery rows for each question, nearest first; of equals, the earlier row.
+    """Find the k nearest neighbours of queries within subsets of the gallery.
 
-    `questions` is (n, 2): a query's row and a subset's number. `subsets` is (subsets, gallery),
-    true for members. Each query's distances are computed once, however many questions name it.
-    Where a subset has fewer than k members, the answer ends in -1.
+    Each query's distances are computed once, however many subsets it is searched in.
+
+    Args:
+        queries: The vectors whose neighbours are wanted.
+        gallery: The vectors to search among.
+        k: The number of neighbours.
+        distance: "l1" or "l2".
+        questions: (n, 2), the searches to make. Each is a query's row and a subset's number.
+        subsets: (subsets, gallery rows), true for the members of each subset.
+        threads: The number of threads to use.
+
+    Returns:
+        (n, k) gallery rows, nearest first. A tie goes to the earlier row. Where a subset has fewer
+        than k members, the rest is -1.
     """
     squared = distance == "l2"
     dense = np.ascontiguousarray(gallery.dense, np.float32)
     columns = gallery.sparse.tocsc()
-    own_sizes = _sizes(gallery.sparse, squared)
+    gallery_norms = _norms(gallery.sparse, squared)
     order = np.argsort(questions[:, 0], kind="stable")
     ordered = questions[order]
     answers = np.full((len(questions), k), -1, np.int32)
-    step = int(np.clip((1 << 24) // len(gallery), 4, _QUERIES))
+    block_size = int(np.clip((1 << 24) // len(gallery), 4, _QUERIES))
 
     def answer_block(start: int) -> None:
-        block = np.ascontiguousarray(queries.dense[start : start + step], np.float32)
+        block = np.ascontiguousarray(queries.dense[start : start + block_size], np.float32)
         distances = np.zeros((len(block), len(gallery)), np.float32)
         if dense.shape[1]:
             _dense_distances(block, dense, squared, distances)
         if columns.shape[1]:
-            rows = queries.sparse[start : start + step]
+            rows = queries.sparse[start : start + block_size]
             # The distance if no column were shared, which the kernel corrects where one is.
-            apart = _sizes(rows, squared)[:, None] + own_sizes
-            _correct_shared(*_parts(rows), *_parts(columns), squared, apart)
-            distances += apart
-        first, last = np.searchsorted(ordered[:, 0], [start, start + step])
-        own = ordered[first:last]
-        answers[order[first:last]] = _smallest(distances, own[:, 0] - start, own[:, 1], subsets, k)
+            sparse_distances = _norms(rows, squared)[:, None] + gallery_norms
+            _correct_shared(*_parts(rows), *_parts(columns), squared, sparse_distances)
+            distances += sparse_distances
+        first, last = np.searchsorted(ordered[:, 0], [start, start + block_size])
+        block_questions = ordered[first:last]
+        answers[order[first:last]] = _top_k(
+            distances, block_questions[:, 0] - start, block_questions[:, 1], subsets, k
+        )
 
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(answer_block, range(0, len(queries), step)))
+        list(pool.map(answer_block, range(0, len(queries), block_size)))
     return answers
 
 
-def _sizes(rows: scipy.sparse.csr_array, squared: bool) -> np.ndarray:
+def _norms(rows: scipy.sparse.csr_array, squared: bool) -> np.ndarray:
+    """Return each row's L1 norm, or its squared L2 norm if `squared`."""
     return (abs(rows.astype(np.float64)) ** (1 + squared)).sum(axis=1)
 
 
@@ -89,7 +103,10 @@ def _cost(difference: float, squared: bool) -> float:
 def _dense_distances(
     queries: np.ndarray, gallery: np.ndarray, squared: bool, out: np.ndarray
 ) -> None:
-    """Four queries against two gallery rows at a time, so that each load serves several sums."""
+    """Fill `out`, (queries, gallery rows), with L1 or squared L2 distances.
+
+    It takes four queries against two gallery rows at a time, so that each load serves several sums.
+    """
     last_query, last_row = len(queries) - 1, len(gallery) - 1
     for j0 in range(0, len(gallery), 2):
         j1 = min(j0 + 1, last_row)
@@ -122,6 +139,10 @@ def _correct_shared(
     squared: bool,
     out: np.ndarray,
 ) -> None:
+    """Correct the distances in `out` for columns where a query and a gallery row are both set.
+
+    The queries are given in CSR form, and the gallery in CSC form.
+    """
     for query in range(len(out)):
         for entry in range(row_starts[query], row_starts[query + 1]):
             column, a = row_columns[entry], np.float64(row_values[entry])
@@ -132,21 +153,22 @@ def _correct_shared(
 
 
 @numba.njit(nogil=True, cache=True)
-def _smallest(
+def _top_k(
     distances: np.ndarray, queries: np.ndarray, subset: np.ndarray, members: np.ndarray, k: int
 ) -> np.ndarray:
+    """Return the k nearest members of each question's subset, by insertion into a sorted list."""
     answers = np.full((len(queries), k), -1, np.int32)
     best = np.empty(k, np.float32)
     for question in range(len(queries)):
         row, allowed = distances[queries[question]], members[subset[question]]
-        found = answers[question]
+        neighbours = answers[question]
         best[:] = worst = np.float32(np.inf)
         for candidate in range(len(row)):
             if row[candidate] < worst and allowed[candidate]:
                 place = k - 1
                 while place and best[place - 1] > row[candidate]:
-                    best[place], found[place] = best[place - 1], found[place - 1]
+                    best[place], neighbours[place] = best[place - 1], neighbours[place - 1]
                     place -= 1
-                best[place], found[place] = row[candidate], candidate
+                best[place], neighbours[place] = row[candidate], candidate
                 worst = best[k - 1]
     return answers

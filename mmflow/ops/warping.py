@@ -23,15 +23,27 @@ _FAST = {"nnan", "nsz", "contract"}  # NaN is refused, and infinity must work
 
 
 def dtw_distance(x: Any, y: Any, band: int | None = None) -> float:
+    """Return the DTW distance: the least sum of squared distances along a warping path.
+
+    Args:
+        x: (n,) or (n, channels).
+        y: (m,) or (m, channels).
+        band: How many steps the path may stray from the diagonals, or None for no limit.
+    """
     x, y = np.ascontiguousarray(x, np.float64), np.ascontiguousarray(y, np.float64)
     # For short series, checking them in Python would take longer than the distance.
-    if (distance := _distance_if_sound(x, y, _width(band))) < 0:
+    distance = _distance_if_valid(x, y, _width(band))
+    if distance < 0:
         _checked([x, y], np.float64)
     return distance
 
 
 def dtw_path(x: Any, y: Any, band: int | None = None) -> tuple[np.ndarray, float]:
-    """The best path as rows of (i, j), from (0, 0) to both ends; and its distance."""
+    """Find the best warping path between two series, given as for `dtw_distance`.
+
+    Returns:
+        The path, (length, 2), as pairs of steps from (0, 0) to (n - 1, m - 1); and its distance.
+    """
     first, second = _checked([x, y], np.float64)
     if len(first) * len(second) > MAX_PATH_CELLS:
         raise MmflowError(
@@ -46,43 +58,55 @@ def dtw_path(x: Any, y: Any, band: int | None = None) -> tuple[np.ndarray, float
 def dtw_distances(
     xs: Iterable[Any], ys: Iterable[Any], band: int | None = None, threads: int | None = None
 ) -> np.ndarray:
-    """(len(xs), len(ys)). Series may differ in length. In float32 if they all are, or float64.
+    """Compute the DTW distance between every series of `xs` and every series of `ys`.
 
-    Each cell of one pair must wait for the last, so different pairs fill the vector lanes.
+    The cells of one pair depend on each other, so it is different pairs that fill the SIMD lanes.
+
+    Args:
+        xs: Series of shape (steps,) or (steps, channels), which may differ in length.
+        ys: More series, with the same number of channels.
+        band: How many steps a path may stray from the diagonals, or None for no limit.
+        threads: The number of threads; by default, one for each core.
+
+    Returns:
+        (len(xs), len(ys)), in float32 if all the series are, and otherwise in float64.
     """
-    queries, gallery = ([np.asarray(series) for series in own] for own in (xs, ys))
-    single = all(series.dtype == np.float32 for series in queries + gallery)
-    both = _checked(queries + gallery, kind := np.float32 if single else np.float64)
+    queries, gallery = ([np.asarray(series) for series in side] for side in (xs, ys))
+    all_float32 = all(series.dtype == np.float32 for series in queries + gallery)
+    dtype = np.float32 if all_float32 else np.float64
+    both = _checked(queries + gallery, dtype)
     queries, gallery = both[: len(queries)], both[len(queries) :]
     if not (queries and gallery):
-        return np.empty((len(queries), len(gallery)), kind)
+        return np.empty((len(queries), len(gallery)), dtype)
     if len(gallery) < LANES and len(gallery) < len(queries):  # the lanes would be half empty
         return dtw_distances(gallery, queries, band, threads).T
     joined, starts = np.concatenate(queries), np.cumsum([0, *map(len, queries)])
     order = np.argsort([len(series) for series in gallery], kind="stable")
-    distances, threads = np.empty((len(queries), len(gallery)), kind), threads or core_count()
-    width, shares = _width(band), np.array_split(np.arange(len(queries)), threads)
+    distances, threads = np.empty((len(queries), len(gallery)), dtype), threads or core_count()
+    width, row_groups = _width(band), np.array_split(np.arange(len(queries)), threads)
 
     def fill(task: tuple[int, np.ndarray]) -> None:
         columns, rows = order[task[0] : task[0] + LANES], task[1]
         lengths = np.array([len(gallery[column]) for column in columns])
-        lanes = _aligned((lengths.max(), joined.shape[1], LANES), kind)
+        lanes = _aligned((lengths.max(), joined.shape[1], LANES), dtype)
         for lane, column in enumerate(columns):
             lanes[: lengths[lane], :, lane] = gallery[column]
-        own = starts[rows[0] : rows[-1] + 2]
-        row = _aligned((len(lanes) + 1, LANES), kind)
-        distances[rows[:, None], columns] = _many_pairs(joined, own, lanes, lengths, width, row)
+        query_starts = starts[rows[0] : rows[-1] + 2]
+        row = _aligned((len(lanes) + 1, LANES), dtype)
+        distances[rows[:, None], columns] = _many_pairs(
+            joined, query_starts, lanes, lengths, width, row
+        )
 
-    tasks = [(at, rows) for at in range(0, len(gallery), LANES) for rows in shares if len(rows)]
+    tasks = [(at, rows) for at in range(0, len(gallery), LANES) for rows in row_groups if len(rows)]
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(fill, tasks))
     return distances
 
 
-def _checked(given: list[Any], kind: Any) -> list[np.ndarray]:
-    """Each as (steps, channels)."""
+def _checked(given: list[Any], dtype: Any) -> list[np.ndarray]:
+    """Validate the series, and return each as a contiguous array of (steps, channels)."""
     checked = []
-    for series in (np.ascontiguousarray(series, kind) for series in given):
+    for series in (np.ascontiguousarray(series, dtype) for series in given):
         if series.ndim > 2 or not series.size or not np.isfinite(series).all():
             raise MmflowError(
                 f"A series of shape {series.shape} is empty, has gaps or has too many axes. "
@@ -102,38 +126,41 @@ def _width(band: int | None) -> int:
 
 @numba.njit(inline="always")
 def _reach(i: int, n: int, m: int, band: int) -> tuple[int, int]:
-    """The columns of row i that lie in the band: the first, and the one after the last."""
+    """Return the first column of row i that lies in the band, and the one after the last."""
     return max(0, i - band - max(0, n - m)), min(m, i + band + max(0, m - n) + 1)
 
 
 @numba.njit(nogil=True, fastmath=_FAST | {"reassoc"}, cache=True)
 def _one_pair(x: np.ndarray, y: np.ndarray, band: int, moves: np.ndarray) -> float:
-    """Fills `moves` unless it is empty: 0 for a diagonal step, 1 from above, 2 from the left."""
+    """Return the DTW distance, and fill `moves` unless it is empty.
+
+    A move is 0 for a diagonal step, 1 for a step from above, and 2 for a step from the left.
+    """
     n, m = len(x), len(y)
     row, costs = np.full(m + 1, np.inf), np.empty(m)  # row[j + 1] is R[i, j]
     row[0], channels = 0, np.ascontiguousarray(y.T)
     for i in range(n):
         first, last = _reach(i, n, m, band)
-        own, cells = costs[first:last], row[first + 1 : last + 1]
-        own[:] = 0
+        band_costs, cells = costs[first:last], row[first + 1 : last + 1]
+        band_costs[:] = 0
         for channel in range(x.shape[1]):
             value, others = x[i, channel], channels[channel, first:last]
-            for j in range(len(own)):
-                own[j] += (value - others[j]) ** 2
+            for j in range(len(band_costs)):
+                band_costs[j] += (value - others[j]) ** 2
         diagonal, left, row[first] = row[first], np.inf, np.inf
-        for j in range(len(own)):
+        for j in range(len(band_costs)):
             above = cells[j]
             earlier = min(diagonal, above)
             if len(moves):
                 moves[i, first + j] = 2 if left < earlier else above < diagonal
-            cells[j] = left = own[j] + min(earlier, left)
+            cells[j] = left = band_costs[j] + min(earlier, left)
             diagonal = above
     return row[m]
 
 
 @numba.njit(nogil=True, cache=True)
-def _distance_if_sound(x: np.ndarray, y: np.ndarray, band: int) -> float:
-    """Or else -1."""
+def _distance_if_valid(x: np.ndarray, y: np.ndarray, band: int) -> float:
+    """Return the DTW distance, or -1 if `_checked` would refuse the series."""
     if max(x.ndim, y.ndim) > 2 or not (x.size and y.size) or x.size * len(y) != y.size * len(x):
         return -1
     if not (np.isfinite(x).all() and np.isfinite(y).all()):
@@ -152,11 +179,11 @@ def _trace_back(moves: np.ndarray) -> np.ndarray:
     return path[length::-1].copy()
 
 
-def _aligned(shape: tuple[int, ...], kind: Any) -> np.ndarray:
-    """Zeros that start a cache line, or each vector would straddle two."""
-    size = int(np.prod(shape)) * np.dtype(kind).itemsize
+def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Return zeros that start on a cache line, so that no vector straddles two."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(kind).reshape(shape)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 @numba.njit(nogil=True, cache=True)
@@ -168,9 +195,10 @@ def _many_pairs(
     band: int,
     row: np.ndarray,
 ) -> np.ndarray:
-    """Each query against `ys`, (steps, channels, lane). `row[j + 1, lane]` holds R[i, j].
+    """Return the distance from each query to each series in `ys`, (steps, channels, lane).
 
-    Two rows go together, `top` and `bottom`, which halves the traffic to memory.
+    Query q is `joined[starts[q] : starts[q + 1]]`, and `row[j + 1, lane]` holds R[i, j]. Two rows
+    go together, `top` and `bottom`, which halves the traffic to memory.
     """
     (m, channels), far = ys.shape[:2], spread(ys, np.inf)
     distances = np.empty((len(starts) - 1, len(lengths)), ys.dtype)
@@ -208,6 +236,6 @@ def _many_pairs(
 
 @numba.njit(inline="always")
 def _outside(limits: np.ndarray, offset: int) -> Any:
-    """Positive in the lanes whose band leaves this j - i out, and negative in the others."""
-    own = spread(limits, offset)
-    return greater(load(limits, 0) - own, own - load(limits, 1))
+    """Return lanes that are positive where the band leaves this j - i out, and else negative."""
+    offsets = spread(limits, offset)
+    return greater(load(limits, 0) - offsets, offsets - load(limits, 1))

@@ -26,15 +26,18 @@ _SCORES_AT_ONCE = 1 << 24  # a loss holds a few copies of them
 
 
 class SolverSettings(Settings):
-    loss: Literal["softmax", "logistic", "hinge"] | None = (
-        None  # softmax; with several labels, logistic
-    )
+    """The loss of a linear classifier, and when its optimiser stops."""
+
+    # By default softmax, or logistic where an example can have several labels.
+    loss: Literal["softmax", "logistic", "hinge"] | None = None
     margin: PositiveFloat = 1  # the hinge's Δ
-    tolerance: PositiveFloat = 1e-5  # of the objective, as a share of it
+    tolerance: PositiveFloat = 1e-5  # of the objective, as a fraction of it
     max_iterations: PositiveInt = 1_000
 
 
 class Problem(NamedTuple):
+    """One classifier to fit: the weights of its training items, and its penalties."""
+
     members: np.ndarray  # (items,): how much each counts, or 0 for those that it does not see
     units: np.ndarray  # (dense size,): what each input counts as being divided by, for the penalty
     l1: float
@@ -42,11 +45,13 @@ class Problem(NamedTuple):
 
 
 class Targets(NamedTuple):
+    """The true classes of the items, and the number of outputs that a classifier has."""
+
     encoded: Tensor  # (items,) class numbers, or (items, outputs) booleans
     outputs: int
 
     def matrix(self, items: slice) -> Tensor:
-        """(outputs, items) of 0 and 1."""
+        """Return the targets of some items as a matrix of 0 and 1, (outputs, items)."""
         if self.encoded.ndim == 2:
             return self.encoded[items].T.float().contiguous()
         return (torch.arange(self.outputs)[:, None] == self.encoded[items]).float()
@@ -61,14 +66,18 @@ class Block:
         self.sparse_transposed = self.sparse.T.tocsr()
 
     def scores(self, weights: Tensor) -> Tensor:
-        """(outputs, inputs + 1) to (outputs, items)."""
+        """Apply weights, (outputs, inputs + 1) with the bias last. Return (outputs, items)."""
         scores = torch.addmm(weights[:, -1:], weights[:, : self.size], self.dense.T)
         if self.sparse.shape[1]:
             scores += torch.from_numpy(self.sparse @ weights[:, self.size : -1].T.numpy()).T
         return scores
 
     def gradient(self, slopes: Tensor) -> Tensor:
-        """(outputs, items) to (outputs, inputs + 1)."""
+        """Turn the gradient in the scores, (outputs, items), into that in the weights.
+
+        Returns:
+            (outputs, inputs + 1), with the bias last.
+        """
         parts = [slopes @ self.dense, slopes.sum(dim=1, keepdim=True)]
         if self.sparse.shape[1]:
             parts.insert(1, torch.from_numpy(self.sparse_transposed @ slopes.T.numpy()).T)
@@ -76,7 +85,10 @@ class Block:
 
 
 class Design:
-    """The inputs, with the dense ones standardised: a change of variables, undone at the end."""
+    """The design matrix that all problems share, and its statistics for the preconditioner.
+
+    The dense inputs are standardised. That is only a change of variables, which `solve` undoes.
+    """
 
     def __init__(self, vectors: Vectors) -> None:
         dense = torch.tensor(vectors.dense, dtype=torch.float32)
@@ -93,7 +105,10 @@ class Design:
 
 
 def _principal_axes(dense: Tensor) -> tuple[Tensor, Tensor, float]:
-    """Directions (size, rank), the variance along each, and a bound on it along all others."""
+    """Return principal axes, (size, rank), their variances, and a bound on all other variances.
+
+    With more than `_RANK` inputs, the axes are approximate.
+    """
     items, size = dense.shape
     if size <= _RANK:
         variances, directions = torch.linalg.eigh(dense.T @ dense / items)
@@ -113,12 +128,19 @@ def solve(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Minimise mean loss + l1 Σ|w| + l2/2 Σw² for each problem. The bias is not penalised.
 
-    Returns weights for unscaled inputs, of shape (problems, outputs, inputs + 1), and which
-    problems converged.
+    Args:
+        design: The inputs of all items.
+        targets: The classes of all items.
+        batch: The problems, which are solved together.
+        config: The loss and the stopping rule.
+
+    Returns:
+        The weights for unscaled inputs, (problems, outputs, inputs + 1), with the bias last; and
+        whether each problem converged, (problems,).
     """
     members, units, l1, l2 = (torch.tensor(np.array(x)).float() for x in zip(*batch, strict=True))
     problems, outputs, inputs = len(batch), targets.outputs, len(design.moments)
-    shares = members / members.sum(dim=1, keepdim=True)
+    item_weights = members / members.sum(dim=1, keepdim=True)
     penalised = torch.ones(problems, 1, inputs)  # a weight of ours, in the problem's own units
     penalised[:, 0, : design.size], penalised[:, 0, -1] = units / design.scale, 0
     ridge = l2[:, None, None] * penalised.square()
@@ -129,35 +151,37 @@ def solve(
     first_targets = targets.matrix(blocks[0].items)  # kept, as there is seldom another block
 
     def objective(
-        loss: Callable[..., losses.Terms], points: Tensor, live: Tensor
+        loss: Callable[..., losses.Terms], points: Tensor, active: Tensor
     ) -> tuple[Tensor, Tensor]:
-        weights = points.view(len(live), outputs, inputs)
-        gradient = ridge[live] * weights
+        weights = points.view(len(active), outputs, inputs)
+        gradient = ridge[active] * weights
         value = (gradient * weights).sum(dim=(1, 2)).double() / 2
-        bend = torch.zeros(len(live))
+        mean_curvature = torch.zeros(len(active))
         for block in blocks:
-            own = shares[live, block.items]
-            scores = block.scores(weights.flatten(0, 1)).view(len(live), outputs, -1)
+            block_weights = item_weights[active, block.items]
+            scores = block.scores(weights.flatten(0, 1)).view(len(active), outputs, -1)
             truth = first_targets if block is blocks[0] else targets.matrix(block.items)
-            values, slopes, bends = loss(scores, truth)
-            value += (values * own).sum(dim=1, dtype=torch.float64)
-            bend += (bends * own).sum(dim=1)
-            gradient += block.gradient(slopes.mul_(own[:, None]).flatten(0, 1)).view_as(weights)
-        curvature[live] = bend.clamp(min=1e-5)
+            values, slopes, curvatures = loss(scores, truth)
+            value += (values * block_weights).sum(dim=1, dtype=torch.float64)
+            mean_curvature += (curvatures * block_weights).sum(dim=1)
+            slopes.mul_(block_weights[:, None])
+            gradient += block.gradient(slopes.flatten(0, 1)).view_as(weights)
+        curvature[active] = mean_curvature.clamp(min=1e-5)
         return value, gradient.flatten(1)
 
-    def precondition(gradients: Tensor, live: Tensor) -> Tensor:
+    def precondition(gradients: Tensor, active: Tensor) -> Tensor:
         """The Hessian is roughly the loss's curvature times the inputs' covariance, plus l2."""
-        gradients, bend = gradients.view(len(live), outputs, inputs), curvature[live, None, None]
+        gradients = gradients.view(len(active), outputs, inputs)
+        mean_curvature = curvature[active, None, None]
         if lasso is not None:  # mixing weights would push those that rest at zero off it
             moments = torch.cat([torch.ones(design.size), design.moments[design.size :]])
-            return (gradients / (bend * moments + ridge[live] + 1e-9)).flatten(1)
-        typical = ridge[live].clone()
+            return (gradients / (mean_curvature * moments + ridge[active] + 1e-9)).flatten(1)
+        typical = ridge[active].clone()
         typical[..., : design.size] = level = typical[..., : design.size].mean(dim=2, keepdim=True)
-        inverse = 1 / (bend * design.moments + typical + 1e-9)
+        inverse = 1 / (mean_curvature * design.moments + typical + 1e-9)
         result = gradients * inverse
         if design.size:
-            change = 1 / (bend * design.variances + level + 1e-9) - inverse[..., :1]
+            change = 1 / (mean_curvature * design.variances + level + 1e-9) - inverse[..., :1]
             along = gradients[..., : design.size] @ design.directions
             result[..., : design.size] += (along * change) @ design.directions.T
         return result.flatten(1)
