@@ -7,24 +7,44 @@ from mmflow.core.settings import Settings, Share
 
 
 class Augment(Settings):
+    """Settings and operations for augmenting a padded batch of audio features.
+
+    The methods take `features` of shape (batch, frames, bands), and `lengths` of shape (batch,),
+    which count each example's frames without padding.
+    """
+
     speed: Share = 0.12  # the largest change of tempo, up or down
     warp: Share = 0.06  # the largest stretch of the frequency axis, as by another vocal tract
     frequency_masks: NonNegativeInt = 2
-    frequency_mask_width: Share = 0.18  # at most, as a share of the bands
+    frequency_mask_width: Share = 0.18  # at most, as a fraction of the bands
     time_masks: NonNegativeFloat = 1.0  # in each 100 frames
     time_mask_frames: NonNegativeInt = 10  # at most
 
     def change_speed(
         self, features: torch.Tensor, lengths: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Random factors for the time axis, shape (batch,), and the lengths that they give."""
+        """Draw a random tempo for each example, which `stretch` then applies.
+
+        Returns:
+            The tempo factors, where above 1 is faster, and the new lengths. Both are (batch,).
+        """
         factors = _around_one(self.speed, len(features), features.device)
         return factors, (lengths / factors).long().clamp(min=1)
 
     def stretch(
         self, features: torch.Tensor, lengths: torch.Tensor, tempo: torch.Tensor, frames: int
     ) -> torch.Tensor:
-        """Resample (batch, frames, bands) in time by `tempo`, and in frequency by a random warp."""
+        """Resample the features in time by `tempo`, and in frequency by a random warp.
+
+        Args:
+            features: (batch, old frames, bands).
+            lengths: (batch,), the lengths before the change of speed.
+            tempo: (batch,), the factors from `change_speed`.
+            frames: The padded length of the result.
+
+        Returns:
+            (batch, frames, bands).
+        """
         batch, _, bands = features.shape
         device = features.device
         time = torch.arange(frames, device=device) * tempo[:, None]
@@ -56,7 +76,10 @@ def _around_one(spread: float, count: int, device: torch.device) -> torch.Tensor
 
 
 def _kept(size: int, lengths: torch.Tensor, counts: torch.Tensor, widest: int) -> torch.Tensor:
-    """(batch, size): 0 within `counts` random runs that lie inside each length, else 1."""
+    """Return a (batch, size) mask that is 0 within `counts` random runs in each length, else 1.
+
+    The runs are at most `widest` long.
+    """
     shape, device = (len(lengths), int(counts.max())), lengths.device
     width = torch.randint(widest + 1, shape, device=device)
     width *= torch.arange(shape[1], device=device) < counts[:, None]

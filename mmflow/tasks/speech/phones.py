@@ -13,6 +13,10 @@ Boundaries = list[tuple[float, str]]  # each phone's start and name; silence is 
 
 
 def given_boundaries(data: Dataset, row: int) -> Boundaries:
+    """Return the start, in seconds, and the name of each phone that the corpus marks in a row.
+
+    Names are as `plain_phone` gives them, and silence is "". Events without a time are left out.
+    """
     events: Any = data.values("events", np.array([row]))[0] or []
     named = ((event["seconds"], plain_phone(event["name"] or "")) for event in events)
     return [
@@ -21,8 +25,13 @@ def given_boundaries(data: Dataset, row: int) -> Boundaries:
 
 
 def at_frames(boundaries: Boundaries, frames: int, period: float) -> np.ndarray:
-    """The phone at the middle of each frame."""
-    places = np.searchsorted(
-        [start for start, _ in boundaries], np.arange(frames) * period, "right"
-    )
+    """Return the name of the phone at the middle of each frame, or "" before the first phone.
+
+    Args:
+        boundaries: The phones in order of time.
+        frames: The number of frames.
+        period: The seconds between frames. Frame i is centred on `i * period`.
+    """
+    starts = [start for start, _ in boundaries]
+    places = np.searchsorted(starts, np.arange(frames) * period, "right")
     return np.array(["", *(name for _, name in boundaries)])[places]

@@ -16,12 +16,28 @@ _UNSPACED = regex.compile(r"[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\uff01-\
 
 
 def as_ctm(words: Words, recording: str) -> str:
+    """Format timed words as CTM, with a line for each word.
+
+    Args:
+        words: Each has `word`, `confidence`, and `start` and `end` in seconds.
+        recording: The recording's name, which starts each line.
+    """
     name = "_".join(recording.split())
-    line = "{} 1 {start:.3f} {:.3f} {} {confidence:.3f}\n".format
-    return "".join(line(name, w["end"] - w["start"], w["word"].split()[0], **w) for w in words)
+    lines = []
+    for word in words:
+        start, duration = word["start"], word["end"] - word["start"]
+        text = word["word"].split()[0]
+        lines.append(f"{name} 1 {start:.3f} {duration:.3f} {text} {word['confidence']:.3f}\n")
+    return "".join(lines)
 
 
 def as_textgrid(words: Words, seconds: float) -> str:
+    """Format timed words as a Praat TextGrid, with a tier of phones if the words have any.
+
+    Args:
+        words: Each has `word`, `start` and `end` in seconds, and optionally timed `phones`.
+        seconds: The duration of the recording.
+    """
     tiers = {"word": words, "phone": [phone for word in words for phone in word.get("phones", ())]}
     tiers = {key: spans for key, spans in tiers.items() if spans or key == "word"}
     lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', ""]
@@ -43,16 +59,22 @@ def as_textgrid(words: Words, seconds: float) -> str:
 
 
 def _without_gaps(spans: Words, key: str, seconds: float) -> Iterator[tuple[float, float, str]]:
+    """Yield (start, end, text) for each span, and an empty interval for each gap."""
     time = 0.0
     for span in [*spans, {"start": seconds, "end": seconds}]:
         if span["start"] > time:
-            yield time, (time := span["start"]), ""
+            yield time, span["start"], ""
+            time = span["start"]
         if span["end"] > time:
-            yield time, (time := span["end"]), span[key]
+            yield time, span["end"], span[key]
+            time = span["end"]
 
 
 def as_srt(words: Words) -> str:
-    """A cue ends with a sentence, at a pause, or where its line is full."""
+    """Format timed words as SRT subtitles.
+
+    A cue ends with a sentence, at a pause, or where its line is full.
+    """
     cues: list[tuple[float, float, str]] = []
     for word in words:
         start, end, text = cues[-1] if cues else (0, -_CUE_PAUSE, "")
@@ -67,11 +89,11 @@ def as_srt(words: Words) -> str:
         else:
             cues.append((word["start"], word["end"], word["word"]))
     return "".join(
-        f"{number}\n{_clock(start)} --> {_clock(end)}\n{text}\n\n"
+        f"{number}\n{_timestamp(start)} --> {_timestamp(end)}\n{text}\n\n"
         for number, (start, end, text) in enumerate(cues, start=1)
     )
 
 
-def _clock(seconds: float) -> str:
+def _timestamp(seconds: float) -> str:
     whole, thousandths = divmod(round(seconds * 1000), 1000)
     return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02},{thousandths:03}"

@@ -41,7 +41,7 @@ _PUNCTUATION = _Punctuation()
 
 
 def normalize(text: str, language: str | None = None) -> str:
-    """A transcript as a model learns it.
+    """Return a transcript in the form that a model learns.
 
     That is in lower case with single spaces, and without noise tags such as `[cough]`, invisible
     characters or punctuation. Apostrophes inside words stay, and so do the marks of a number.
@@ -53,11 +53,17 @@ def normalize(text: str, language: str | None = None) -> str:
         text = "".join(pieces)
     else:
         text = text.translate(_PUNCTUATION)
-    return " ".join((_STRAY_APOSTROPHE.sub(" ", text) if "'" in text else text).split())
+    if "'" in text:
+        text = _STRAY_APOSTROPHE.sub(" ", text)
+    return " ".join(text.split())
 
 
 def alterations(texts: Iterable[str], language: str | None = None) -> dict[str, Counter[str]]:
-    """What `normalize` does to some transcripts, and what it leaves that may surprise."""
+    """Count what `normalize` changes in transcripts, and what it leaves that may surprise.
+
+    Returns:
+        For each kind of change that occurs, its description and the counts of what it applies to.
+    """
     tags, lost, numbers, capitals, empty = (Counter[str]() for _ in range(5))
     for text in texts:
         tags.update(_NOISE_TAG.findall(text))
@@ -68,34 +74,38 @@ def alterations(texts: Iterable[str], language: str | None = None) -> dict[str, 
         lost.update({repr(letter): n for letter, n in gone.items() if not letter.isspace()})
         numbers.update(_NUMBER.findall(plain))
         empty[text] += not plain
-    found = {
+    changes = {
         "noise tags are dropped": tags,
         "these characters are dropped or replaced": lost,
         "capitals are lowered": capitals,
         "numbers stay as digits, which are hard to learn": numbers,
         "nothing is left of": empty,
     }
-    return {change: +counts for change, counts in found.items() if +counts}
+    return {change: +counts for change, counts in changes.items() if +counts}
 
 
 def comparable(text: str, language: str | None = None) -> str:
-    """A transcript as it is scored: normalised, without joiners, and case-folded."""
+    """Return a transcript as it is scored: normalised, without joiners, and case-folded."""
     text = normalize(text, language)
     return text if text.isascii() else text.translate(_WITHOUT_JOINERS).casefold()
 
 
 def is_unspaced(text: str) -> bool:
-    """Whether most of its letters are of scripts that put no spaces between words."""
+    """Return whether most letters are of scripts that put no spaces between words."""
     return 2 * len(_UNSPACED.findall(text)) > sum(map(str.isalpha, text))
 
 
 def plain_phone(name: str) -> str:
-    """Lower case, and without a mark of stress, so that a lexicon's `AH0` is a corpus's `ah`."""
+    """Lower a phone's case and drop its stress, so that a lexicon's `AH0` is a corpus's `ah`."""
     return name.lower().rstrip("012") or name
 
 
 def read_pronunciations(path: Path, language: str | None = None) -> dict[str, list[list[str]]]:
-    """Each word's, from lines such as `HELLO  HH AH L OW`."""
+    """Read a pronunciation dictionary with lines such as `HELLO  HH AH L OW`.
+
+    Returns:
+        For each normalised word, its pronunciations in the file's order, each a list of phones.
+    """
     lexicon: dict[str, list[list[str]]] = {}
     for number, line in numbered_lines(path):
         if line.startswith((";;;", "#")):
@@ -108,21 +118,32 @@ def read_pronunciations(path: Path, language: str | None = None) -> dict[str, li
             raise MmflowError(f"{path}, line {number}: write the phones of {word!r} after it.")
         lexicon.setdefault(lower(_VARIANT.sub("", word), language), []).append(phones)
     # `A.` and `'EM` lose their marks too, and must not displace the entries for `A` and `EM`.
-    plain = {word: ways for word, ways in lexicon.items() if normalize(word) == word}
-    for word, ways in lexicon.items():
+    plain = {word: variants for word, variants in lexicon.items() if normalize(word) == word}
+    for word, variants in lexicon.items():
         if len(normalize(word).split()) == 1:
-            plain.setdefault(normalize(word), ways)
+            plain.setdefault(normalize(word), variants)
     return plain
 
 
 def read_lexicon(path: Path, language: str | None = None) -> dict[str, list[str]]:
-    return {word: ways[0] for word, ways in read_pronunciations(path, language).items()}
+    """Read a pronunciation dictionary, and keep only the first pronunciation of each word."""
+    return {word: variants[0] for word, variants in read_pronunciations(path, language).items()}
 
 
 def survey_units(
     texts: Sequence[str], kind: str, lexicon_file: Path | None, language: str | None = None
 ) -> dict[str, Any]:
-    """The arguments of `Units`, from training transcripts alone."""
+    """Build a model's output vocabulary from the training transcripts.
+
+    Args:
+        texts: The training transcripts.
+        kind: "char", "word" or "phone".
+        lexicon_file: A pronunciation dictionary with every word. Only "phone" needs it.
+        language: A language code, for the rules of letter case.
+
+    Returns:
+        The keyword arguments of `Units`.
+    """
     words = Counter(word for text in texts for word in normalize(text, language).split())
     if not words:
         raise MmflowError("The training transcripts are all empty. Check the corpus's text.")
@@ -152,11 +173,20 @@ def survey_units(
 
 
 def in_capitals(texts: Iterable[str]) -> bool:
+    """Return whether the transcripts are written all in upper case, apart from noise tags."""
     return _NOISE_TAG.sub("", " ".join(texts)).isupper()
 
 
 class Units:
-    """Text to unit numbers and back. Number 0 is CTC's blank."""
+    """A tokenizer that turns text into unit numbers and back. Number 0 is CTC's blank.
+
+    Args:
+        kind: What a unit is: "char", "word" or "phone".
+        symbols: The units, which are numbered from 1.
+        lexicon: Each word's phones, for "phone". Among homophones, the first word is decoded.
+        capitals: Whether decoded text is put in upper case.
+        language: A language code, for the rules of letter case.
+    """
 
     def __init__(
         self,
@@ -177,14 +207,23 @@ class Units:
         return len(self.symbols) + 1
 
     def number_of(self, symbol: str) -> int:
-        """0 if there is none."""
-        loosely = self.numbers.get(plain_phone(symbol), 0) if self.kind == "phone" else 0
-        return self.numbers.get(symbol, loosely)
+        """Return a symbol's number, or 0 if it is unknown.
+
+        A phone that is not found as it is written is looked up as its `plain_phone`.
+        """
+        fallback = self.numbers.get(plain_phone(symbol), 0) if self.kind == "phone" else 0
+        return self.numbers.get(symbol, fallback)
 
     def cased(self, text: str) -> str:
+        """Return the text in upper case if the training transcripts were, and else unchanged."""
         return upper(text, self.language) if self.capitals else text
 
     def spell(self, text: str) -> list[str]:
+        """Normalise a transcript and split it into symbols.
+
+        Characters and phones have `SPACE` between words. With phones, a word that the lexicon lacks
+        stays whole, as one symbol.
+        """
         words = normalize(text, self.language).split()
         if self.kind == "word":
             return words
@@ -194,6 +233,7 @@ class Units:
         return [symbol for spelling in spellings for symbol in (SPACE, *spelling)][1:]
 
     def encode(self, text: str) -> list[int]:
+        """Return a transcript's unit numbers. An unknown symbol raises `MmflowError`."""
         try:
             return [self.numbers[symbol] for symbol in self.spell(text)]
         except KeyError as symbol:
@@ -203,13 +243,21 @@ class Units:
             ) from None
 
     def decode(self, numbers: Iterable[int]) -> dict[str, Any]:
+        """Turn unit numbers, without blanks, into a prediction.
+
+        Returns:
+            A dictionary with `text`. With phones it also has `phones`, and each word of the text is
+            the lexicon's nearest by edit distance.
+        """
         symbols = [self.symbols[number - 1] for number in numbers]
         if self.kind == "phone":
             spellings = [part.split() for part in "\t".join(symbols).split(SPACE) if part.strip()]
             text = " ".join(self._nearest_word(tuple(phones)) for phones in spellings)
             extra = {"phones": " ".join(symbol for symbol in symbols if symbol != SPACE)}
         else:
-            text, extra = " ".join((" " if self.kind == "word" else "").join(symbols).split()), {}
+            separator = " " if self.kind == "word" else ""
+            text = " ".join(separator.join(symbols).split())
+            extra = {}
         return {"text": self.cased(text)} | extra
 
     def _nearest_word(self, phones: tuple[str, ...]) -> str:

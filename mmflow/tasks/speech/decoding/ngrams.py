@@ -22,22 +22,32 @@ _BINARY_MARKS = (b"mmap lm ", b"Trie Language Model")  # KenLM's and CMU Sphinx'
 _FIELD_GAP = re.compile("[ \t]+")
 _LN10 = math.log(10)
 
-Entry = tuple[Iterable[str], float, float]  # an n-gram, its log chance, and its back-off weight
+Entry = tuple[Iterable[str], float, float]  # an n-gram, its log probability and back-off weight
 
 
 class NGrams(NamedTuple):
-    """A prefix tree with a node for each n-gram. A state is the node of the latest words."""
+    """A back-off language model, as a prefix tree with a node for each n-gram.
+
+    A state is the node of the latest words. The unigram of word w is node w + 1.
+
+    Attributes:
+        edges: The tree's edges, as from `trees.grow`.
+        starts: Where each node's edges start, as from `trees.first_edges`.
+        chances: (nodes,), the log probability of each n-gram's last word, given its others.
+        backoffs: (nodes,), each n-gram's log back-off weight.
+        shorter: (nodes,), the node of each n-gram's longest proper suffix that is in the tree.
+    """
 
     edges: np.ndarray
     starts: np.ndarray
     chances: np.ndarray
     backoffs: np.ndarray
-    shorter: np.ndarray  # the node of the longest ending that is in the tree too
+    shorter: np.ndarray
 
 
 @numba.njit(cache=True, nogil=True)
 def follow(model: NGrams, state: int, word: int) -> tuple[float, int]:
-    """The word's log chance, and the state after it."""
+    """Return a word's log probability in a state, with back-off, and the state after it."""
     total, node = 0.0, child(model.edges, model.starts, state, word)
     while node < 0:
         total, state = total + model.backoffs[state], model.shorter[state]
@@ -46,13 +56,22 @@ def follow(model: NGrams, state: int, word: int) -> tuple[float, int]:
 
 
 def build(entries: Iterable[Entry], source: object) -> tuple[list[str], NGrams]:
-    """The words by their numbers, and the model. Of an n-gram's entries, the likeliest counts."""
+    """Build a language model from its entries. Of an n-gram's duplicates, the likeliest counts.
+
+    Args:
+        entries: As from `read_arpa` or `kneser_ney`.
+        source: Names the entries' origin in an error message.
+
+    Returns:
+        The vocabulary, which starts with `MARKS` and gives each word its number, and the model.
+    """
     numbers = {mark: number for number, mark in enumerate(MARKS)}
     words, lengths, values = array.array("i"), array.array("b"), array.array("f")
-    for ngram, chance, backoff in entries:
-        words.extend(own := [numbers.setdefault(word, len(numbers)) for word in ngram])
-        lengths.append(len(own))
-        values.extend((chance, backoff))
+    for ngram, log_prob, backoff in entries:
+        word_ids = [numbers.setdefault(word, len(numbers)) for word in ngram]
+        words.extend(word_ids)
+        lengths.append(len(word_ids))
+        values.extend((log_prob, backoff))
     filled = np.arange(max(lengths, default=1)) < np.array(lengths)[:, None]
     sequences = np.full((len(numbers) + len(filled), filled.shape[1]), -1, np.int32)
     sequences[: len(numbers), 0], sequences[len(numbers) :][filled] = range(len(numbers)), words
@@ -61,17 +80,18 @@ def build(entries: Iterable[Entry], source: object) -> tuple[list[str], NGrams]:
     pairs = np.reshape(values, (-1, 2))
     order = np.argsort(pairs[:, 0], kind="stable")  # the last to be written stays
     table[0], table[nodes[len(numbers) :][order]] = 0, pairs[order]
-    singles = table[1 : len(numbers) + 1]
-    rarest = np.nanmin(singles[len(MARKS) :, 0], initial=0)
-    singles[np.isnan(singles[:, 0])] = rarest, 0  # as where the model has no <unk>
+    unigrams = table[1 : len(numbers) + 1]
+    rarest = np.nanmin(unigrams[len(MARKS) :, 0], initial=0)
+    unigrams[np.isnan(unigrams[:, 0])] = rarest, 0  # as where the model has no <unk>
     if np.isnan(table).any():
         raise MmflowError(f"{source} has n-grams without their first words' entry. Build it again.")
-    starts, (chances, backoffs) = first_edges(edges), table.T.copy()
-    return list(numbers), NGrams(edges, starts, chances, backoffs, _endings(edges, starts))
+    starts, (log_probs, backoffs) = first_edges(edges), table.T.copy()
+    return list(numbers), NGrams(edges, starts, log_probs, backoffs, _suffix_links(edges, starts))
 
 
 @numba.njit(cache=True)
-def _endings(edges: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def _suffix_links(edges: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Return, for each node, the node of its longest proper suffix that is in the tree."""
     shorter = np.zeros(len(edges) + 1, np.int32)
     for place in range(starts[1], len(edges)):
         state, word = shorter[edges[place] >> 32], edges[place] & 0xFFFFFFFF
@@ -82,7 +102,10 @@ def _endings(edges: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 def read_arpa(path: Path) -> Iterator[Entry]:
-    """Words come in lower case. What precedes the line `\\data\\` is a comment."""
+    """Yield the entries of an ARPA file, with words in lower case and natural logarithms.
+
+    What precedes the line `\\data\\` is a comment.
+    """
     with path.open("rb") as file:
         start = file.read(64)
     if path.suffix.lower() != ".gz" and (b"\0" in start or start.startswith(_BINARY_MARKS)):
@@ -95,32 +118,42 @@ def read_arpa(path: Path) -> Iterator[Entry]:
     if not any(line.lower() == "\\data\\" for _, line in lines):
         raise MmflowError(f"{path} has no line \\data\\. Give a model in the ARPA text format.")
     for number, line in lines:
-        if (line := line.lower()) == "\\end\\":
+        line = line.lower()
+        if line == "\\end\\":
             return
         if line[0] == "\\" and (heading := re.fullmatch(r"\\(\d)-grams:", line)):
             order = int(heading[1])
         elif not order and (count := re.fullmatch(r"ngram\s+(\d+)\s*=\s*(\d+)", line)):
-            if (declared := declared + int(count[2])) > MAX_NGRAMS or int(count[1]) > MAX_ORDER:
+            declared += int(count[2])
+            if declared > MAX_NGRAMS or int(count[1]) > MAX_ORDER:
                 raise MmflowError(
                     f"{path} has over {MAX_NGRAMS:,} n-grams, or over {MAX_ORDER} orders. Prune it."
                 )
         else:
             fields = line.split() if line.isascii() else _FIELD_GAP.split(line)
             try:
-                chance, backoff = map(float, [fields[0], *(fields[order + 1 :] or ["0"])])
+                log_prob, backoff = map(float, [fields[0], *(fields[order + 1 :] or ["0"])])
             except ValueError:
-                chance = backoff = math.nan
-            if not 0 < order < len(fields) or not chance + backoff < math.inf:
+                log_prob = backoff = math.nan
+            if not 0 < order < len(fields) or not log_prob + backoff < math.inf:
                 raise MmflowError(
                     f"{path}, line {number} is no {order}-gram entry. Write a log probability, "
                     "the words, and perhaps a back-off weight."
                 )
-            yield fields[1 : order + 1], max(chance, -99) * _LN10, max(backoff, -99) * _LN10
+            yield fields[1 : order + 1], max(log_prob, -99) * _LN10, max(backoff, -99) * _LN10
     raise MmflowError(f"{path} ends before its line \\end\\. Copy it again.")
 
 
 def kneser_ney(sentences: Iterable[list[str]], order: int) -> Iterator[Entry]:
-    """Interpolated Kneser-Ney, with one discount for each order."""
+    """Estimate an interpolated Kneser-Ney model, with one discount for each order.
+
+    Args:
+        sentences: The words of each sentence, without start and end marks.
+        order: The length of the longest n-grams.
+
+    Yields:
+        Each n-gram, with its log probability and its log back-off weight.
+    """
     counts = [Counter[tuple[str, ...]]() for _ in range(order + 1)]
     for words in sentences:
         marked = (MARKS[START], *words, MARKS[END])
@@ -129,19 +162,20 @@ def kneser_ney(sentences: Iterable[list[str]], order: int) -> Iterator[Entry]:
     for size in range(order, 1, -1):  # lower orders count the contexts that a word follows
         counts[size - 1].update(ngram[1:] for ngram in counts[size])
     counts[1][MARKS[UNKNOWN],] += 0
-    chances: dict[tuple[str, ...], float] = {(): 1 / len(counts[1])}
+    probabilities: dict[tuple[str, ...], float] = {(): 1 / len(counts[1])}
     backoffs: dict[tuple[str, ...], float] = {}
     for level in counts[1:]:
-        often = Counter(level.values())
-        discount = min(max(often[1] / max(often[1] + 2 * often[2], 1), 0.1), 0.9)
-        totals, kinds = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
+        count_of_counts = Counter(level.values())
+        once, twice = count_of_counts[1], count_of_counts[2]
+        discount = min(max(once / max(once + 2 * twice, 1), 0.1), 0.9)
+        totals, distinct = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
         for ngram, count in level.items():
             totals[ngram[:-1]] += count
-            kinds[ngram[:-1]] += count > 0
-        backoffs |= {context: discount * kinds[context] / totals[context] for context in totals}
+            distinct[ngram[:-1]] += count > 0
+        backoffs |= {context: discount * distinct[context] / totals[context] for context in totals}
         for ngram, count in level.items():
-            own = max(count - discount, 0) / totals[ngram[:-1]]
-            chances[ngram] = own + backoffs[ngram[:-1]] * chances[ngram[1:]]
-    chances[MARKS[START],] = 1e-99
-    for ngram in filter(None, chances):
-        yield ngram, math.log(chances[ngram]), math.log(backoffs.get(ngram, 1))
+            discounted = max(count - discount, 0) / totals[ngram[:-1]]
+            probabilities[ngram] = discounted + backoffs[ngram[:-1]] * probabilities[ngram[1:]]
+    probabilities[MARKS[START],] = 1e-99
+    for ngram in filter(None, probabilities):
+        yield ngram, math.log(probabilities[ngram]), math.log(backoffs.get(ngram, 1))

@@ -9,6 +9,8 @@ from mmflow.core.settings import Settings, UserPath
 
 
 class DecoderSettings(Settings):
+    """The settings of a speech model's beam search, its lexicon and its language model."""
+
     beam: int = pydantic.Field(default=32, ge=1, le=10_000)
     n_best: PositiveInt = 1
     lexicon: UserPath | None = None
@@ -28,7 +30,10 @@ class DecoderSettings(Settings):
         return self
 
     def grid(self) -> list[tuple[float, float]]:
-        """Without a language model, only bonuses that were asked for are tried."""
+        """Return the pairs of a language model weight and a word bonus to try.
+
+        Without a language model the weight is 0, and so is the bonus unless `bonuses` was changed.
+        """
         if self.lm or self.order:
             return [(weight, bonus) for weight in self.weights for bonus in self.bonuses]
         asked = self.bonuses != type(self)().bonuses

@@ -9,24 +9,36 @@ import numpy as np
 
 
 def grow(sequences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From (count, longest), padded with -1: the edges, and the node at which each one ends."""
+    """Build the prefix tree of some sequences.
+
+    Args:
+        sequences: (count, longest), non-negative symbols that are padded with -1.
+
+    Returns:
+        The sorted edges, (nodes - 1,), and the node at which each sequence ends, (count,).
+    """
     nodes, edges = np.zeros(len(sequences), np.int64), np.zeros(0, np.int64)
     for symbols in sequences.T:
-        going = symbols >= 0
-        level, places = np.unique(nodes[going] << 32 | symbols[going], return_inverse=True)
-        nodes[going] = len(edges) + 1 + places
+        unfinished = symbols >= 0
+        level, places = np.unique(
+            nodes[unfinished] << 32 | symbols[unfinished], return_inverse=True
+        )
+        nodes[unfinished] = len(edges) + 1 + places
         edges = np.concatenate([edges, level])
     return edges, nodes
 
 
 def first_edges(edges: np.ndarray) -> np.ndarray:
-    """Where each node's edges start, and where the last one's end."""
+    """Return the index at which each node's edges start, followed by the number of edges."""
     return np.searchsorted(edges, np.arange(len(edges) + 2) << 32)
 
 
 @numba.njit(inline="always")
 def child(edges: np.ndarray, starts: np.ndarray, node: int, symbol: int) -> int:
-    """-1 if there is none."""
+    """Return the node that `symbol` leads to from `node`, or -1 if there is none.
+
+    `starts` is the result of `first_edges(edges)`.
+    """
     low, high, wanted = starts[node], starts[node + 1], node << 32 | symbol
     while low < high:
         middle = (low + high) // 2
