@@ -17,6 +17,7 @@ _WHOLE = (0, 1, 1, 0)
 
 
 def picture_of(data: Dataset, row: int) -> np.ndarray | None:
+    """Return the picture that the question in `row` is about, or None if none is stored."""
     images, place = data.sides.get("images"), data.rows_in("images")[[row]]
     if not images or place[0] < 0 or "picture" not in images.table.column_names:
         return None
@@ -24,6 +25,14 @@ def picture_of(data: Dataset, row: int) -> np.ndarray | None:
 
 
 def draw_step(panel: Any, picture: np.ndarray | None, step: Step, words: list[str]) -> None:
+    """Draw one step of a model's reasoning: its attention over the image and over the words.
+
+    Args:
+        panel: The Matplotlib axes to draw on.
+        picture: The image, or None to draw the weights alone.
+        step: The weights. Those of a grid darken what is ignored, and others outline their boxes.
+        words: The question's words, which `step.words` weighs.
+    """
     from matplotlib.patches import Rectangle
 
     if picture is not None:
@@ -31,15 +40,18 @@ def draw_step(panel: Any, picture: np.ndarray | None, step: Step, words: list[st
     if step.weights is not None and step.boxes is not None and len(step.weights):
         weights = step.weights / max(step.weights.max(), step.full_weight, 1e-9)
         if step.is_grid:  # what it ignores goes dark
-            veil = np.zeros((len(np.unique(step.boxes[:, 1])), len(np.unique(step.boxes[:, 0])), 4))
-            veil[..., 3] = 0.8 * (1 - weights.clip(0, 1).reshape(veil.shape[:2]))
-            panel.imshow(veil, extent=_WHOLE, interpolation="bilinear")
-        for place in () if step.is_grid else np.argsort(-weights)[:_MOST_BOXES]:
-            corner, size = step.boxes[place, :2], step.boxes[place, 2:] - step.boxes[place, :2]
-            colour = (1, 0.85, 0, float(weights[place].clip(0, 1)))
-            panel.add_patch(
-                Rectangle(tuple(corner), *size, fill=False, edgecolor=colour, linewidth=1.6)
+            overlay = np.zeros(
+                (len(np.unique(step.boxes[:, 1])), len(np.unique(step.boxes[:, 0])), 4)
             )
+            overlay[..., 3] = 0.8 * (1 - weights.clip(0, 1).reshape(overlay.shape[:2]))
+            panel.imshow(overlay, extent=_WHOLE, interpolation="bilinear")
+        else:
+            for index in np.argsort(-weights)[:_MOST_BOXES]:
+                corner, size = step.boxes[index, :2], step.boxes[index, 2:] - step.boxes[index, :2]
+                colour = (1, 0.85, 0, float(weights[index].clip(0, 1)))
+                panel.add_patch(
+                    Rectangle(tuple(corner), *size, fill=False, edgecolor=colour, linewidth=1.6)
+                )
     aspect = 2 / 3 if picture is None else picture.shape[0] / picture.shape[1]
     panel.set(xlim=(0, 1), ylim=(1, 0), xticks=[], yticks=[], aspect=aspect, anchor="N")
     panel.set_title(textwrap.fill(shorten(step.title, 3 * _LINE), _LINE), loc="left", size=8)

@@ -21,7 +21,7 @@ _NO, _ZERO = ANSWERS.index("no"), ANSWERS.index("0")
 
 
 def _describe_tokens() -> np.ndarray:
-    """For each: its function, its argument, the type that it gives, and the two that it takes."""
+    """Return a row for each token: its function, argument, output type and two input types."""
     functions = [name.replace("same", "relate").split("[")[0].split("_")[0] for name in CLEVR.names]
     rows = [
         (_FUNCTIONS.index(name), functions[:token].count(name), CLEVR.gives[token], *takes)
@@ -35,23 +35,37 @@ _TOKENS = _describe_tokens()
 
 @dataclass(frozen=True)
 class Outcome:
+    """The results of executing a batch of programs."""
+
     answers: np.ndarray  # places in ANSWERS, or INVALID
     # Each node's value: a bit set of objects, an object's number, or a place in ANSWERS.
     # Kept on request. INVALID from the node at which a program fails.
     trace: np.ndarray
 
     def texts(self) -> list[str | None]:
+        """Return each program's answer as text, or None if the program is invalid."""
         return [None if answer == INVALID else ANSWERS[answer] for answer in self.answers.tolist()]
 
 
 def execute(
     programs: Programs, scenes: Scenes, scene_rows: np.ndarray, trace: bool = False
 ) -> Outcome:
-    """A program is invalid if it is ill-typed, if `unique` fails, or if its scene's row is -1."""
+    """Execute each program on its scene.
+
+    A program is invalid if it is ill-typed, if `unique` is not given exactly one object, or if it
+    has no scene.
+
+    Args:
+        programs: The programs.
+        scenes: The scene graphs.
+        scene_rows: (programs,), each program's row in `scenes`, or -1 for none.
+        trace: Whether to keep the value of every node, besides the answers.
+    """
     count = len(programs.starts) - 1
     if len(scene_rows) != count or scene_rows.max(initial=-1) >= len(scenes.having):
         raise ValueError("Each program needs the row of a scene.")  # numba checks no bounds
-    outcome = Outcome(np.full(count, INVALID), np.full(len(programs.tokens) * trace, INVALID))
+    traced_nodes = len(programs.tokens) if trace else 0
+    outcome = Outcome(np.full(count, INVALID), np.full(traced_nodes, INVALID))
     _execute(
         (programs.tokens, programs.inputs, programs.starts),
         (scenes.attributes, scenes.having, scenes.related),

@@ -26,33 +26,48 @@ END = -1  # pads a row of tokens
 
 
 class Grammar:
-    """Tokens, each with the type that it gives and then those that it takes."""
+    """A vocabulary of typed program tokens, each of which takes up to two inputs.
+
+    Args:
+        signatures: For each token's name, its output type followed by its input types.
+        answers: The types that a whole program may return.
+    """
 
     def __init__(self, signatures: dict[str, tuple[str, ...]], answers: Sequence[str]) -> None:
         self.names = list(signatures)
         self.number = {name: number for number, name in enumerate(self.names)}
-        self.types = list(dict.fromkeys(own[0] for own in signatures.values()))
-        table = [[*map(self.types.index, own), -1, -1][:3] for own in signatures.values()]
+        self.types = list(dict.fromkeys(signature[0] for signature in signatures.values()))
+        table = [
+            [*map(self.types.index, signature), -1, -1][:3] for signature in signatures.values()
+        ]
         self.gives, self.takes = np.array(table)[:, 0].copy(), np.array(table)[:, 1:].copy()
         self.arity = (self.takes >= 0).sum(axis=1)
         self.can_answer = np.isin(self.gives, [self.types.index(name) for name in answers])
 
     def encode(self, programs: Sequence[Sequence[str]]) -> np.ndarray:
-        """(programs, longest), from names in prefix order."""
+        """Turn token names in prefix order into an array, (programs, longest), padded with END."""
         tokens = np.full((len(programs), max([1, *map(len, programs)])), END)
         for row, names in zip(tokens, programs, strict=True):
             row[: len(names)] = [self.number[name] for name in names]
         return tokens
 
     def decode(self, tokens: np.ndarray) -> list[str]:
+        """Return the names of one row of tokens, without its padding."""
         return [self.names[token] for token in tokens if token != END]
 
     def inputs(self, tokens: np.ndarray) -> np.ndarray:
-        """(programs, longest, 2): where in its row each token's inputs are, or -1."""
+        """Find the inputs of each token in programs that are written in prefix order.
+
+        Args:
+            tokens: (programs, longest), padded with END.
+
+        Returns:
+            (programs, longest, 2), the positions of a token's inputs within its row, or -1.
+        """
         return _link(tokens, self.arity)
 
     def text(self, tokens: np.ndarray) -> str:
-        """One row, such as `count(filter_color[red](scene))`."""
+        """Format one row of tokens as nested calls, such as `count(filter_color[red](scene))`."""
         stack: list[str] = []
         for name in reversed(self.decode(tokens)):
             inputs = [stack.pop() for _ in range(self.arity[self.number[name]])]
@@ -85,7 +100,10 @@ HOPS = [n for n, name in enumerate(CLEVR.names) if name.startswith(("relate", "s
 
 @dataclass(frozen=True)
 class Programs:
-    """End to end. A node comes after its inputs, and a program's last node gives its answer."""
+    """A batch of CLEVR programs, whose nodes are concatenated in flat arrays.
+
+    A node comes after its inputs, and a program's last node gives its answer.
+    """
 
     tokens: np.ndarray  # (nodes,) int8
     inputs: np.ndarray  # (nodes, 2) int16: places within the program, or -1
@@ -93,18 +111,22 @@ class Programs:
 
     @property
     def sizes(self) -> np.ndarray:
-        """Zero for a question without a program."""
+        """The number of nodes in each program, which is 0 for a question without one."""
         return np.diff(self.starts)
 
     @classmethod
     def from_arrow(cls, column: pa.ChunkedArray) -> Self:
+        """Read a `program` column, in which each row is a list of nodes in CLEVR's form."""
         tokens, inputs = zip(*(_nodes(chunk.flatten()) for chunk in column.chunks), strict=True)
         sizes = pc.list_value_length(column).fill_null(0).to_numpy()
         return cls(np.concatenate(tokens), np.concatenate(inputs), np.append(0, sizes.cumsum()))
 
     @classmethod
     def from_prefix(cls, tokens: np.ndarray) -> Self:
-        """The nodes of each are its tokens from last to first."""
+        """Convert tokens in prefix order, (programs, longest), padded with END.
+
+        Each program's nodes are its tokens from last to first.
+        """
         real, inputs = tokens[:, ::-1] != END, CLEVR.inputs(tokens)
         sizes = real.sum(axis=1)
         inputs = np.where(inputs < 0, -1, sizes[:, None, None] - 1 - inputs)[:, ::-1][real]
@@ -112,23 +134,27 @@ class Programs:
         return cls(tokens[:, ::-1][real].astype(np.int8), inputs.astype(np.int16), starts)
 
     def prefix(self, rows: Rows) -> np.ndarray:
-        """(rows, longest). A row is empty where the program is absent, ill-typed or too long."""
+        """Return the programs at `rows` as tokens in prefix order, (rows, longest).
+
+        Rows are padded with END, and are all END where a program is absent, ill-typed or too long.
+        """
         grammar = (CLEVR.gives, CLEVR.takes, CLEVR.can_answer)
         tokens = _prefix(self.tokens, self.inputs, self.starts, rows, *grammar)
         return tokens[:, : (tokens != END).sum(axis=1).max(initial=1)].astype(np.int64)
 
     def hops(self) -> np.ndarray:
-        """How often each goes from an object to others."""
+        """Count each program's `relate` and `same_*` nodes, which go from an object to others."""
         return np.diff(np.append(0, np.isin(self.tokens, HOPS).cumsum())[self.starts])
 
 
 @functools.lru_cache(4)
 def programs_of(data: Dataset) -> Programs:
+    """Return the programs of all of a dataset's questions. The result is cached."""
     return Programs.from_arrow(data.table["program"])
 
 
 def as_nodes(tokens: np.ndarray) -> list[dict[str, Any]]:
-    """One row of tokens in CLEVR's own form."""
+    """Convert one row of tokens in prefix order to the list of nodes that CLEVR's files hold."""
     program, nodes = Programs.from_prefix(tokens[None]), []
     for token, inputs in zip(program.tokens.tolist(), program.inputs.tolist(), strict=True):
         function, *values = CLEVR.names[token].rstrip("]").split("[")

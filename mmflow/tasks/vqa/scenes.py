@@ -18,23 +18,37 @@ MOST_OBJECTS = 63  # a set of objects is one integer
 
 @dataclass(frozen=True)
 class Scenes:
+    """A batch of scene graphs. A set of objects is an integer, with bit i for object i."""
+
     attributes: np.ndarray  # (scenes, objects, 4) int8 places in VALUES; -1 beyond the last object
     having: np.ndarray  # (scenes, 16): the objects with each of VALUES, then all objects
     related: np.ndarray  # (scenes, objects, 8): those in each of RELATIONS, then alike by attribute
 
     @classmethod
     def of(cls, attributes: np.ndarray, related: np.ndarray) -> Self:
-        """`related` is (scenes, objects, 4): the set in each relation to each object."""
+        """Build scene graphs from the objects' attributes and their spatial relations.
+
+        Args:
+            attributes: (scenes, objects, 4), indices into VALUES, and -1 for padding.
+            related: (scenes, objects, 4), the bit set of the objects that stand in each of
+                RELATIONS to each object.
+        """
         real, bits = attributes[..., 0] >= 0, 1 << np.arange(attributes.shape[1])
         members = [(attributes == value).any(axis=2) for value in range(len(VALUES))]
-        having = np.stack([own @ bits for own in (*members, real)], axis=1)
+        having = np.stack([mask @ bits for mask in (*members, real)], axis=1)
         same = having[np.arange(len(having))[:, None, None], attributes] & ~bits[:, None]
         related = np.concatenate([related, same], axis=2) & having[:, -1:, None]
         return cls(attributes.astype(np.int8), having, related)
 
     @classmethod
     def placed(cls, attributes: np.ndarray, ground: np.ndarray, margin: float) -> Self:
-        """`ground` is (scenes, objects, 2): how far right and behind each stands."""
+        """Build scene graphs, and derive their spatial relations from the objects' positions.
+
+        Args:
+            attributes: As for `of`.
+            ground: (scenes, objects, 2), how far to the right and how far back each object stands.
+            margin: The distance that two objects must exceed along an axis to be related on it.
+        """
         right, behind = np.moveaxis(ground[:, None] - ground[:, :, None], -1, 0)
         beyond = np.stack([-right, right, -behind, behind], axis=2) > margin
         return cls.of(attributes, beyond @ (1 << np.arange(attributes.shape[1])))
@@ -62,31 +76,34 @@ class Annotations:
 
     @functools.cached_property
     def pixels(self) -> np.ndarray:
-        """Across and down, in the source image."""
+        """Each object's x and y in the pixels of the source image, (scenes, objects, 2)."""
         return self._points("pixel_coords")[..., :2]
 
     @functools.cached_property
     def ground(self) -> np.ndarray:
-        """To the camera's right, and away from it."""
+        """Each object's position to the camera's right and away from it, (scenes, objects, 2)."""
         directions = self._scenes.table["directions"].combine_chunks()
         axes = np.stack([_triples(directions.field(name)) for name in ("right", "behind")], axis=2)
         return self._points("3d_coords") @ axes
 
     @functools.cached_property
     def attributes(self) -> np.ndarray:
+        """Each object's attributes as indices into VALUES, (scenes, objects, 4). Padding is -1."""
         columns = []
         for name, values in ATTRIBUTES.items():
-            found = pc.index_in(given := self._objects.field(name), pa.array(values))
-            if found.null_count:
+            given = self._objects.field(name)
+            indices = pc.index_in(given, pa.array(values))
+            if indices.null_count:
                 raise MmflowError(
-                    f"A scene has the {name} {given.filter(found.is_null())[0].as_py()!r}. "
+                    f"A scene has the {name} {given.filter(indices.is_null())[0].as_py()!r}. "
                     f"Scenes use CLEVR's: {', '.join(values)}."
                 )
-            columns.append(found.to_numpy() + VALUES.index(values[0]))
+            columns.append(indices.to_numpy() + VALUES.index(values[0]))
         return self._padded(np.stack(columns, axis=1), -1)
 
     @functools.cached_property
     def graphs(self) -> Scenes:
+        """The scene graphs for the executor, with the relationships that the table stores."""
         stored = self._scenes.table["relationships"].combine_chunks()
         related = np.zeros((len(RELATIONS), len(self._objects)), np.int64)
         for sets, relation in zip(related, RELATIONS, strict=True):
@@ -102,4 +119,5 @@ def _triples(points: pa.Array) -> np.ndarray:
 
 @functools.lru_cache(4)
 def annotations_of(scenes: Dataset) -> Annotations:
+    """Return the annotations of a `scenes` table. The result is cached."""
     return Annotations(scenes)

@@ -13,6 +13,8 @@ from mmflow.evaluation.splits import Fold, Method, SplitSettings, Splitter
 
 
 class QuestionSplitSettings(SplitSettings):
+    """The `split` block of a VQA experiment, which adds the method `larger`."""
+
     method: Literal[Method, "larger"] | None = None  # type: ignore[assignment]
     # For `larger`: the most that a training question's scene and program may have.
     objects: int | None = pydantic.Field(None, ge=1)
@@ -26,19 +28,21 @@ class QuestionSplitSettings(SplitSettings):
 
 
 class QuestionSplitter(Splitter):
+    """Splits questions, and can hold out those with larger scenes and longer programs."""
+
     Settings = QuestionSplitSettings
     settings: QuestionSplitSettings
 
     @staticmethod
     def may_test_on_validation(splits: np.ndarray) -> bool:
-        """Few people fetch the test questions of CLEVR or VQA, since they have no answers."""
+        """Always allow it: CLEVR's and VQA's test questions have no answers, so few fetch them."""
         return True
 
     def _made_folds(self, rows: Rows) -> list[Fold]:
         return [self._larger_fold(rows)] if self.method == "larger" else super()._made_folds(rows)
 
     def _larger_fold(self, rows: Rows) -> Fold:
-        """Trains on what is within both limits, and tests on what is beyond both."""
+        """Return a fold that trains within both limits, and tests on what is beyond both."""
         data, limits = self.data, self.settings
         if "scenes" not in data.sides:
             raise MmflowError("`larger` needs questions with scenes. Use `holdout`.")

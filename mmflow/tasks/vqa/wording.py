@@ -20,14 +20,18 @@ SYNONYMS = {
 
 
 def words_of(question: str, word_breaks: WordBreaks = "unicode") -> list[str]:
+    """Split a question into lower-case tokens, without question marks and full stops."""
     return [word for word in tokenize(question.lower(), word_breaks) if word not in "?.\uff1f"]
 
 
 def list_words(questions: Iterable[str]) -> list[str]:
+    """Return the distinct words of the questions, sorted."""
     return sorted({word for question in set(questions) for word in words_of(question)})
 
 
 class Vocabulary:
+    """Maps words to token ids. The `words` are numbered from 2, after PADDING and UNKNOWN."""
+
     def __init__(self, words: list[str], word_breaks: WordBreaks = "unicode") -> None:
         self.words_of = functools.partial(words_of, word_breaks=word_breaks)
         self._numbers = {word: number for number, word in enumerate(words, UNKNOWN + 1)}
@@ -36,7 +40,10 @@ class Vocabulary:
         return len(self._numbers) + 2
 
     def encode(self, questions: list[str]) -> np.ndarray:
-        """(questions, longest). A question without words is one unknown word."""
+        """Return token ids, (questions, longest), padded with PADDING.
+
+        A question without words becomes a single UNKNOWN.
+        """
         rows = [
             [self._numbers.get(w, UNKNOWN) for w in self.words_of(q)] or [UNKNOWN]
             for q in questions
@@ -45,6 +52,7 @@ class Vocabulary:
         return np.array([row + [PADDING] * (longest - len(row)) for row in rows])
 
     def unknown(self, question: str) -> list[str]:
+        """Return the question's distinct words that the vocabulary lacks, in order."""
         return [
             word for word in dict.fromkeys(self.words_of(question)) if word not in self._numbers
         ]

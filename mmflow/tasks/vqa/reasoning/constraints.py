@@ -10,9 +10,13 @@ from mmflow.tasks.vqa.wording import SYNONYMS
 
 @functools.cache
 def _tables(grammar: Grammar) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """By type: the tokens that give it, and its shortest program. By token: its shortest program.
+    """Return the look-up tables of `WellTyped`.
 
     The type after the grammar's own is "an answer", and the last, -1, is "nothing more".
+
+    Returns:
+        Which tokens give each type, (types + 2, tokens); the length of each type's shortest
+        program; and the length of the shortest program that starts with each token.
     """
     fits = grammar.gives == np.arange(len(grammar.types) + 2)[:, None]
     fits[-2], fits[-1, 0] = grammar.can_answer, True
@@ -24,7 +28,15 @@ def _tables(grammar: Grammar) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 class WellTyped:
-    """Programs being written in prefix order. Each has a stack of the types that it still owes."""
+    """Constrains the decoding of a batch of programs in prefix order, one token at a time.
+
+    Each program has a stack of the types that it has yet to produce.
+
+    Args:
+        grammar: The tokens and their types.
+        count: The number of programs.
+        longest: The most tokens that a program may have, for all of them or for each.
+    """
 
     def __init__(self, grammar: Grammar, count: int, longest: np.ndarray | int) -> None:
         self._grammar, self.rows = grammar, np.arange(count)
@@ -35,18 +47,23 @@ class WellTyped:
         self.spare = np.zeros(count, int) + longest - self._shortest[-2]
 
     def wanted(self) -> np.ndarray:
+        """Return the type that each program's next token must give, or -1 if it is finished."""
         return self._stack[self.rows, self.depth]
 
     def costs(self) -> np.ndarray:
-        """(programs, tokens): how many of the spare tokens each would use up."""
+        """Return how many spare tokens each next token would use up, (programs, tokens)."""
         return self._by_token - self._shortest[self.wanted()][:, None]
 
     def allowed(self) -> np.ndarray:
+        """Return a mask of the tokens that may come next, (programs, tokens).
+
+        A finished program allows only token 0, which `push` ignores.
+        """
         affordable = (self.costs() <= self.spare[:, None]) | (self.depth == 0)[:, None]
         return self._fits[self.wanted()] & affordable
 
     def push(self, tokens: np.ndarray) -> None:
-        """A finished program ignores its token."""
+        """Append one token to each program, (programs,). A finished program ignores its token."""
         rows = np.flatnonzero(self.depth)
         self.spare[rows] -= self.costs()[rows, tokens[rows]]
         self.depth[rows] -= 1
@@ -70,10 +87,12 @@ _SPARE = 10  # tokens beside a question's concepts
 
 
 class Mentioned(WellTyped):
-    """Also uses each concept word of its question once and in order, and only attributes it names.
+    """Constrains each CLEVR program to follow the wording of its question, as well as its types.
 
-    What is left to learn is the structure around them. A run of words that describe one object is
-    a phrase. Where it can be helped, each branch ends in one, and no two are run together.
+    A program uses each concept word, such as "red" or "left", once and in order, and only the
+    attributes that the question names. What is left to learn is the structure around them. A run
+    of words that describe one object is a phrase. Where it can be helped, each branch ends in one,
+    and no two are run together. The arguments come from `find_mentions`.
     """
 
     def __init__(self, mentions: np.ndarray, joined: np.ndarray, named: np.ndarray) -> None:
@@ -85,19 +104,21 @@ class Mentioned(WellTyped):
         self.spare[:] = _SPARE
 
     def costs(self) -> np.ndarray:
+        """Return the costs of `WellTyped`, except that the question's concepts are free."""
         return super().costs() * ~_IS_CONCEPT
 
     def allowed(self) -> np.ndarray:
-        coming, joined = (own[self.rows, self._next] for own in (self._mentions, self._joined))
+        mention = self._mentions[self.rows, self._next]
+        joined = self._joined[self.rows, self._next]
         others = self._named & ~_IS_CONCEPT & ~joined[:, None]
-        others[:, _SCENE] &= (coming == END) | (self.depth != 1)
-        possible = super().allowed() & (others | (np.arange(len(CLEVR.names)) == coming[:, None]))
+        others[:, _SCENE] &= (mention == END) | (self.depth != 1)
+        possible = super().allowed() & (others | (np.arange(len(CLEVR.names)) == mention[:, None]))
         branches = self.depth[:, None] - 1 + CLEVR.arity
-        neat = branches <= self._phrases_left[self.rows, self._next, None]
-        neat[:, IS_FILTER] = (joined | ~self._after_filter)[:, None]
-        neat[:, _SCENE] = self._after_filter
-        neat &= possible
-        return np.where(neat.any(axis=1, keepdims=True), neat, possible)
+        preferred = branches <= self._phrases_left[self.rows, self._next, None]
+        preferred[:, IS_FILTER] = (joined | ~self._after_filter)[:, None]
+        preferred[:, _SCENE] = self._after_filter
+        preferred &= possible
+        return np.where(preferred.any(axis=1, keepdims=True), preferred, possible)
 
     def push(self, tokens: np.ndarray) -> None:
         self._next += _IS_CONCEPT[tokens] & (self.depth > 0)
@@ -106,15 +127,22 @@ class Mentioned(WellTyped):
 
 
 def find_mentions(questions: list[list[str]]) -> dict[str, np.ndarray]:
-    """`Mentioned`'s arguments. A mention is `joined` if it goes on describing the same object."""
+    """Find the concept words in tokenised questions, and return the arguments of `Mentioned`.
+
+    Returns:
+        A dictionary of three arrays. `mentions`, (questions, longest + 1), holds the token of each
+        concept word in order, padded with END. `joined`, of the same shape, is true where a mention
+        goes on describing the same object. `named`, (questions, tokens), is false for the tokens of
+        attributes that the question does not name.
+    """
     shape = len(questions), max(map(len, questions)) + 1
     mentions, joined, named = np.full(shape, END), np.zeros(shape, bool), []
     for row, words in enumerate(questions):
         text = " ".join(words).replace("how big", "what size").replace("made of", "material")
         tokens = np.array([END, *(_CONCEPTS.get(word, END) for word in text.split())])
         filters = (tokens != END) & IS_FILTER[tokens]
-        found = np.flatnonzero(tokens != END)
-        mentions[row, : len(found)] = tokens[found]
-        joined[row, : len(found)] = filters[found] & filters[found - 1]
-        named.append([own not in ATTRIBUTES or own in text for own in _ATTRIBUTE])
+        positions = np.flatnonzero(tokens != END)
+        mentions[row, : len(positions)] = tokens[positions]
+        joined[row, : len(positions)] = filters[positions] & filters[positions - 1]
+        named.append([attribute not in ATTRIBUTES or attribute in text for attribute in _ATTRIBUTE])
     return {"mentions": mentions, "joined": joined, "named": np.array(named)}

@@ -15,39 +15,50 @@ _COUNT_SHARPNESS = 4
 
 
 class Concepts(NamedTuple):
-    real: Tensor  # (scenes, objects)
-    values: Tensor  # (scenes, objects, values): log chances, within each attribute
+    """What a model perceives in a batch of scenes: the objects, attributes and relations."""
+
+    real: Tensor  # (scenes, objects): false for padding
+    values: Tensor  # (scenes, objects, values): log probabilities, within each attribute
     relations: Tensor  # (scenes, 4, objects, objects): the logit that the second is so to the first
 
 
 def _numbered(prefix: str) -> np.ndarray:
-    """For each token, and for padding: its place among those with this prefix, or -1."""
-    own = np.array([name.startswith(prefix) for name in CLEVR.names] + [False])
-    return np.where(own, own.cumsum() - 1, -1)
+    """Return each token's index among those with this prefix, or -1. Padding comes last."""
+    matches = np.array([name.startswith(prefix) for name in CLEVR.names] + [False])
+    return np.where(matches, matches.cumsum() - 1, -1)
 
 
 _FILTER, _QUERY, _EQUAL = map(_numbered, ("filter", "query", "equal"))
 _HOP = np.maximum(_numbered("relate"), np.where(_numbered("same") < 0, -1, _numbered("same") + 4))
 
 
-def _logit(log_chance: Tensor) -> Tensor:
-    log_chance = log_chance.clamp(-SURE, -1e-5)
-    return log_chance - (-log_chance.expm1()).log()
+def _logit(log_prob: Tensor) -> Tensor:
+    log_prob = log_prob.clamp(-SURE, -1e-5)
+    return log_prob - (-log_prob.expm1()).log()
 
 
 def execute_softly(
     tokens: np.ndarray, concepts: Concepts, hard: bool
 ) -> tuple[Tensor, list[Tensor]]:
-    """Log chances of the first ANSWERS, and each token's set or object. Row n has scene n.
+    """Execute a batch of programs differentiably, program n on scene n.
 
-    `hard` counts objects by a threshold, which has no gradient.
+    Args:
+        tokens: (programs, longest), well-typed programs in prefix order, padded with END.
+        concepts: What the model perceives in each program's scene.
+        hard: Whether to count objects by a threshold, which has no gradient.
+
+    Returns:
+        Unnormalised log probabilities, (programs, answers), of the executor's ANSWERS up to the
+        count of `objects`, the padded size of a scene. Also, for each token position, the set or
+        the object that it gives, (programs, objects). The entry is a placeholder for a token that
+        gives neither.
     """
     real, values, relations = concepts
     device, rows = real.device, torch.arange(len(real), device=real.device)
     floor = torch.where(real, SURE, _IMPOSSIBLE)
     owners = torch.from_numpy(np.arange(len(ATTRIBUTES))[:, None] == OWNERS).to(device)
-    chances = values.exp()
-    same = _logit(((chances[:, None] * owners[:, None]) @ chances[:, None].mT + 1e-9).log())
+    probs = values.exp()
+    same = _logit(((probs[:, None] * owners[:, None]) @ probs[:, None].mT + 1e-9).log())
     itself = torch.eye(real.shape[1], dtype=torch.bool, device=device)
     hops, filters = torch.cat([relations, same], 1).masked_fill(itself, -SURE), _logit(values)
 
@@ -60,16 +71,18 @@ def execute_softly(
     # In prefix order a token's first input is the next token, so all programs go back in step.
     seconds, sets = CLEVR.inputs(tokens)[..., 1], [floor] * (tokens.shape[1] + 1)
     for place in reversed(range(1, tokens.shape[1])):
-        own, first, result = tokens[:, place], sets[place + 1], floor
-        if (chosen := _FILTER[own] >= 0).any():
-            result = where(chosen, first.minimum(filters[rows, :, on_device(_FILTER[own])]), result)
-        if (chosen := own == CLEVR.number["unique"]).any():
+        column, first, result = tokens[:, place], sets[place + 1], floor
+        if (chosen := _FILTER[column] >= 0).any():
+            result = where(
+                chosen, first.minimum(filters[rows, :, on_device(_FILTER[column])]), result
+            )
+        if (chosen := column == CLEVR.number["unique"]).any():
             result = where(chosen, first.softmax(1), result)
-        if (chosen := _HOP[own] >= 0).any():
-            reached = (first[..., None] * hops[rows, on_device(_HOP[own])]).sum(1)
+        if (chosen := _HOP[column] >= 0).any():
+            reached = (first[..., None] * hops[rows, on_device(_HOP[column])]).sum(1)
             result = where(chosen, reached.minimum(floor), result)
         for name, join in ("union", torch.maximum), ("intersect", torch.minimum):
-            if (chosen := own == CLEVR.number[name]).any():
+            if (chosen := column == CLEVR.number[name]).any():
                 second = torch.stack(sets)[on_device(seconds[:, place]), rows]
                 result = where(chosen, join(first, second), result)
         sets[place] = result
@@ -92,7 +105,7 @@ def execute_softly(
         yes = torch.where(on_device(root == CLEVR.number[name]), logit, yes)
     numbers = torch.arange(real.shape[1] + 1, device=device)
     parts = [
-        ((first.clamp(0, 1)[:, None] @ chances)[:, 0] + 1e-9).log(),
+        ((first.clamp(0, 1)[:, None] @ probs)[:, 0] + 1e-9).log(),
         F.logsigmoid(torch.stack([-yes, yes], 1)),
         -_COUNT_SHARPNESS * (one[:, None] - numbers) ** 2 / 2,
     ]

@@ -70,7 +70,7 @@ _ANY_OBJECT = re.compile("(any)?thing|object|item")
 
 
 def layout_of(question: str) -> list[str] | None:
-    """Modules in prefix order, or None if the question does not parse."""
+    """Return a question's modules in prefix order, or None if the question does not parse."""
     symbols, words, joins = "", list[list[str]](), False
     for match in _LEXER.finditer(" ".join(words_of(question))):
         symbol, word = str(match.lastgroup), [*filter(None, match.groups())][-1]
@@ -99,7 +99,10 @@ def _parse(symbols: str) -> Any:
 
 
 def _layout(tree: Any, words: list[list[str]], it: list[str]) -> list[str]:
-    """`it` is the layout that a pronoun stands for."""
+    """Turn a parse tree into modules in prefix order.
+
+    `words` holds the words of each symbol, and `it` is the layout that a pronoun stands for.
+    """
     if tree.data == "referring":
         return _layout(tree.children[1], words, _layout(tree.children[0], words, it))
     word, parts = "", []
@@ -107,12 +110,14 @@ def _layout(tree: Any, words: list[list[str]], it: list[str]) -> list[str]:
         if isinstance(child, lark.Tree):
             parts.append(_layout(child, words, it))
         elif child.type == "NOUN":
-            named = (re.sub("(?<!s)s$", "", own) for own in words[child.start_pos])
-            parts += [[f"attend[{own}]"] for own in named if not _ANY_OBJECT.fullmatch(own)]
+            named = (re.sub("(?<!s)s$", "", noun) for noun in words[child.start_pos])
+            parts += [[f"attend[{noun}]"] for noun in named if not _ANY_OBJECT.fullmatch(noun)]
         else:
             word = words[child.start_pos][0]
-            word = f"same_{word}" if "SAME" in child.type and tree.data == "link" else word
-            parts += [it] * (child.type in ("IT", "ITS"))
+            if "SAME" in child.type and tree.data == "link":
+                word = f"same_{word}"
+            if child.type in ("IT", "ITS"):
+                parts.append(it)
     match tree.data:
         case "set":
             return _all_of(parts)
@@ -138,6 +143,7 @@ def _layout(tree: Any, words: list[list[str]], it: list[str]) -> list[str]:
 
 
 def _all_of(parts: list[list[str]]) -> list[str]:
+    """Intersect layouts with a balanced tree of `combine[and]`. None at all means any object."""
     if len(parts) < 2:
         return parts[0] if parts else ["attend[thing]"]
     half = len(parts) // 2
