@@ -12,21 +12,42 @@ _CLEAR = 0.25  # of a video's strongest onset: what counts as a hit where none i
 
 
 def offsets(rate: float) -> np.ndarray:
-    """Of the steps or samples that belong to a hit."""
+    """Return the offsets, in steps, of the window from 0.1 s before a hit to 0.4 s after it.
+
+    `rate` is the number of steps, or of samples, in a second.
+    """
     return np.arange(-round(_BEFORE * rate), round(_AFTER * rate))
 
 
 def around(values: np.ndarray, times: np.ndarray, rate: float) -> np.ndarray:
-    """(hits, steps, ...)."""
+    """Cut out the window around each hit. Beyond its ends, a signal repeats its edge value.
+
+    Args:
+        values: (steps, ...), a signal such as a cochleagram or a waveform.
+        times: (hits,), in seconds.
+        rate: The steps of `values` in a second.
+
+    Returns:
+        (hits, window steps, ...).
+    """
     return values.take((times * rate).round().astype(int)[:, None] + offsets(rate), 0, mode="clip")
 
 
 def loudness(cochleagram: np.ndarray) -> np.ndarray:
+    """Return the Euclidean norm over the bands of a cochleagram, which are its last axis."""
     return np.linalg.norm(cochleagram, axis=-1)
 
 
 def onsets(cochleagram: np.ndarray, rate: int) -> tuple[np.ndarray, np.ndarray]:
-    """The times at which loudness rises most steeply, and by how much."""
+    """Detect onsets as the peaks in how steeply the loudness rises.
+
+    Args:
+        cochleagram: (steps, bands).
+        rate: Its steps in a second.
+
+    Returns:
+        The time of each onset in seconds, and the rise in loudness there.
+    """
     from scipy.signal import find_peaks
 
     reach = max(1, round(_RISE * rate))
@@ -38,13 +59,18 @@ def onsets(cochleagram: np.ndarray, rate: int) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class Hits:
+    """The hits in a video, with times in seconds from the start of its sound."""
+
     times: np.ndarray
     materials: np.ndarray  # "" where it is not known
-    stretch: tuple[float, float]  # labels often stop before the video does
+    stretch: tuple[float, float]  # the time that labels cover, often less than the video
 
 
 def hits_in(video: Footage, rate: int) -> Hits:
-    """The video's events, or else the clear onsets of its sound."""
+    """Return the video's annotated hits, or if it has none, the clear onsets of its sound.
+
+    `rate` is the number of steps in a second of the video's cochleagram.
+    """
     if events := video.data.table["events"][video.row].as_py():
         numbers = video.data.arrays("frame_numbers")[video.row]
         start = video.data.table["sound_start"][video.row].as_py()
