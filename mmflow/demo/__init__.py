@@ -18,7 +18,10 @@ GENERATORS = {
 
 
 class Generator(Settings):
+    """The base class of corpus generators, whose fields are an entry under `generate`."""
+
     seed: NonNegativeInt = 0
 
     def write(self, folder: Path) -> None:
+        """Write the corpus into `folder`, which exists and is empty."""
         raise NotImplementedError

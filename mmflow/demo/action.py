@@ -33,6 +33,8 @@ _POSES = np.array(
 
 
 class ActionCorpus(Generator):
+    """Generates videos of a throwing stick figure, with a manifest and each clip's events."""
+
     actors: PositiveInt = 12
     clips: PositiveInt = 6  # of each actor
     anomalous: Share = 0.15
@@ -45,17 +47,17 @@ class ActionCorpus(Generator):
             for clip in range(self.clips):
                 random = np.random.default_rng([self.seed, actor, clip, 1])
                 number, name = actor * self.clips + clip, f"{actor:02}-{clip:02}"
-                odd = int((number + 1) * self.anomalous) > int(number * self.anomalous)
+                anomalous = int((number + 1) * self.anomalous) > int(number * self.anomalous)
                 starts = np.cumsum([0, *random.integers(5, 16, len(_POSES) - 1)])
                 stage = np.interp(np.arange(starts[-1] + 1), starts, np.arange(len(_POSES)))
-                kick = odd * 100 * np.exp(-(((stage - random.uniform(1.5, 3.5)) / 0.45) ** 2))
+                kick = anomalous * 100 * np.exp(-(((stage - random.uniform(1.5, 3.5)) / 0.45) ** 2))
                 poses = np.stack([np.interp(stage, range(len(_POSES)), j) for j in _POSES.T], 1)
                 poses += random.normal(0, 3, poses.shape[1])
                 frames = _film(poses, kick, np.random.default_rng([self.seed, actor]), random)
                 write_video(folder / f"{name}.mp4", frames, _FPS, _sound(poses, starts, random))
                 events = "".join(map("{},{}\n".format, _EVENTS, starts[1:]))
                 (folder / f"{name}.events.csv").write_text(f"event,frame\n{events}")
-                rows.append((f"{name}.mp4", "throw", f"actor{actor:02}", str(odd).lower()))
+                rows.append((f"{name}.mp4", "throw", f"actor{actor:02}", str(anomalous).lower()))
         with (folder / "manifest.csv").open("w", newline="") as file:
             csv.writer(file).writerows(rows)
 
@@ -63,6 +65,7 @@ class ActionCorpus(Generator):
 def _film(
     poses: np.ndarray, kicks: np.ndarray, look: np.random.Generator, view: np.random.Generator
 ) -> list[np.ndarray]:
+    """Draw a frame for each pose. `look` is seeded by the actor, and `view` by the clip."""
     backdrop = blotches(_DRAWN_AT, look)
     colours = [tuple(colour) for colour in look.integers(140, 256, (3, 3)).tolist()]
     thickness = int(look.integers(8, 13))
@@ -71,7 +74,8 @@ def _film(
     ground = _DRAWN_AT * (np.array([0.5, 0.92]) + view.normal(0, 0.025, 2))
     frames = []
     for pose, kick in zip(poses, kicks, strict=True):
-        draw = ImageDraw.Draw(image := backdrop.copy())
+        image = backdrop.copy()
+        draw = ImageDraw.Draw(image)
         limbs, head = _skeleton(pose, kick)
         for limb, colour in zip(limbs, [0, 0, 1, 2, 2], strict=True):
             points = (ground + camera * np.array(limb)).ravel().tolist()
@@ -84,7 +88,7 @@ def _film(
 
 
 def _skeleton(pose: np.ndarray, kick: float) -> tuple[list[list[np.ndarray]], np.ndarray]:
-    """Two legs, the body and two arms, each as its joints; and the head. The feet are at 0."""
+    """Return the joints of two legs, the body and two arms; and the head. The feet are at 0."""
 
     def chain(start: np.ndarray, length: float, *angles: float) -> list[np.ndarray]:
         steps = [length * np.array([np.sin(a), np.cos(a)]) for a in np.radians(angles)]

@@ -20,6 +20,8 @@ _MARGIN = 0.4  # between any two objects along each direction, as in CLEVR
 
 
 class ClevrCorpus(Generator):
+    """Generates images, scene graphs and questions for a training and a validation split."""
+
     scenes: int = pydantic.Field(1_000, ge=2)  # a fifth of them are the validation split
     objects: tuple[PositiveInt, PositiveInt] = (3, 5)  # the fewest and the most in a scene
     questions: PositiveInt = 10  # about each scene
@@ -33,36 +35,36 @@ class ClevrCorpus(Generator):
         return self
 
     def write(self, folder: Path) -> None:
-        draw = random.Random(self.seed)
+        rng = random.Random(self.seed)
         camera = Camera(self.width, reach=1.3 * max(self.objects[1], 4) ** 0.5)
-        held = max(self.scenes // 5, 1)
-        for split, count in ("train", self.scenes - held), ("val", held):
-            (images := folder / "images" / split).mkdir(parents=True)
-            scenes = [self._scene(draw, camera, split, number) for number in range(count)]
+        held_out = max(self.scenes // 5, 1)
+        for split, count in ("train", self.scenes - held_out), ("val", held_out):
+            images = folder / "images" / split
+            images.mkdir(parents=True)
+            scenes = [self._scene(rng, camera, split, number) for number in range(count)]
             for scene in scenes:
-                image = camera.render(scene["objects"], draw)
+                image = camera.render(scene["objects"], rng)
                 image.save(images / scene["image_filename"], compress_level=1)
-            questions = ask(scenes, self.questions, self.hops, draw)
+            questions = ask(scenes, self.questions, self.hops, rng)
             for name, items in ("scenes", scenes), ("questions", questions):
                 (folder / name).mkdir(exist_ok=True)
                 text = json.dumps({"info": {"split": split}, name: items})
                 (folder / name / f"CLEVR_{split}_{name}.json").write_text(text)
 
-    def _scene(
-        self, draw: random.Random, camera: Camera, split: str, number: int
-    ) -> dict[str, Any]:
-        count, objects = draw.randint(*self.objects), list[dict[str, Any]]()
+    def _scene(self, rng: random.Random, camera: Camera, split: str, number: int) -> dict[str, Any]:
+        count, objects = rng.randint(*self.objects), list[dict[str, Any]]()
         while len(objects) < count:
-            thing: dict[str, Any] = {name: draw.choice(own) for name, own in ATTRIBUTES.items()}
-            place = [round(draw.uniform(-camera.reach, camera.reach), 3) for _ in range(2)]
+            thing: dict[str, Any] = {
+                name: rng.choice(values) for name, values in ATTRIBUTES.items()
+            }
+            place = [round(rng.uniform(-camera.reach, camera.reach), 3) for _ in range(2)]
             thing["3d_coords"] = [*place, RADII[thing["size"]]]
             if all(_apart(thing, other) for other in objects):
                 objects.append(thing | {"pixel_coords": camera.project(thing["3d_coords"])})
-            elif draw.random() < 0.01:  # there may be no room left
+            elif rng.random() < 0.01:  # there may be no room left
                 objects.clear()
-        along = np.array([thing["3d_coords"] for thing in objects]) @ np.transpose(
-            list(_DIRECTIONS.values())
-        )
+        coordinates = np.array([thing["3d_coords"] for thing in objects])
+        along = coordinates @ np.transpose(list(_DIRECTIONS.values()))
         return {
             "image_index": number,
             "image_filename": f"CLEVR_{split}_{number:06}.png",
@@ -70,8 +72,8 @@ class ClevrCorpus(Generator):
             "objects": objects,
             "directions": _DIRECTIONS,
             "relationships": {
-                relation: [np.flatnonzero(own - place > 0.2).tolist() for place in own]
-                for relation, own in zip(RELATIONS, along.T, strict=True)
+                relation: [np.flatnonzero(positions - place > 0.2).tolist() for place in positions]
+                for relation, positions in zip(RELATIONS, along.T, strict=True)
             },
         }
 

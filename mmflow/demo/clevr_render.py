@@ -26,24 +26,29 @@ _TURNS = (-0.3, -0.1, 0.1, 0.3)  # where a cube's front edge can be
 
 @dataclass(frozen=True)
 class Camera:
+    """A fixed perspective view of the floor, in images that are `width` pixels wide."""
+
     width: int
     reach: float  # of the floor, either way from its middle
 
     @property
     def height(self) -> int:
+        """The image's height in pixels, which is two thirds of its width."""
         return self.width * 2 // 3
 
     def scale(self, behind: float) -> float:
-        """Pixels for each unit of length."""
+        """Return the pixels in a unit of length, at this distance behind the floor's middle."""
         return 0.45 * self.width / (self.reach + 1) / (1 + 0.1 * behind / self.reach)
 
     def project(self, point: list[float]) -> list[float]:
+        """Project a point, (right, behind, up), to CLEVR's `pixel_coords`: x, y and depth."""
         right, behind, up = point
         across = self.width / 2 + right * self.scale(behind)
         down = 0.49 * self.height - (0.6 * behind + 0.25 * up) * self.scale(behind)
         return [round(across, 2), round(down, 2), round(10 + behind, 2)]
 
     def render(self, objects: list[dict[str, Any]], draw: random.Random) -> Image.Image:
+        """Draw a scene's objects. `draw` varies the floor's brightness and the cubes' rotation."""
         floor = np.linspace(-12, 12, self.height)[:, None] + draw.uniform(75, 95)
         image = Image.fromarray(floor.repeat(self.width, 1).astype(np.uint8)).convert("RGB")
         for thing in sorted(objects, key=lambda thing: -thing["3d_coords"][1]):
@@ -70,7 +75,7 @@ def _sprite(shape: str, colour: str, material: str, turn: float, side: int) -> I
 
 
 def _surface(shape: str, x: np.ndarray, y: np.ndarray, turn: float) -> tuple[Any, np.ndarray]:
-    """Which points the shape covers, and its normal at each."""
+    """Return a mask of the points that the shape covers, and its normal at each."""
     if shape == "sphere":
         depth = 1 - x**2 - y**2
         return depth > 0, np.dstack([x, y, np.sqrt(depth.clip(0))])

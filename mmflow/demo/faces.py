@@ -25,6 +25,8 @@ _SYLLABLE = 2 * _RATE // _FPS
 
 
 class FacesCorpus(Generator):
+    """Generates videos of talking faces, and meta.csv with each speaker's visible traits."""
+
     speakers: int = pydantic.Field(default=1_000, ge=4)  # the last fifth are the test set
     clips: PositiveInt = 3  # of each speaker
     seconds: float = pydantic.Field(default=1.5, ge=0.5, le=60)
@@ -37,8 +39,8 @@ class FacesCorpus(Generator):
         from mmflow.data.video_writer import write_video
 
         random = np.random.default_rng(self.seed)
-        looks, chance = random.standard_normal((2, self.speakers, _LINKED + 2))
-        voices = ndtr(self.link * looks + np.sqrt(1 - self.link**2) * chance)[:, :_LINKED]
+        looks, noise = random.standard_normal((2, self.speakers, _LINKED + 2))
+        voices = ndtr(self.link * looks + np.sqrt(1 - self.link**2) * noise)[:, :_LINKED]
         voices = np.roll(voices, int(self.shuffled), axis=0)
         table = "speaker,hair,beard,glasses\n"
         for number, (look, voice) in enumerate(zip(ndtr(looks), voices, strict=True)):
@@ -48,13 +50,16 @@ class FacesCorpus(Generator):
                 "long" if hair else "short",
                 *("yes" if has else "no" for has in (beard, glasses)),
             ]
-            table += ",".join([name := f"id{number:05}", *answers]) + "\n"
+            name = f"id{number:05}"
+            table += ",".join([name, *answers]) + "\n"
             for clip in range(self.clips):
-                own = np.random.default_rng([self.seed, number, clip, 1])
-                vowels = own.integers(len(_VOWELS), size=round(self.seconds * _RATE / _SYLLABLE))
-                frames = _film(look, np.repeat(_VOWELS[vowels, 0] / 730, 2), own)
+                clip_rng = np.random.default_rng([self.seed, number, clip, 1])
+                vowels = clip_rng.integers(
+                    len(_VOWELS), size=round(self.seconds * _RATE / _SYLLABLE)
+                )
+                frames = _film(look, np.repeat(_VOWELS[vowels, 0] / 730, 2), clip_rng)
                 file = folder / split / name / f"{clip:03}" / "00001.mp4"
-                write_video(file, frames, _FPS, _speak(voice, vowels, own), _RATE)
+                write_video(file, frames, _FPS, _speak(voice, vowels, clip_rng), _RATE)
         write_text(folder / "meta.csv", table)
 
 
@@ -85,10 +90,10 @@ def _film(look: np.ndarray, mouths: np.ndarray, random: Random) -> list[np.ndarr
         box = (np.tile(middle + np.array([x, y]), 2) + np.array([-rx, -ry, rx, ry])) * _DRAWN_AT
         ImageDraw.Draw(image).ellipse(box.tolist(), **style)
 
-    hairs = _between((35, 25, 20), (225, 225, 225), grey)
-    oval(still, 0, 0.55, 0.45, 0.22, fill=_between((200, 50, 50), (50, 80, 200), random.random()))
+    hairs = _blend((35, 25, 20), (225, 225, 225), grey)
+    oval(still, 0, 0.55, 0.45, 0.22, fill=_blend((200, 50, 50), (50, 80, 200), random.random()))
     oval(still, 0, 0.25 * hair - 0.2, half + 0.03 + 0.08 * hair, 0.22 + 0.22 * hair, fill=hairs)
-    oval(still, 0, 0.02, half, 0.33, fill=_between((120, 80, 55), (250, 210, 180), skin))
+    oval(still, 0, 0.02, half, 0.33, fill=_blend((120, 80, 55), (250, 210, 180), skin))
     oval(still, 0, 0.33 - 0.05 * beard, 0.2 * beard, 0.16 * beard, fill=hairs)
     for x in -0.45 * half, 0.45 * half:
         oval(still, x, -0.06, 0.025 + 0.06 * eyes, 0.02 + 0.06 * eyes, fill="white")
@@ -97,10 +102,11 @@ def _film(look: np.ndarray, mouths: np.ndarray, random: Random) -> list[np.ndarr
             oval(still, x, -0.06, 0.1, 0.1, outline="black", width=3)
     frames = []
     for opening in mouths:
-        oval(image := still.copy(), 0, 0.15, 0.07, 0.04 * opening, fill=(120, 20, 30))
+        image = still.copy()
+        oval(image, 0, 0.15, 0.07, 0.04 * opening, fill=(120, 20, 30))
         frames.append(np.asarray(image.reduce(_DRAWN_AT // _SIZE)))
     return frames
 
 
-def _between(first: tuple[int, ...], last: tuple[int, ...], share: float) -> tuple[int, ...]:
-    return tuple(round(a + (b - a) * share) for a, b in zip(first, last, strict=True))
+def _blend(first: tuple[int, ...], last: tuple[int, ...], fraction: float) -> tuple[int, ...]:
+    return tuple(round(a + (b - a) * fraction) for a, b in zip(first, last, strict=True))

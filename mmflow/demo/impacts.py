@@ -18,7 +18,7 @@ Random = np.random.Generator
 
 _RATE, _FPS, _SIZE = 16_000, 30, 48
 _DRAWN_AT = 2 * _SIZE
-# The colour; the grain's waves across and down; resonances in hertz; decay; the share of noise.
+# The colour; the grain's waves across and down; resonances in hertz; decay; the noise fraction.
 _MATERIALS = {
     "cloth": ((190, 70, 90), (9, 9), (110, 190), 40, 0.3),
     "glass": ((170, 225, 240), (0, 0), (2900, 4700, 6400), 14, 0.02),
@@ -29,6 +29,8 @@ _MATERIALS = {
 
 
 class ImpactsCorpus(Generator):
+    """Generates videos of a stick striking slabs, with the time and material of each hit."""
+
     videos: int = pydantic.Field(default=100, ge=3)  # the last quarter are the test set
     seconds: float = pydantic.Field(default=6, ge=2, le=600)
 
@@ -41,17 +43,12 @@ class ImpactsCorpus(Generator):
             materials = random.choice(list(_MATERIALS), 2, replace=False)
             scene, tops = _scene(materials, random)
             sound = random.normal(0, 1e-4, round(self.seconds * _RATE))
-            path, lines, time = (
-                [(0.0, 0.5, 0.1)],
-                "",
-                0.0,
-            )  # the tip's time, and place in the picture
+            path = [(0.0, 0.5, 0.1)]  # the tip's time, and place in the picture
+            lines, time = "", 0.0
             while (time := time + random.uniform(0.55, 1.1)) < self.seconds - 0.3:
                 side, force = random.integers(2), random.uniform(0.4, 1)
-                across, feint = (
-                    (side + random.uniform(0.3, 0.7)) / 2,
-                    lines and random.random() < 0.2,
-                )
+                across = (side + random.uniform(0.3, 0.7)) / 2
+                feint = lines and random.random() < 0.2  # the first swing always hits
                 high, low = tops[side] - 0.2 - 0.3 * force, tops[side] + (-0.14 if feint else 0.08)
                 path += [
                     (time - 0.15, across, high),
@@ -62,18 +59,16 @@ class ImpactsCorpus(Generator):
                     ring = force * _ring(materials[side], random)[: len(sound) - int(time * _RATE)]
                     sound[int(time * _RATE) :][: len(ring)] += ring
                     lines += f"{time:.6f} {materials[side]} hit static\n"
-            ticks, (times, *places) = (
-                np.arange(round(self.seconds * _FPS)) / _FPS,
-                zip(*path, strict=True),
-            )
-            tips = np.stack([np.interp(ticks, times, own) for own in places], axis=1)
+            frame_times = np.arange(round(self.seconds * _FPS)) / _FPS
+            times, *places = zip(*path, strict=True)
+            tips = np.stack([np.interp(frame_times, times, place) for place in places], axis=1)
             hand = random.uniform([0, -0.6], [1, -0.3])
             frames = (_with_stick(scene, hand, tip) for tip in tips)
             write_video(folder / f"{name}_denoised.mp4", frames, _FPS, sound, _RATE)
             write_text(folder / f"{name}_times.txt", lines)
         trained = self.videos - max(1, self.videos // 4)
-        for split, own in ("train", names[:trained]), ("test", names[trained:]):
-            write_text(folder / f"{split}.txt", "\n".join(own) + "\n")
+        for split, split_names in ("train", names[:trained]), ("test", names[trained:]):
+            write_text(folder / f"{split}.txt", "\n".join(split_names) + "\n")
 
 
 def _scene(materials: np.ndarray, random: Random) -> tuple[Image.Image, np.ndarray]:
@@ -89,7 +84,8 @@ def _scene(materials: np.ndarray, random: Random) -> tuple[Image.Image, np.ndarr
 
 
 def _with_stick(scene: Image.Image, hand: np.ndarray, tip: np.ndarray) -> np.ndarray:
-    draw = ImageDraw.Draw(image := scene.copy())
+    image = scene.copy()
+    draw = ImageDraw.Draw(image)
     draw.line((np.concatenate([hand, tip]) * _DRAWN_AT).tolist(), (255, 245, 215), 5)
     return np.asarray(image.reduce(2))
 

@@ -44,6 +44,8 @@ _COLOURS += [(215, 80, 230), (60, 215, 225)]
 
 
 class InstrumentsCorpus(Generator):
+    """Generates solos as sound files and frames, and a few duets as videos."""
+
     videos: int = pydantic.Field(default=20, ge=2)  # of each instrument; a fifth are for testing
     seconds: float = pydantic.Field(default=6, ge=1, le=600)
     duets: NonNegativeInt = 2
@@ -87,10 +89,11 @@ class InstrumentsCorpus(Generator):
     def _perform(
         self, kind: int, player: Player, random: Random
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The sound, the frames, and the box that holds the instrument."""
+        """Play a solo, and return its sound, its frames and the instrument's bounding box."""
         sound, start = np.zeros(round(self.seconds * _RATE)), 0
         while start < len(sound):
-            note = player(size := int(random.uniform(0.3, 0.9) * _RATE), random)
+            size = int(random.uniform(0.3, 0.9) * _RATE)
+            note = player(size, random)
             note = note * np.minimum(1, np.arange(len(note))[::-1] / (0.03 * _RATE))
             note *= random.uniform(0.6, 1) / (note.std() + 1e-9)
             sound[start : start + len(note)] += note[: len(sound) - start]
@@ -111,12 +114,12 @@ def _synthesise(name: str, size: int, random: Random) -> np.ndarray:
     cycles = pitch * (time + vibrato * np.sin(35 * time + random.uniform(0, 7)) / 35)
     partials = np.array(multiples, np.float32)[:, None]
     waves = np.sin(2 * np.pi * partials * cycles) * np.exp(-decay * np.sqrt(partials) * time)
-    heard = random.uniform(0.8, 1.2, len(partials)) * (pitch * partials[:, 0] < 0.47 * _RATE)
-    return (heard * strengths) @ waves * np.minimum(1, time / attack)
+    gains = random.uniform(0.8, 1.2, len(partials)) * (pitch * partials[:, 0] < 0.47 * _RATE)
+    return (gains * strengths) @ waves * np.minimum(1, time / attack)
 
 
 def _recorded(folder: Path) -> dict[str, tuple[Player, Player]]:
-    """For each instrument, a player of its training notes and one of its test notes."""
+    """Return, for each instrument, a player of its training notes and one of its test notes."""
     notes: dict[str, dict[str, list[np.ndarray]]] = {}
     for file in find_files(folder, SUFFIXES["audio"]):
         try:
@@ -133,26 +136,30 @@ def _recorded(folder: Path) -> dict[str, tuple[Player, Player]]:
         )
 
     def player(pitches: dict[str, list[np.ndarray]], tested: bool) -> Player:
-        own = (takes for n, takes in enumerate(pitches.values()) if (n % 4 == 1) == tested)
-        return partial(_replay, list(itertools.chain(*own)))
+        chosen = (takes for n, takes in enumerate(pitches.values()) if (n % 4 == 1) == tested)
+        return partial(_replay, list(itertools.chain(*chosen)))
 
-    return {name: (player(own, False), player(own, True)) for name, own in notes.items()}
+    return {
+        name: (player(recordings, False), player(recordings, True))
+        for name, recordings in notes.items()
+    }
 
 
 def _replay(notes: list[np.ndarray], size: int, random: Random) -> np.ndarray:
-    """As a sampler does, it fills the scale by playing a note up to three semitones off."""
+    """Play a random recorded note, shifted by up to three semitones to fill the scale."""
     speed = 2 ** (random.integers(-3, 4) / 12)
     return soxr.resample(notes[random.integers(len(notes))][: int(size * speed)], speed, 1)
 
 
 def _film(kind: int, loudness: np.ndarray, random: Random) -> tuple[np.ndarray, np.ndarray]:
-    """A polygon of the instrument's own colour and sides, which rocks as it plays."""
+    """Draw an instrument as a polygon that rocks as it plays. Return the frames and its box."""
     backdrop, radius = blotches(2 * _SIZE, random), random.uniform(11, 14)
     centre, turn = random.uniform(radius + 1, _SIZE - radius - 1, 2), random.uniform(0, 360)
     colour = np.clip(_COLOURS[kind % len(_COLOURS)] + random.integers(-25, 26, 3), 0, 255)
     frames = []
     for level in loudness:
-        draw = ImageDraw.Draw(image := backdrop.copy())
+        image = backdrop.copy()
+        draw = ImageDraw.Draw(image)
         circle = (*(2 * centre).tolist(), 2 * radius)
         draw.regular_polygon(
             circle, 3 + kind, turn + 15 * level, tuple(colour.tolist()), "black", 2

@@ -33,6 +33,8 @@ _SHAPES = {
 
 
 class ShapesCorpus(Generator):
+    """Generates captioned pictures of shapes, and a manifest that groups them by painter."""
+
     painters: PositiveInt = 20
     pictures: PositiveInt = 30  # by each painter
 
@@ -51,20 +53,13 @@ class ShapesCorpus(Generator):
                 ImageDraw.Draw(image).polygon(
                     _outline(shape, size, place, random), _COLOURS[colour]
                 )
-                pixels = np.asarray(image.reduce(_DRAWN_AT // _SIZE)) + random.normal(
-                    0, 12, (_SIZE, _SIZE, 3)
-                )
+                noise = random.normal(0, 12, (_SIZE, _SIZE, 3))
+                pixels = np.asarray(image.reduce(_DRAWN_AT // _SIZE)) + noise
                 name = f"images/{painter:02}-{number:03}.png"
                 Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name)
                 noun = shape if random.random() < 0.4 else "shape"
-                rows.append(
-                    (
-                        name,
-                        f"a {size} {colour} {noun} near the {place}",
-                        shape,
-                        f"painter{painter:02}",
-                    )
-                )
+                caption = f"a {size} {colour} {noun} near the {place}"
+                rows.append((name, caption, shape, f"painter{painter:02}"))
         with (folder / "manifest.csv").open("w", newline="") as file:
             csv.writer(file).writerows(rows)
 

@@ -40,12 +40,22 @@ LEXICON = {
 
 @dataclass(frozen=True)
 class Speaker:
+    """A synthetic voice.
+
+    Attributes:
+        pitch: The fundamental frequency in hertz.
+        tract: The factor by which the vocal tract scales every resonance.
+        tempo: The speaking rate, where 1 is normal and more is faster.
+    """
+
     pitch: float
     tract: float
     tempo: float
 
 
 class SpeechCorpus(Generator):
+    """Generates utterances of made-up words, with transcripts, phone times and a lexicon."""
+
     speakers: int = pydantic.Field(12, ge=3, le=10_000)  # the last quarter are the test set
     utterances: PositiveInt = 30  # by each speaker
     words: PositiveInt = 4  # at most, in an utterance
