@@ -25,7 +25,7 @@ _JSON = (".json", ".jsonl", ".ndjson")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 ARCHIVES = (".tar", ".tgz", ".tar.gz")
 _TEXT = (".csv", ".tsv", *_JSON)
-SUFFIXES = (*_TEXT, *(f"{own}.gz" for own in _TEXT), ".parquet", *_SPREADSHEETS, *ARCHIVES)
+SUFFIXES = (*_TEXT, *(f"{suffix}.gz" for suffix in _TEXT), ".parquet", *_SPREADSHEETS, *ARCHIVES)
 _OTHER_FORMATS = {
     ".arrow": "an Arrow file",
     ".db": "a database",
@@ -41,7 +41,7 @@ _OTHER_FORMATS = {
 
 
 def load_table(path: Path, header: Header, sheet: str | None = None) -> Table:
-    """Read a whole table, but for any media that it holds.
+    """Read a whole table. Any media embedded in it is only located, and stays in the file.
 
     Args:
         path: A CSV, TSV, JSON, JSON Lines, Parquet or spreadsheet file, or a WebDataset archive.
@@ -59,18 +59,19 @@ def load_table(path: Path, header: Header, sheet: str | None = None) -> Table:
         return load_archive(path)
     if name.endswith(_SPREADSHEETS):
         return load_spreadsheet(path, header, sheet)
-    if kind := _OTHER_FORMATS.get(path.suffix.lower()):
+    if format_name := _OTHER_FORMATS.get(path.suffix.lower()):
         raise MmflowError(
-            f"{path} is {kind}, which mmflow does not read. Save its table as CSV, JSON Lines or "
-            "Parquet, or unpack it."
+            f"{path} is {format_name}, which mmflow does not read. Save its table as CSV, "
+            "JSON Lines or Parquet, or unpack it."
         )
     return load_json(path) if _is_json(path) else load_separated(path, header)
 
 
 def read_table(path: Path, expected: Sequence[str]) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each row of a small text table with its line number, by `column_key`.
+    """Yield the line number and cells of each row of a small text or JSON table.
 
-    Its header is the early line that names most of the `expected` columns.
+    The cells are keyed by `column_key`. The header of a text table is the early line that names
+    most of the `expected` columns.
     """
     if _is_json(path):
         for number, record in json_records(path):
@@ -81,7 +82,7 @@ def read_table(path: Path, expected: Sequence[str]) -> Iterator[tuple[int, dict[
 
 
 def stem_of(path: Path) -> str:
-    """A table's name without its suffixes: `train` for train.tar.gz."""
+    """Return a table's name without its suffixes, such as `train` for train.tar.gz."""
     return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
 
 

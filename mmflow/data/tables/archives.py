@@ -25,7 +25,10 @@ _LARGEST_TEXT = 1 << 26  # bytes
 
 
 def load_archive(path: Path) -> Table:
-    """A row for each example, with its texts and the keys of its JSON file as columns."""
+    """Read an archive as a table with a row for each example.
+
+    An example's text files, the keys of its JSON file and its media files each become a column.
+    """
     records: dict[str, Record] = {}
     media: dict[str, dict[str, Embedded]] = {}
     passed_over = []
@@ -45,14 +48,14 @@ def load_archive(path: Path) -> Table:
             elif member.isfile() and suffix in (*_TEXT_COLUMNS, ".json"):
                 cells = _cells(path, archive, member, word or _TEXT_COLUMNS.get(suffix, "json"))
                 # What has a file of its own comes before the same key in the JSON file.
-                own = records.get(name, {})
-                records[name] = cells | own if suffix == ".json" else own | cells
+                earlier = records.get(name, {})
+                records[name] = cells | earlier if suffix == ".json" else earlier | cells
             else:
                 passed_over.append(member.name)
     rows = (record | {"id": name} for name, record in records.items())
     table = table_of(path, enumerate(rows, start=1), "example")
     table.embedded = {
-        key: objects(map(own.get, records), len(records)) for key, own in media.items()
+        key: objects(map(files.get, records), len(records)) for key, files in media.items()
     }
     table.passed_over = passed_over
     return table

@@ -20,12 +20,13 @@ _ROWS_AT_ONCE = 10_000
 
 
 def load_json(path: Path) -> Table:
+    """Read a JSON or JSON Lines file as a table of text."""
     unit = "line" if _is_json_lines(path) else "item"
     return table_of(path, json_records(path), unit)
 
 
 def json_records(path: Path) -> Iterator[tuple[int, Record]]:
-    """Each object, with the number of its line or of its place in the list."""
+    """Yield each object with its line number, or with its position from 1 in a JSON document."""
     if not _is_json_lines(path):
         yield from enumerate(_document_records(path), start=1)
         return
@@ -48,7 +49,8 @@ def _is_json_lines(path: Path) -> bool:
     lines = [line for _, line in itertools.islice(numbered_lines(path), 2)]
     if not lines or ".jsonl" in path.name.lower():
         return not (lines and lines[0].startswith("["))
-    if not (lines[0].startswith("{") and isinstance(first := _parsed(lines[0]), dict)):
+    first = _parsed(lines[0]) if lines[0].startswith("{") else None
+    if not isinstance(first, dict):
         return False
     return len(lines) > 1 or _records_in(first) is None
 
@@ -78,34 +80,40 @@ def _records_in(document: Any) -> list[Record] | None:
         document = inner if isinstance(inner, list) else document
     if isinstance(document, list):
         return document if all(isinstance(item, dict) for item in document) else None
-    if isinstance(document, dict) and all(isinstance(own, dict) for own in document.values()):
+    if isinstance(document, dict) and all(isinstance(value, dict) for value in document.values()):
         return [{"id": name} | record for name, record in document.items()]  # SpeechBrain's form
     return None
 
 
 def table_of(path: Path, records: Iterable[tuple[int, Record]], unit: str) -> Table:
-    """Numbered records as a table of text, with a column for every key that any of them has."""
+    """Build a table of text from records, with a column for every key that any of them has.
+
+    Args:
+        path: The file that the records come from.
+        records: Pairs of a number, for error messages, and a record.
+        unit: What those numbers count, such as "line".
+    """
     parts, lines, remaining = [], [], iter(records)
-    while some := list(itertools.islice(remaining, _ROWS_AT_ONCE)):
-        lines += [number for number, _ in some]
+    while batch := list(itertools.islice(remaining, _ROWS_AT_ONCE)):
+        lines += [number for number, _ in batch]
         columns: dict[str, list[str | None]] = {}
         keys: dict[str, list[str | None]] = {}  # the same lists, by their names as written
-        for row, (_, record) in enumerate(some):
+        for row, (_, record) in enumerate(batch):
             for name, value in _flattened(record):
                 if name not in keys:
-                    keys[name] = columns.setdefault(column_key(name), [None] * len(some))
+                    keys[name] = columns.setdefault(column_key(name), [None] * len(batch))
                 keys[name][row] = value if type(value) is str else as_text(value)
         try:
             arrays = {name: pa.array(values, TEXT) for name, values in columns.items()}
         except UnicodeError:
             raise MmflowError(f"{path} has a \\u escape that is no character. Mend it.") from None
-        parts.append(pa.table(arrays or {"id": pa.nulls(len(some), TEXT)}))
+        parts.append(pa.table(arrays or {"id": pa.nulls(len(batch), TEXT)}))
     cells = pa.concat_tables(parts, promote_options="default") if parts else pa.table({})
     return Table(path, cells, np.array(lines, np.int64), unit)
 
 
 def _flattened(record: Record) -> Iterator[tuple[str, Any]]:
-    """A file can be an object: SpeechBrain's has `file`, and Hugging Face's has `path`."""
+    """Yield a record's cells, unpacking SpeechBrain's `file` and Hugging Face's `path` objects."""
     for name, value in record.items():
         if type(value) is dict and "file" in value:
             yield name, value["file"]

@@ -28,7 +28,7 @@ _QUOTED = r'^"((?:[^"]|"")*)"$'
 
 @dataclass(frozen=True)
 class Header:
-    """How to find the names of a table's columns."""
+    """Hints for finding the names of a table's columns."""
 
     expected: Sequence[str]  # names or patterns. The early line with most of them is the header
     given: Sequence[str] | None = None  # the names, for a table that has no header
@@ -37,7 +37,10 @@ class Header:
 
 
 def load_separated(path: Path, header: Header) -> Table:
-    """A text file whose cells are parted by commas, semicolons, tabs or bars."""
+    """Read a text file whose cells are separated by commas, semicolons, tabs or bars.
+
+    The separator and the header line are detected from the first lines.
+    """
     csv.field_size_limit(_LONGEST_CELL)
     filled = ((n, line) for n, line in enumerate(read_lines(path), start=1) if line.strip())
     early = [(n, line[:_LONGEST_HEADER]) for n, line in itertools.islice(filled, _HEADER_WITHIN)]
@@ -46,14 +49,17 @@ def load_separated(path: Path, header: Header) -> Table:
         return _without_header(path, early[0][1], list(map(column_key, header.given)))
     if early and header.suffixes and _file_pattern(header.suffixes).match(early[0][1]):
         return _list_of_files(path, header.suffixes)
-    ways = [(number, mark, _split(line, mark)) for number, line in early for mark in _SEPARATORS]
-    number, separator, names = ways[_find_header(path, [way[2] for way in ways], header)]
+    candidates = [
+        (number, mark, _split(line, mark)) for number, line in early for mark in _SEPARATORS
+    ]
+    best = _find_header(path, [cells for _, _, cells in candidates], header)
+    number, separator, names = candidates[best]
     rows = _rows(path, number, separator, len(names))
     return _table(path, names, rows, header, quoted=separator == "\t")
 
 
 def load_spreadsheet(path: Path, header: Header, sheet: str | None) -> Table:
-    """A sheet of an Excel or OpenDocument file."""
+    """Read a sheet of an Excel or OpenDocument file. `sheet` is needed if several have cells."""
     import python_calamine
 
     try:
@@ -66,28 +72,28 @@ def load_spreadsheet(path: Path, header: Header, sheet: str | None) -> Table:
         raise MmflowError(
             f"{path} is no Excel or OpenDocument file ({error}). Save it again."
         ) from None
-    filled = [name for name, own in sheets.items() if own.height] or list(sheets)
+    filled = [name for name, worksheet in sheets.items() if worksheet.height] or list(sheets)
     if sheet not in sheets and (sheet or len(filled) != 1):
         raise MmflowError(
             f"{path}: name the sheet to read with `sheet`. {suggest(sheet or '', filled)}"
         )
     values = sheets[sheet or filled[0]].to_python(skip_empty_area=False)
-    rows = [(number, list(map(_typed, row))) for number, row in enumerate(values, start=1)]
+    rows = [(number, list(map(_cell_text, row))) for number, row in enumerate(values, start=1)]
     rows = [row for row in rows if any(row[1])]
     if header.given:
         names, start = list(map(column_key, header.given)), 0
     else:
         early = [cells for _, cells in rows[:_HEADER_WITHIN]]
-        names = early[start := _find_header(path, early, header)]
-        start += 1
-    fitted = ((n, _fitted(path, n, cells, len(names), ",")) for n, cells in rows[start:])
+        header_index = _find_header(path, early, header)
+        names, start = early[header_index], header_index + 1
+    fitted = ((n, _fit_to_width(path, n, cells, len(names), ",")) for n, cells in rows[start:])
     table = _table(path, names, fitted, header)
     table.unit = "row"
     return table
 
 
-def _typed(value: object) -> str:
-    """A spreadsheet's cell as it was typed, since it stores 3 as 3.0."""
+def _cell_text(value: object) -> str:
+    """Return a spreadsheet's cell as it was typed, although the file stores 3 as 3.0."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
@@ -96,16 +102,16 @@ def _split(line: str, separator: str) -> list[str]:
 
 
 def _find_header(path: Path, lines: list[list[str]], header: Header) -> int:
-    """Which line names most of the expected columns. Of equals, the first."""
+    """Return the index of the first line that names the most expected columns."""
     patterns = [
         name for name in header.expected if "*" in name.strip("*") or name.strip("*") != name
     ]
     names = set(map(column_key, header.expected))
-    telling = [pattern for pattern in patterns if pattern != "*"]
+    specific = [pattern for pattern in patterns if pattern != "*"]
 
     def score(cells: list[str]) -> int:
         keys = set(map(column_key, cells))
-        return len(names & keys) + len(matching(telling, keys))
+        return len(names & keys) + len(matching(specific, keys))
 
     scores = list(map(score, lines))
     if not any(scores) and "*" in patterns:  # any names will do, so take the widest line
@@ -120,27 +126,27 @@ def _find_header(path: Path, lines: list[list[str]], header: Header) -> int:
 
 
 def _file_pattern(suffixes: Sequence[str]) -> re.Pattern[str]:
-    """A file's name at the start of a line, and then whatever else the line holds."""
+    """Return a pattern whose groups are a line's leading file name, a separator and the rest."""
     endings = "|".join(map(re.escape, suffixes))
     return re.compile(rf'\s*"?([^\t,;|"]+?(?:{endings}))"?(?:\s*([\s,;|])\s*(.*?))?\s*$', re.I)
 
 
 def _list_of_files(path: Path, suffixes: Sequence[str]) -> Table:
-    """Lines of a file and its label or its text."""
+    """Read a list without a header, in which each line has a file and its label or text."""
     pattern, rows = _file_pattern(suffixes), []
     for number, line in enumerate(read_lines(path), start=1):
         if not line.strip(f" \n{_SEPARATORS}"):
             continue
-        found = pattern.match(line)
-        rest = found and (
-            _split(found[3], found[2]) if found[3] and found[2] != " " else [found[3]]
-        )
-        if not found or not rest or any(rest[1:]):
+        match = pattern.match(line)
+        rest: list[str] = []
+        if match:
+            rest = _split(match[3], match[2]) if match[3] and match[2] != " " else [match[3]]
+        if not match or not rest or any(rest[1:]):
             raise MmflowError(
                 f"{path} has no header, and line {number} is not just a file with its label or "
                 "text. Name its columns, as in `header: [audio, speaker, text]`."
             )
-        rows.append((number, [found[1], rest[0] or ""]))
+        rows.append((number, [match[1], rest[0] or ""]))
     table = _table(path, ["file", "text"], iter(rows), Header(()))
     if not any(" " in text for _, (_, text) in rows):  # single words can be either
         table = table.with_column("label", table.cells["text"])
@@ -154,13 +160,14 @@ def _without_header(path: Path, first_line: str, names: list[str]) -> Table:
         return _table(path, names, rows, Header(names), quoted=separator == "\t")
     spaced = (line.split(maxsplit=len(names) - 1) for line in read_lines(path))
     rows = (
-        (n, _fitted(path, n, cells, len(names), " ")) for n, cells in enumerate(spaced, start=1)
+        (n, _fit_to_width(path, n, cells, len(names), " "))
+        for n, cells in enumerate(spaced, start=1)
     )
     return _table(path, names, rows, Header(names))
 
 
 def _rows(path: Path, header_line: int, separator: str, width: int) -> Iterator[_Row]:
-    """The rows after the header, each of `width` cells."""
+    """Yield the rows after the header, each with `width` cells."""
     line = ""
 
     def lines() -> Iterator[str]:
@@ -179,27 +186,29 @@ def _rows(path: Path, header_line: int, separator: str, width: int) -> Iterator[
             for cells in reader:
                 number, end = end + 1, header_line + reader.line_num
                 if end > number and _holds_rows(cells, separator, width):
-                    raise _misfit(path, number, width, separator)
+                    raise _width_error(path, number, width, separator)
                 if len(cells) != width:
-                    cells = _fitted(path, number, cells, width, separator)
+                    cells = _fit_to_width(path, number, cells, width, separator)
                 yield number, cells
             return
         except csv.Error as error:
             number, end = end + 1, header_line + reader.line_num
             # Text after a closing quote is harmless, unless the quote opened on an earlier line.
             if end > number or "expected after" not in str(error):
-                raise _misfit(path, number, width, separator) from None
-            yield number, _fitted(path, number, _split(line, separator), width, separator)
+                raise _width_error(path, number, width, separator) from None
+            yield number, _fit_to_width(path, number, _split(line, separator), width, separator)
 
 
-def _fitted(path: Path, number: int, cells: list[str], width: int, separator: str) -> list[str]:
-    """Editors drop empty cells at a row's end, and spreadsheets add them."""
+def _fit_to_width(
+    path: Path, number: int, cells: list[str], width: int, separator: str
+) -> list[str]:
+    """Pad or trim a row's empty last cells, which editors drop and spreadsheets add."""
     if any(cell.strip() for cell in cells[width:]):
-        raise _misfit(path, number, width, separator)
+        raise _width_error(path, number, width, separator)
     return cells[:width] + [""] * (width - len(cells))
 
 
-def _misfit(path: Path, number: int, width: int, separator: str) -> MmflowError:
+def _width_error(path: Path, number: int, width: int, separator: str) -> MmflowError:
     return MmflowError(
         f"{path}, line {number} does not fit the header's {width} columns. Put a value that holds "
         f'{separator!r} in "quotes", and close every quote.'
@@ -218,24 +227,24 @@ def _holds_rows(cells: list[str], separator: str, width: int) -> bool:
 def _table(
     path: Path, names: list[str], rows: Iterator[_Row], header: Header, quoted: bool = False
 ) -> Table:
-    """`quoted` says that the cells still have any quotes around them."""
+    """Build a table from rows. `quoted` says that the cells still have any quotes around them."""
     keys = _distinct_keys(path, names, header)
     batches, lines = [], [np.zeros(0, np.int64)]
-    while some := list(itertools.islice(rows, 1 + _CELLS_AT_ONCE // len(keys))):
-        numbers, cells = zip(*some, strict=True)
+    while batch := list(itertools.islice(rows, 1 + _CELLS_AT_ONCE // len(keys))):
+        numbers, cells = zip(*batch, strict=True)
         lines.append(np.array(numbers))
         batches.append(pa.array(list(itertools.chain.from_iterable(cells)), TEXT))
-    every = _cleaned(pa.concat_arrays([pa.array([], TEXT), *batches]), quoted)
+    all_cells = _cleaned(pa.concat_arrays([pa.array([], TEXT), *batches]), quoted)
     del batches
-    is_empty = pc.equal(every, "").to_numpy(zero_copy_only=False).reshape(-1, len(keys))
+    is_empty = pc.equal(all_cells, "").to_numpy(zero_copy_only=False).reshape(-1, len(keys))
     # Three backticks close a table that was copied from a Markdown page.
-    first_cells = every.take(np.arange(0, len(every), len(keys)))
+    first_cells = all_cells.take(np.arange(0, len(all_cells), len(keys)))
     is_fence = pc.equal(first_cells, "```").to_numpy(zero_copy_only=False)
     is_blank = is_empty[:, 1:].all(axis=1) & (is_empty[:, 0] | is_fence)
-    kept = np.flatnonzero(~is_blank & ~_repeats_header(every, names))
+    kept = np.flatnonzero(~is_blank & ~_repeats_header(all_cells, names))
     # A column with neither a name nor a value is left by a separator at each line's end.
-    places = [n for n, name in enumerate(names) if name.strip() or not is_empty[:, n].all()]
-    columns = {keys[place]: every.take(kept * len(keys) + place) for place in places}
+    indices = [n for n, name in enumerate(names) if name.strip() or not is_empty[:, n].all()]
+    columns = {keys[index]: all_cells.take(kept * len(keys) + index) for index in indices}
     return Table(path, pa.table(columns), np.concatenate(lines)[kept])
 
 
@@ -244,7 +253,9 @@ def _distinct_keys(path: Path, names: Iterable[str], header: Header) -> list[str
     for number, key in enumerate(map(column_key, names), start=1):
         if key in keys and key in header.expected:
             raise MmflowError(f"{path}: two columns are {key!r}. Rename one.")
-        keys[f"{key or 'column'}_{number}" if key in keys or not key else key] = None
+        if key in keys or not key:
+            key = f"{key or 'column'}_{number}"
+        keys[key] = None
     return list(keys)
 
 
@@ -261,9 +272,9 @@ def _repeats_header(cells: pa.Array, names: list[str]) -> np.ndarray:
     """Which rows are the header again, as in files that were joined end to end."""
     width, keys = len(names), list(map(column_key, names))
     first = pc.utf8_ltrim(cells.take(np.arange(0, len(cells), width)), "\ufeff")
-    found = pc.equal(pc.utf8_lower(first), names[0].strip().lower()).to_numpy(zero_copy_only=False)
-    found = found.copy()
-    for row in np.flatnonzero(found):
+    starts_alike = pc.equal(pc.utf8_lower(first), names[0].strip().lower())
+    is_header = starts_alike.to_numpy(zero_copy_only=False).copy()
+    for row in np.flatnonzero(is_header):
         others = cells[row * width + 1 : (row + 1) * width].to_pylist()
-        found[row] = list(map(column_key, others)) == keys[1:]
-    return found
+        is_header[row] = list(map(column_key, others)) == keys[1:]
+    return is_header

@@ -23,33 +23,39 @@ _THOUSANDS = r"^-?[1-9]\d{0,2},\d{3}$"
 
 
 def column_key(name: str) -> str:
-    """`Audio Path`, `audio-path` and `audio_path` are one column."""
+    """Normalize a column's name, so that `Audio Path` and `audio-path` both become `audio_path`."""
     return "_".join(name.lower().replace("-", " ").split())
 
 
 def matching(patterns: Iterable[str], names: Iterable[str]) -> list[str]:
-    """The names that fit any pattern such as `AU*`, in their own order."""
+    """Return the names that match any of the patterns, such as `AU*`, in the order of `names`."""
     keys = list(map(column_key, patterns))
     return [name for name in names if any(name == k or fnmatch.fnmatchcase(name, k) for k in keys)]
 
 
 def objects(values: Iterable[Any], count: int) -> np.ndarray:
-    """A NumPy array of any Python values, of shape (count,) even if they are arrays themselves."""
+    """Return an object array of shape (count,), even if the values are arrays themselves."""
     return np.fromiter(values, object, count)
 
 
 def join_texts(columns: list[Any], separator: str, size: int) -> pa.Array:
-    """Each row's texts with a separator between them, or null if it has none."""
+    """Join text columns of `size` rows, row by row.
+
+    Nulls are left out, and a row that has only nulls gives null.
+    """
     joined, mark = pa.nulls(size, TEXT), pa.scalar(separator, TEXT)
     for number, column in enumerate(columns):
-        both = pc.binary_join_element_wise(joined, column, mark) if number else None
-        joined = pc.coalesce(both, joined, column) if number else column
+        if number == 0:
+            joined = column
+        else:
+            both = pc.binary_join_element_wise(joined, column, mark)
+            joined = pc.coalesce(both, joined, column)
     return joined
 
 
 @dataclass
 class Table:
-    """The rows of one file."""
+    """The rows of one file, with their line numbers for error messages."""
 
     path: Path
     cells: pa.Table  # by `column_key`. Most formats give only text, with lists as JSON
@@ -64,13 +70,15 @@ class Table:
 
     @property
     def names(self) -> list[str]:
+        """The names of the columns, as `column_key` normalizes them."""
         return self.cells.column_names
 
     def place(self, row: int) -> str:
+        """Return a row's location for an error message, as in "clips.csv, line 12"."""
         return f"{self.path}, {self.unit} {self.lines[row]}"
 
     def require(self, name: str, fix: str) -> str:
-        """The key of a column that the user has named."""
+        """Return the key of a column that the user named. If it is absent, raise with the `fix`."""
         if (key := column_key(name)) not in self.names:
             raise MmflowError(
                 f"{self.path} has no column {key!r}. {fix} {suggest(key, self.names)}"
@@ -78,10 +86,11 @@ class Table:
         return key
 
     def with_column(self, name: str, values: pa.Array | pa.ChunkedArray) -> Self:
+        """Return a copy with one more column."""
         return replace(self, cells=self.cells.append_column(name, values))
 
     def texts(self, name: str) -> pa.Array:
-        """A column as text without spaces around it. A cell that is absent is null."""
+        """Return a column as text without surrounding spaces. An absent cell is null."""
         column = self.cells[name].combine_chunks()
         if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
             column = pa.array(list(map(as_text, column.to_pylist())), TEXT)
@@ -90,12 +99,21 @@ class Table:
         return pc.utf8_trim_whitespace(column.cast(TEXT))
 
     def filled(self, name: str) -> pa.Array:
-        """The same, with an empty cell as null too."""
+        """Return a column as `texts` does, but with null for an empty cell too."""
         texts = self.texts(name)
         return pc.if_else(pc.equal(texts, ""), None, texts)
 
     def converted(self, name: str, convert: Callable[[str], Any]) -> np.ndarray:
-        """`convert` of each cell's text, or None for an empty one. It may raise `BadMedia`."""
+        """Convert each cell's text with a function.
+
+        Args:
+            name: The column.
+            convert: Called once for each distinct text. If it raises `BadMedia`, that becomes an
+                `MmflowError` which names the row.
+
+        Returns:
+            An object array of shape (rows,), with None for an empty cell.
+        """
         encoded = self.filled(name).dictionary_encode()
         distinct = encoded.dictionary.to_pylist()
         codes = encoded.indices.fill_null(len(distinct)).to_numpy()
@@ -109,7 +127,12 @@ class Table:
         return objects([*values, None], len(values) + 1)[codes]
 
     def numbers(self, name: str, fix: str = "Write a number, or leave it empty") -> np.ndarray:
-        """A column as float64, with NaN for its gaps. A decimal comma is as good as a point."""
+        """Return a column as float64, with NaN for its gaps. Decimal commas are accepted.
+
+        Args:
+            name: The column.
+            fix: The advice in the error for a cell that is not a number.
+        """
         column = self.cells[name]
         if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
             return column.cast(pa.float64(), safe=False).to_numpy()
@@ -125,20 +148,25 @@ class Table:
             texts = pc.replace_substring(texts, ",", ".")
         for word, digit in ("true", "1"), ("false", "0"):
             texts = pc.if_else(pc.equal(texts, word), pa.scalar(digit, TEXT), texts)
-        self.refuse(
-            name, pc.invert(pc.match_substring_regex(texts, _NUMBER)), f"is no number. {fix}"
-        )
+        is_number = pc.match_substring_regex(texts, _NUMBER)
+        self.refuse(name, pc.invert(is_number), f"is no number. {fix}")
         return texts.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
     def refuse(self, name: str, is_bad: pa.Array | np.ndarray, cause: str) -> None:
-        """Raise for the first bad cell of a column, if there is one."""
+        """Raise for the first bad cell of a column, if there is one.
+
+        Args:
+            name: The column.
+            is_bad: A boolean for each row.
+            cause: The end of the message, which follows the word "which", as in "is no number".
+        """
         if (row := pc.index(pa.array(is_bad), True).as_py()) >= 0:
             value = self.texts(name)[row].as_py() or ""
             raise MmflowError(f"{self.place(row)} has {value[:60]!r} under {name}, which {cause}.")
 
 
 def as_text(value: Any) -> str | None:
-    """A cell of any type as text. A list or a mapping becomes JSON."""
+    """Convert a cell of any type to text. A list or a dict becomes JSON, and NaN becomes None."""
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, list | dict):
@@ -147,7 +175,7 @@ def as_text(value: Any) -> str | None:
 
 
 def as_list(text: str) -> list[Any] | None:
-    """The items of a cell that holds a list, as JSON or Python writes it; or else None."""
+    """Parse a list as JSON or Python writes it, or return None if the text is not one."""
     if not (text.startswith("[") and text.endswith("]")):
         return None
     for parse in json.loads, ast.literal_eval:
