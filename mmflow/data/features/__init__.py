@@ -67,21 +67,21 @@ class Feature(Settings):
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions can change the features
 
     def columns(self) -> dict[str, Any]:
-        """The shard columns that it fills, with their Arrow types."""
+        """Return the shard columns that this feature fills, with their Arrow types."""
         raise NotImplementedError
 
     def extract(self, example: Example) -> Record:
-        """A value for each column. Raises `BadMedia` if the example's file cannot be used.
+        """Return a value for each column. Raises `BadMedia` if the example's file cannot be used.
 
         Whatever the input's name, it is in `example.text` or in `example.media[self.modality]`.
         """
         raise NotImplementedError
 
     def finish(self, records: list[Record]) -> None:
-        """Work that is faster on a batch: changes what `extract` gave, in place."""
+        """Do any work that is faster on a batch, by changing the records of `extract` in place."""
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
-        """The same feature with other values, which are checked."""
+        """Return a feature of the same class with these settings instead, after validating them."""
         return self.model_validate({**settings, "modality": self.modality, "code": self.code})
 
     def __reduce__(self) -> Any:
@@ -93,7 +93,7 @@ class VectorFeature(Feature):
     """A feature that gives one vector for an example, or one for each of its frames."""
 
     def compute(self, example: Example) -> Any:
-        """Numbers of shape (values,) or (frames, values), with NaN for a gap."""
+        """Return numbers of shape (values,) or (frames, values), with NaN for a gap."""
         raise NotImplementedError
 
     def columns(self) -> dict[str, Any]:
@@ -109,9 +109,8 @@ class VectorFeature(Feature):
             values = values.reshape(len(values), values[:1].size)
         if not values.size:
             raise BadMedia("gives no values")
-        values = np.where(np.isfinite(values), values, np.float32(np.nan)).reshape(
-            values.shape or 1
-        )
+        shape = values.shape or (1,)  # a lone number is a vector of one value
+        values = np.where(np.isfinite(values), values, np.float32(np.nan)).reshape(shape)
         return {
             f"{self.modality}_values": values.ravel(),
             f"{self.modality}_shape": np.array(values.shape, np.int32),
@@ -119,33 +118,44 @@ class VectorFeature(Feature):
 
 
 def _rebuilt(settings: dict[str, Any], modality: str, code: dict[str, str]) -> Feature:
-    kind = _class_of(modality, settings["kind"], code)
-    return kind.model_validate(settings | {"modality": modality, "code": code})
+    feature_class = _class_of(modality, settings["kind"], code)
+    return feature_class.model_validate(settings | {"modality": modality, "code": code})
 
 
 def _class_of(modality: str, kind: str, code: dict[str, str]) -> type[Feature]:
     if not code:
         return load_class(FEATURES[modality][kind], Feature)
-    write_sources(code, folder := user_cache() / "features" / digest(code))
+    folder = user_cache() / "features" / digest(code)
+    write_sources(code, folder)
     return load_class(f"{folder / Path(kind).name}", Feature)
 
 
 def modality_of(name: str, settings: Mapping[str, Any]) -> str:
-    """The modality of an input, given its name and its block of settings."""
+    """Return an input's modality, which is its name unless its settings give one."""
     return settings.get("modality", name)
 
 
 def is_users_kind(kind: str) -> bool:
+    """Return whether a feature's `kind` names the user's own code, as in my_file.py:Name."""
     return user_file(kind) is not None
 
 
 def parse_features(blocks: Mapping[str, Mapping[str, Any]], where: str) -> dict[str, Feature]:
-    """Each input's feature by the input's name, in the order of those names."""
+    """Build each input's feature from its settings.
+
+    Args:
+        blocks: Each input's settings, by the input's name.
+        where: The location of these settings, which error messages begin with.
+
+    Returns:
+        The features by input name, sorted by that name.
+    """
     return {name: _parse(name, block, where) for name, block in sorted(blocks.items())}
 
 
 def _parse(name: str, block: Mapping[str, Any], where: str) -> Feature:
-    if (modality := str(modality_of(name, block))) not in FEATURES:
+    modality = str(modality_of(name, block))
+    if modality not in FEATURES:
         if "modality" in block:
             raise MmflowError(
                 f"{where}.{name}.modality: {modality!r} is unknown. {suggest(modality, FEATURES)}"
@@ -156,7 +166,8 @@ def _parse(name: str, block: Mapping[str, Any], where: str) -> Feature:
         )
     kinds, place = FEATURES[modality], f"{where}.{name}"
     kind, code = str(block.get("kind", next(iter(kinds)))), {}
-    if file := user_file(reference := resolve(kind, kinds, f"{place}.kind")):
+    reference = resolve(kind, kinds, f"{place}.kind")
+    if file := user_file(reference):
         load_class(reference, Feature)  # so that a mistake in it is shown in the user's own file
         kind, code = Path(reference).name, read_sources(file)
     settings = {**block, "kind": kind, "modality": modality, "code": code}
@@ -164,7 +175,7 @@ def _parse(name: str, block: Mapping[str, Any], where: str) -> Feature:
 
 
 def dump_features(features: Mapping[str, Feature]) -> dict[str, dict[str, Any]]:
-    """The settings of each input, as a manifest and a model's card hold them."""
+    """Return each input's settings, in the form that a manifest and a model's card store."""
     return {
         name: ({} if name == feature.modality else {"modality": feature.modality})
         | feature.model_dump(mode="json")

@@ -20,7 +20,10 @@ _SLACK = 0.5  # seconds by which a segment's own table may outlast it
 
 
 class ArrayValues(VectorFeature):
-    """Float32, shape (values,) or (frames, values), from a cell, a NumPy file or a table."""
+    """Precomputed float32 values of shape (values,) or (frames, values).
+
+    They come from a cell, a NumPy file or a table such as those of OpenFace and openSMILE.
+    """
 
     key: str | None = None  # the array to take from an .npz file that holds several
     select: str | list[str] | None = None  # the columns to take from a table, such as "AU*_r"
@@ -28,7 +31,8 @@ class ArrayValues(VectorFeature):
     least_work = 16 << 10
 
     def compute(self, example: Example) -> np.ndarray:
-        if not isinstance(source := example.media["array"], Path):
+        source = example.media["array"]
+        if not isinstance(source, Path):
             return _numeric(source)
         if source.suffix.lower() in (".npy", ".npz"):
             return _numeric(load_array(source, self.key))
@@ -64,10 +68,14 @@ def _times(table: Table) -> np.ndarray | None:
 
 
 def load_array(file: Path, key: str | None) -> np.ndarray:
-    """The array of an .npy file, or one from an .npz file. Nothing is unpickled."""
+    """Load an .npy file, or one array of an .npz file, or raise `BadMedia`. Nothing is unpickled.
+
+    `key` names the array, and can be None if the file holds only one.
+    """
     try:
         with file.open("rb") as stream:
-            if isinstance(loaded := np.load(stream), np.ndarray):
+            loaded = np.load(stream)
+            if isinstance(loaded, np.ndarray):
                 return loaded
             if key not in loaded and (key or len(loaded) != 1):
                 raise BadMedia(

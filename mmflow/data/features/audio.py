@@ -17,7 +17,7 @@ _BLOCK_FRAMES = 256  # few enough that a block's spectra stay in the processor's
 
 
 class Waveform(Feature):
-    """Samples, shape (samples,)."""
+    """Mono float32 samples, of shape (samples,). The other audio features build on this class."""
 
     sample_rate: int = pydantic.Field(16_000, ge=1_000, le=192_000)
     max_seconds: PositiveFloat = 600
@@ -39,12 +39,15 @@ class Waveform(Feature):
         return self.arrays(samples) | {"seconds": seconds, "source_rate": source_rate}
 
     def arrays(self, samples: np.ndarray) -> dict[str, Any]:
+        """Return the value of each array column, given samples of shape (samples,)."""
         return {"audio": self.compute(samples)}
 
     def array_type(self) -> pa.DataType:
+        """Return the Arrow type of the `audio` column."""
         return pa.large_list(pa.float32())
 
     def compute(self, samples: np.ndarray) -> np.ndarray:
+        """Compute the `audio` column from float32 samples at `sample_rate`, of shape (samples,)."""
         return samples
 
 
@@ -59,11 +62,12 @@ class Spectrogram(Waveform):
 
     @property
     def window(self) -> int:
-        """In samples. Even, so that the last bin lies at half the sample rate."""
+        """The window's length in samples. It is even, so that the last bin is at half the rate."""
         return 2 * round(self.sample_rate * self.window_ms / 2000)
 
     @property
     def width(self) -> int:
+        """The number of values in each frame."""
         return self.window // 2 + 1
 
     def array_type(self) -> pa.DataType:
@@ -85,6 +89,7 @@ class Spectrogram(Waveform):
         return result
 
     def from_power(self, power: np.ndarray) -> np.ndarray:
+        """Convert power spectra (frames, bins) to features (frames, width), perhaps in place."""
         power += _POWER_FLOOR
         return np.log(power, out=power)
 

@@ -15,7 +15,7 @@ from mmflow.data.images import centre_square
 
 
 class Backbone(Pictures, TimmFeature):
-    """What the backbone gives its classifier, float32, shape (features,). Frames are averaged."""
+    """A timm backbone's pooled output, as float32 of shape (features,). Frames are averaged."""
 
     size: int | None = pydantic.Field(default=None, ge=16, le=2_048)  # the backbone's own if unset
 

@@ -12,7 +12,7 @@ from mmflow.data.tables.table import as_text
 
 
 class Numbers(VectorFeature):
-    """Float32, shape (columns,), with NaN for a gap."""
+    """A row's numeric columns, as float32 of shape (columns,), with NaN for a gap."""
 
     names: list[str] = []  # of the columns, which are known once the table has been read
 
@@ -34,7 +34,7 @@ class Categories(Feature):
         return {"categories": pa.large_list(pa.uint64())}
 
     def terms(self, values: Any) -> list[str]:
-        """Such as `site=oslo`, for each column that has a value."""
+        """Return a term such as `site=oslo` for each column that has a value."""
         values = [values] if isinstance(values, str) else list(values)
         _require_one_each(self.names, len(values))
         names = self.names or map(str, range(len(values)))

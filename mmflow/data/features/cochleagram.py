@@ -14,7 +14,10 @@ _INVERSION_ROUNDS = 3
 
 
 class Cochleagram(Waveform):
-    """Shape (steps, bands + 2), with a low-pass and a high-pass. Step `i` starts at `i / rate`."""
+    """Compressed band envelopes, of shape (steps, bands + 2). Step `i` starts at `i / rate`.
+
+    The two extra bands are a low-pass and a high-pass. The `waveform` column keeps the samples too.
+    """
 
     bands: int = pydantic.Field(default=40, ge=2, le=256)
     rate: int = pydantic.Field(default=90, ge=10, le=1_000)  # steps a second
@@ -35,7 +38,15 @@ class Cochleagram(Waveform):
         return np.stack(envelopes, axis=1) ** np.float32(self.compression)
 
     def invert(self, cochleagram: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Samples: noise whose bands are given these envelopes, in a few rounds."""
+        """Synthesize audio by imposing a cochleagram's envelopes on noise, in a few iterations.
+
+        Args:
+            cochleagram: Envelopes as `compute` returns them, of shape (steps, bands + 2).
+            random: The source of the noise.
+
+        Returns:
+            Samples at `sample_rate`, of shape (samples,).
+        """
         import scipy.fft
 
         envelopes = cochleagram.clip(min=0) ** (1 / self.compression)
@@ -43,19 +54,22 @@ class Cochleagram(Waveform):
         size = self._seconds(samples) * self.sample_rate
         for _ in range(_INVERSION_ROUNDS):
             spectrum = np.zeros(size // 2 + 1, np.complex64)
-            for wanted, (bins, gain, band) in zip(
+            for target, (bins, gain, band) in zip(
                 envelopes.T, self._subbands(samples), strict=True
             ):
-                scale = np.pad(wanted, (0, len(band) - len(wanted))) / (abs(band).mean(1) + 1e-12)
+                scale = np.pad(target, (0, len(band) - len(target))) / (abs(band).mean(1) + 1e-12)
                 middles = np.arange(len(band)) + 0.5
                 scale = np.interp(np.arange(band.size) / band.shape[1], middles, scale)
-                own = scipy.fft.fft(band.ravel() * scale, norm="forward")
-                spectrum[bins] += own[: len(gain)] * gain / 2
+                band_spectrum = scipy.fft.fft(band.ravel() * scale, norm="forward")
+                spectrum[bins] += band_spectrum[: len(gain)] * gain / 2
             samples = scipy.fft.irfft(spectrum, size, norm="forward")[: len(samples)]
         return samples
 
     def _seconds(self, samples: np.ndarray) -> int:
-        """Whole seconds hold whole steps. The silence after the sound keeps its ends apart."""
+        """Return the padded length in whole seconds, so that it holds a whole number of steps.
+
+        The silence after the sound keeps its two ends apart in the FFT.
+        """
         import scipy.fft
 
         return scipy.fft.next_fast_len(int(len(samples) / self.sample_rate + 1.25), real=True)
@@ -82,5 +96,5 @@ class Cochleagram(Waveform):
 
 
 def _erbs(hertz: Any) -> Any:
-    """Glasberg and Moore's scale."""
+    """Convert hertz to Glasberg and Moore's ERB scale."""
     return 9.265 * np.log1p(hertz / (24.7 * 9.265))

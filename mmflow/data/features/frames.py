@@ -21,7 +21,7 @@ _MOST_BYTES = 2 << 30  # of one video's features, which are held until its shard
 
 
 class FramePixels(Feature):
-    """Uint8 RGB, shape (frames, size * size * 3)."""
+    """A video's frames as uint8 RGB, of shape (frames, size * size * 3)."""
 
     size: int = pydantic.Field(default=32, ge=1, le=1_024)
     crop: tuple[_Edge, _Edge, _Edge, _Edge] | None = None  # the centre square if unset
@@ -40,7 +40,14 @@ class FramePixels(Feature):
         return box
 
     def compute(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
-        """From (frames, size, size, 3): for each column, (frames, height, width, channels)."""
+        """Compute the features of a batch of frames.
+
+        Args:
+            pixels: Uint8 RGB, of shape (frames, size, size, 3).
+
+        Returns:
+            An array of shape (frames, height, width, channels) for each column, by its name.
+        """
         return {"video": pixels}
 
     def columns(self) -> dict[str, Any]:
@@ -56,16 +63,17 @@ class FramePixels(Feature):
         }
 
     def extract(self, example: Example) -> Record:
-        blocks, places, held = [], [], 0
+        blocks, positions, total_bytes = [], [], 0
         squares = self.squares(example)
         while batch := list(itertools.islice(squares, _DECODED_AT_ONCE)):
-            places += [place for place, _ in batch]
+            positions += [position for position, _ in batch]
             blocks.append(self.compute(np.stack([square for _, square in batch])))
-            if (held := held + blocks[-1]["video"].nbytes) > _MOST_BYTES:
+            total_bytes += blocks[-1]["video"].nbytes
+            if total_bytes > _MOST_BYTES:
                 raise BadMedia(f"gives over {_MOST_BYTES >> 30} GB. Lower `fps` or `size`")
         if not blocks:
             raise BadMedia("has no frames that can be decoded")
-        times, numbers = zip(*places, strict=True)
+        times, numbers = zip(*positions, strict=True)
         if example.frames and not self.fps and numbers[-1] < example.frames[1]:
             raise BadMedia(f"ends at frame {numbers[-1]}, before its labels do. Copy it again")
         return {
@@ -79,7 +87,7 @@ class FramePixels(Feature):
         }
 
     def squares(self, example: Example) -> Iterator[tuple[tuple[float, int], np.ndarray]]:
-        """Each frame's time and number, and its pixels."""
+        """Yield `((time, number), pixels)` for each frame, with pixels of shape (size, size, 3)."""
         from mmflow.data.video import all_frames, at_rate, segment_frames
 
         source = example.media["video"]
@@ -113,6 +121,7 @@ class FrameBackbone(FramePixels, TimmFeature):
     libraries = (*FramePixels.libraries, "timm", "torch")
 
     def compute(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the backbone's features as `video`, and small RGB frames as `thumbnails`."""
         backbone = self.network(self.size, self.map_stride)
         features = backbone.embed(pixels, np.float16)
         step = max(1, self.size // _THUMBNAIL)

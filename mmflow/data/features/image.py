@@ -13,18 +13,19 @@ from mmflow.data.images import centre_square, load_image
 
 
 class Pictures(Feature):
-    """Features of an image. A video's features override `pictures`, to give several."""
+    """The base of image features. Video features override `pictures` to give several frames."""
 
     column: ClassVar[str] = "image"
     least_work = 8 << 10
     libraries: ClassVar[tuple[str, ...]] = ("pillow",)
 
     def pictures(self, example: Example, least_side: int) -> list[Image.Image]:
+        """Decode the example's images. `least_side` is as for `load_image`."""
         return [load_image(example.media["image"], least_side)]
 
 
 class Pixels(Pictures):
-    """The centre square in RGB, uint8, shape (size, size * 3). A video's frames are stacked."""
+    """The centre square as uint8 RGB, of shape (size, size * 3). A video's frames are stacked."""
 
     size: int = pydantic.Field(default=32, ge=1, le=1_024)
 

@@ -18,7 +18,7 @@ class PretrainedFeature(Feature, FromHub):
     uses_gpu = True
 
     def pinned(self) -> Self:
-        """The driver chooses the precision, so that all shards of a dataset have the same."""
+        """Fix the precision too, on the driver, so that all shards of a dataset have the same."""
         from mmflow.core.devices import runs_in_bfloat16
 
         precision = "bf16" if runs_in_bfloat16(self.precision) else "fp32"
@@ -26,7 +26,7 @@ class PretrainedFeature(Feature, FromHub):
 
 
 class TimmFeature(PretrainedFeature):
-    """Features of a timm model."""
+    """The base of features that a frozen timm model computes."""
 
     name: str = "resnet18.a1_in1k"
     weights: UserPath | None = None  # a safetensors file, in place of the hub's
@@ -35,7 +35,12 @@ class TimmFeature(PretrainedFeature):
         return None if self.weights else timm_repository(self.name)
 
     def network(self, size: int | None, map_stride: int | None = None) -> Any:
-        """The `TimmNetwork` for pictures of this size, which a process loads once."""
+        """Return the `TimmNetwork`, which each process loads only once.
+
+        Args:
+            size: The side of its square input in pixels, or None for the model's own.
+            map_stride: The pixels to a cell of its feature map, or None for pooled features.
+        """
         return _network(self.name, self.weights, self.revision, self.precision, size, map_stride)
 
 
@@ -55,7 +60,14 @@ class OptionalBackbone(FromHub):
         return timm_repository(self.backbone) if self.backbone and not self.weights else None
 
     def new_backbone(self, size: int, map_stride: int | None, dilated: bool = False) -> Any:
-        """A `Backbone` without its published weights, which are fetched before training."""
+        """Build a `Backbone` without its published weights, which are fetched before training.
+
+        Args:
+            size: The side of its square input, in pixels.
+            map_stride: The pixels to a cell of its feature map, or None for pooled features.
+            dilated: Whether to reach that stride by dilating the later stages instead of dropping
+                them.
+        """
         from mmflow.data.features.timm_network import Backbone
 
         assert self.backbone
@@ -66,7 +78,7 @@ class OptionalBackbone(FromHub):
 
 @functools.cache
 def timm_repository(name: str) -> str | None:
-    """Where on the hub a timm model's weights are. None for a name that timm does not know."""
+    """Return the hub repository of a timm model's weights, or None if timm knows of none."""
     name = name.removeprefix("timm/")
     if downloaded_config(usual := f"timm/{name}"):  # importing timm would take seconds
         return usual

@@ -30,7 +30,11 @@ _REGION_COLUMNS = {
 
 
 def grid_boxes(height: int, width: int) -> np.ndarray:
-    """Of a map's cells, row by row."""
+    """Return the box of each cell of a feature map, row by row.
+
+    Returns:
+        Float32 of shape (height * width, 4): left, top, right and bottom, as fractions.
+    """
     top, left = np.mgrid[:height, :width].reshape(2, -1)
     return (np.stack([left, top, left + 1, top + 1], 1) / ([width, height] * 2)).astype(np.float32)
 
@@ -44,13 +48,13 @@ def _load(example: Example) -> Image.Image:
     return load_image(example.media["image"], least_side=None)
 
 
-def _pictured(image: Image.Image, size: tuple[int, int]) -> Record:
+def _picture_record(image: Image.Image, size: tuple[int, int]) -> Record:
     pixels = np.asarray(image.resize(size)).reshape(size[1], -1)
     return {"picture": pixels, "image_size": np.array(image.size, np.int32)}
 
 
 class Picture(Feature):
-    """The whole image, stretched to `size`. Uint8 RGB, shape (height, width * 3)."""
+    """The whole image stretched to `size`, as uint8 RGB of shape (height, width * 3)."""
 
     size: tuple[Side, Side] = (240, 160)  # width and height
 
@@ -61,11 +65,11 @@ class Picture(Feature):
         return _picture_columns(self.size[0])
 
     def extract(self, example: Example) -> Record:
-        return _pictured(_load(example), self.size)
+        return _picture_record(_load(example), self.size)
 
 
 class Grid(TimmFeature):
-    """The cells of a timm backbone's map of the whole image, stretched to a square."""
+    """A region for each cell of a timm backbone's feature map. The image is stretched square."""
 
     size: Side = 224
     map_stride: int = 16
@@ -78,17 +82,18 @@ class Grid(TimmFeature):
 
     def extract(self, example: Example) -> Record:
         image = _load(example)
-        return _pictured(image, _THUMBNAIL) | {"regions": np.asarray(image.resize([self.size] * 2))}
+        record = _picture_record(image, _THUMBNAIL)
+        return record | {"regions": np.asarray(image.resize([self.size] * 2))}
 
     def finish(self, records: list[Record]) -> None:
         backbone = self.network(self.size, self.map_stride)
         maps = backbone.embed(np.stack([record["regions"] for record in records]), np.float16)
-        for record, own in zip(records, maps, strict=True):
-            record |= {"regions": own.ravel(), "boxes": grid_boxes(*own.shape[:2])}
+        for record, feature_map in zip(records, maps, strict=True):
+            record |= {"regions": feature_map.ravel(), "boxes": grid_boxes(*feature_map.shape[:2])}
 
 
 class DetectedObjects(PretrainedFeature):
-    """The surest objects of a pretrained detector of the DETR family, each with its last state."""
+    """A region for each of a DETR-family detector's top objects, with its last hidden state."""
 
     name: str = "facebook/detr-resnet-50"
     folder: UserPath | None = None  # a saved model, in place of the hub's
@@ -107,7 +112,7 @@ class DetectedObjects(PretrainedFeature):
         image = _load(example)
         detector = _detector(str(self.folder or self.name), self.revision, self.precision)
         states, boxes = detector.detect(image, self.objects)
-        return _pictured(image, _THUMBNAIL) | {"regions": states.ravel(), "boxes": boxes}
+        return _picture_record(image, _THUMBNAIL) | {"regions": states.ravel(), "boxes": boxes}
 
 
 @functools.cache
@@ -118,10 +123,11 @@ def _detector(source: str, revision: str | None, precision: str) -> Any:
 
 
 class StoredRegions(Feature):
-    """Features computed elsewhere, in an .npz file for each image.
+    """Region features that were computed elsewhere, in an .npz file for each image.
 
-    It holds `features` (regions, values) and `boxes`; or, as OpenVQA saves them, `x` (values,
-    regions) and `bbox`. Boxes are shares, or pixels beside `image_w` and `image_h`.
+    The file holds `features` (regions, values) and `boxes`; or, as OpenVQA saves them, `x` (values,
+    regions) and `bbox`. Boxes are fractions of the image, or pixels if the file also has `image_w`
+    and `image_h`.
     """
 
     least_work = 64 << 10
@@ -131,7 +137,8 @@ class StoredRegions(Feature):
 
     def extract(self, example: Example) -> Record:
         try:
-            with zipfile.ZipFile(path := example.media["regions"]) as archive:
+            path = example.media["regions"]
+            with zipfile.ZipFile(path) as archive:
                 if sum(entry.file_size for entry in archive.infolist()) > _LARGEST_FILE:
                     raise BadMedia(f"unpacks to over {_LARGEST_FILE >> 20} MB. Keep fewer regions")
             with np.load(path) as file, np.errstate(all="ignore"):

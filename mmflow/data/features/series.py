@@ -12,7 +12,7 @@ from mmflow.data.features import Feature, Record
 
 
 class Values(Feature):
-    """Float32, shape (steps,). NaN at the end is padding, and is dropped."""
+    """A series as float32 of shape (steps,). NaN at the end is padding, and is dropped."""
 
     def columns(self) -> dict[str, Any]:
         return {"series": pa.large_list(pa.float32())}
@@ -29,7 +29,10 @@ class Values(Feature):
 
 
 def parse_numbers(text: str) -> np.ndarray:
-    """Numbers with white space, semicolons or commas between them, but only one of these."""
+    """Parse a list of numbers to float32, or raise `BadMedia`.
+
+    They can be separated by white space, semicolons or commas, but not by a mixture.
+    """
     text = text.strip().strip(",;")
     parts = text.split(";") if ";" in text else text.split()
     if "," in text and all(part.endswith(",") for part in parts[:-1]):

@@ -29,7 +29,13 @@ _RUNS = re.compile(r"(.)\1+")
 
 
 def tokenize(text: str, word_breaks: WordBreaks = "unicode") -> list[str]:
-    """Words and marks. `simple` is the rule that the vocabularies of format 1 models follow."""
+    """Split a text into words and punctuation marks.
+
+    Args:
+        text: The text, whose letter case is kept.
+        word_breaks: `unicode` uses a dictionary for scripts without spaces. `simple` is the rule
+            that the vocabularies of format 1 models follow.
+    """
     if text.isascii() and text.isprintable():
         return _ASCII_TOKEN.findall(text)
     if word_breaks == "simple":
@@ -41,11 +47,12 @@ def tokenize(text: str, word_breaks: WordBreaks = "unicode") -> list[str]:
 
 
 def hash_terms(terms: list[str]) -> np.ndarray:
+    """Return each term's hash, as uint64 of shape (terms,)."""
     return np.fromiter(map(xxhash.xxh3_64_intdigest, map(str.encode, terms)), np.uint64, len(terms))
 
 
 class Words(Feature):
-    """How a text is cut into words, for every kind of text feature."""
+    """The base of text features, with the settings for cutting a text into words."""
 
     lowercase: bool = True
     language: str | None = None  # the dataset's
@@ -54,13 +61,14 @@ class Words(Feature):
     libraries: ClassVar[tuple[str, ...]] = ("icu4py",)
 
     def cased(self, text: str) -> str:
+        """Return the text in lower case if `lowercase` is set, and otherwise unchanged."""
         if not self.lowercase:
             return text
         return text.lower() if self.word_breaks == "simple" else lower(text, self.language)
 
 
 class Terms(Words):
-    """Words and runs of words, shape (terms,). `kind` says how their counts are weighted."""
+    """Hashes of a text's n-grams, of shape (terms,). `kind` says how their counts are weighted."""
 
     ngrams: int = pydantic.Field(default=1, ge=1, le=5)
 
@@ -68,6 +76,7 @@ class Terms(Words):
         return {"terms": pa.large_list(pa.uint64())}
 
     def terms(self, text: str) -> list[str]:
+        """Return the text's words, followed by its longer n-grams of up to `ngrams` words."""
         words = tokenize(self.cased(text), self.word_breaks)
         runs = (
             words[at : at + n]
@@ -81,7 +90,7 @@ class Terms(Words):
 
 
 class WordWindows(Words):
-    """For each word, the word at each place in a window around it. Shape (words, slots)."""
+    """Hashes of the words in a window around each word, of shape (words, slots)."""
 
     context: int = pydantic.Field(default=2, ge=0, le=20)  # words on each side
     spelling: bool = False  # adds the word's last two and three letters, and its shape
@@ -95,10 +104,11 @@ class WordWindows(Words):
 
     def extract(self, example: Example) -> Record:
         text = example.text or ""
-        if not (words := text.split() if example.tags else tokenize(text, self.word_breaks)):
+        words = text.split() if example.tags else tokenize(text, self.word_breaks)
+        if not words:
             raise BadMedia("has no words")
-        edge = [""] * self.context
-        hashes = hash_terms(edge + [self.cased(word) for word in words] + edge)
+        padding = [""] * self.context
+        hashes = hash_terms(padding + [self.cased(word) for word in words] + padding)
         slots = [hashes[at : at + len(words)] for at in range(2 * self.context + 1)]
         if self.spelling:
             slots += [hash_terms([word[-size:].lower() for word in words]) for size in (2, 3)]
@@ -110,7 +120,7 @@ class WordWindows(Words):
 
 def _shape(word: str) -> str:
     """`McCoy-22` has the shape `AaAa-0`."""
-    kinds = (
+    classes = (
         "A" if c.isupper() else "a" if c.isalpha() else "0" if c.isdigit() else c for c in word
     )
-    return _RUNS.sub(r"\1", "".join(kinds))
+    return _RUNS.sub(r"\1", "".join(classes))

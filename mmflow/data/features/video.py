@@ -11,6 +11,8 @@ from mmflow.data.features.image import Pictures, Pixels
 
 
 class Frames(Pictures):
+    """The base of features that treat a few evenly spaced frames of a video as images."""
+
     frames: int = pydantic.Field(default=4, ge=1, le=64)
     max_seconds: pydantic.PositiveFloat = 600
 
@@ -25,8 +27,10 @@ class Frames(Pictures):
 
 
 class VideoPixels(Frames, Pixels):
-    pass
+    """The frames' centre squares as uint8 RGB, stacked to shape (frames * size, size * 3)."""
 
 
 class VideoBackbone(Frames, Backbone):
+    """A timm backbone's pooled output, averaged over the frames, of shape (features,)."""
+
     libraries = ("av", *Backbone.libraries)
