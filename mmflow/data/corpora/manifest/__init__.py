@@ -33,6 +33,11 @@ from mmflow.data.tables.table import TEXT, join_texts
 
 
 class Manifest(Reader):
+    """Reads a table, or a folder of tables, with a row for each example.
+
+    A column's role, such as label or group, is guessed from its name unless `columns` gives it.
+    """
+
     # A role, and the table's own column for it. Null keeps a column from being taken for it.
     columns: dict[str, str | list[str] | None] = {}
     header: list[str] | None = None  # the names of the columns, for a table that has none
@@ -65,8 +70,8 @@ class Manifest(Reader):
     @pydantic.field_validator("join", mode="before")
     @classmethod
     def _one_is_a_list(cls, joins: Any) -> Any:
-        every = joins if isinstance(joins, list) else [joins]
-        return [{"path": own} if isinstance(own, str) else own for own in every]
+        listed = joins if isinstance(joins, list) else [joins]
+        return [{"path": join} if isinstance(join, str) else join for join in listed]
 
     def examples(self, path: Path) -> Iterator[Example]:
         return iter(self._examples(path))
@@ -78,42 +83,44 @@ class Manifest(Reader):
 
     def _examples(self, path: Path) -> ExampleTable:
         files, left_out = self._find(path)
-        asks = bool(self.annotations(path))
-        parts = [self._images(file) if asks else self._read(file) for file in files]
+        has_questions = bool(self.annotations(path))
+        parts = [self._images(file) if has_questions else self._read(file) for file in files]
         for part, file in zip(parts, files, strict=True):
             if part.names != parts[0].names:
                 raise MmflowError(
                     f"{file.path} and {files[0].path} give an input or the targets different "
                     "columns. Give both tables the same columns, in the same order."
                 )
-        examples = ExampleTable.joined(parts if asks else _with_distinct_ids(parts, files))
+        examples = ExampleTable.joined(parts if has_questions else _with_distinct_ids(parts, files))
         examples.faults += left_out
-        if asks:  # each image once
+        if has_questions:  # each image once
             ids = examples.table["id"].combine_chunks().dictionary_encode().indices.to_numpy()
             return examples.take(np.unique(ids, return_index=True)[1])
         return examples
 
     def annotations(self, path: Path) -> dict[str, list[Path]]:
+        """Return the tables as "questions" files, if they hold questions about images."""
         if not {"image", "regions"}.issuperset(self.modalities):
             return {}
         first, *others = self._find(path)[0]
         self._loaded = {first: self._load(first)}
         if "question" in self._loaded[first][1].columns:
-            joined = [below(first.path.parent, own.path) for own in self.join]
-            return {"questions": [own.path for own in (first, *others)], "joined": joined}
+            joined = [below(first.path.parent, join.path) for join in self.join]
+            return {"questions": [file.path for file in (first, *others)], "joined": joined}
         return {}
 
     def questions(self, path: Path, file: Path) -> Iterator[Question]:
-        found = next(own for own in self._find(path)[0] if own.path == file)
-        table, roles, _ = self._load(found)
+        table_file = next(candidate for candidate in self._find(path)[0] if candidate.path == file)
+        table, roles, _ = self._load(table_file)
         names = [self._read_input(table, roles, name)[1] for name in self.inputs]
-        for own in names:
-            table.refuse(roles.columns["question"][0], own.is_null(), "has no image. Fill that in")
+        for file_names in names:
+            is_missing = file_names.is_null()
+            table.refuse(roles.columns["question"][0], is_missing, "has no image. Fill that in")
         images = _ids_of_files(names, len(table)).fill_null("")
-        return read_questions(table, roles, found, images, self.label_separator)
+        return read_questions(table, roles, table_file, images, self.label_separator)
 
     def _find(self, path: Path) -> tuple[list[TableFile], list[Fault]]:
-        return find_tables(path, self.subsets, [own.path for own in self.join])
+        return find_tables(path, self.subsets, [join.path for join in self.join])
 
     def _load(self, file: TableFile) -> tuple[Table, Roles, list[Fault]]:
         """The table with any others joined to it, its columns' roles, and what it leaves out."""
@@ -121,7 +128,7 @@ class Manifest(Reader):
         if file in loaded:
             return loaded[file]
         suffixes = [
-            own for name in self.modalities if name not in IN_CELLS for own in SUFFIXES[name]
+            suffix for name in self.modalities if name not in IN_CELLS for suffix in SUFFIXES[name]
         ]
         header = Header(expected_names(self.columns, self.inputs), self.header, suffixes)
         table = load_table(file.path, header, self.sheet)
@@ -157,12 +164,12 @@ class Manifest(Reader):
         table, roles, left_out = self._load(file)
         modalities = {name: source.modality for name, source in self.inputs.items()}
         read = {name: self._read_input(table, roles, name) for name in modalities if name != "text"}
-        names = [own for _, own in read.values() if own is not None]
+        names = [file_names for _, file_names in read.values() if file_names is not None]
         columns = read_fields(table, roles, file, names[0] if names else None, self.label_separator)
         if timed := [read[n][0] for n in read if modalities[n] in ("audio", "video")]:
             columns |= read_segments(table, roles, self.time_unit, timed[0])
-        made = _made_ids(file, names, columns, may_repeat=len(names) < len(modalities))
-        columns["id"] = pc.coalesce(columns["id"], made) if "id" in columns else made
+        default_ids = _default_ids(file, names, columns, may_repeat=len(names) < len(modalities))
+        columns["id"] = pc.coalesce(columns["id"], default_ids) if "id" in columns else default_ids
         categories = [c for n in read if modalities[n] == "categories" for c in roles.inputs[n]]
         for name in *roles.others(table), *categories:  # by both of which a test can be sliced
             columns[METADATA + name] = table.texts(name)
@@ -181,11 +188,11 @@ class Manifest(Reader):
 
 def _ids_of_files(names: list[pa.Array], size: int) -> pa.Array:
     """The names of each row's files, with + between them; or null if it has none."""
-    distinct = [own for n, own in enumerate(names) if not any(map(own.equals, names[:n]))]
+    distinct = [column for n, column in enumerate(names) if not any(map(column.equals, names[:n]))]
     return join_texts(distinct, "+", size)
 
 
-def _made_ids(
+def _default_ids(
     file: TableFile, names: list[pa.Array], columns: dict[str, Any], may_repeat: bool
 ) -> pa.Array:
     """Ids from a row's files and segment, or else from its number.
@@ -197,22 +204,23 @@ def _made_ids(
     if ids.null_count < size:
         for column, mark in ("start", "@"), ("frames", "@"), ("channel", ":"):
             if column in columns:
-                cuts = [None if own is None else str(own) for own in columns[column].to_pylist()]
-                ids = pc.if_else(
-                    ids.is_null(), None, join_texts([ids, pa.array(cuts, TEXT)], mark, size)
-                )
+                cuts = [
+                    None if value is None else str(value) for value in columns[column].to_pylist()
+                ]
+                with_cuts = join_texts([ids, pa.array(cuts, TEXT)], mark, size)
+                ids = pc.if_else(ids.is_null(), None, with_cuts)
     if may_repeat and pc.count_distinct(ids).as_py() < size - ids.null_count:
-        turns: dict[str, int] = {}
+        counts: dict[str, int] = {}
         numbered = []
         for name in ids.to_pylist():
-            turns[name] = turn = turns.get(name, 0) + 1
-            numbered.append(f"{name}#{turn}" if name and turn > 1 else name)
+            counts[name] = count = counts.get(name, 0) + 1
+            numbered.append(f"{name}#{count}" if name and count > 1 else name)
         ids = pa.array(numbered, TEXT)
     return pc.coalesce(ids, file.row_names(size)) if ids.null_count else ids
 
 
 def _with_distinct_ids(parts: list[ExampleTable], files: list[TableFile]) -> list[ExampleTable]:
-    """Ids get their table's name, where tables number rows alike or lie in different folders."""
+    """Prefix ids with their table's name, if they clash only because they are in two tables."""
     ids = pa.chunked_array([chunk for part in parts for chunk in part.table["id"].chunks], TEXT)
     if len(parts) == 1 or pc.count_distinct(ids).as_py() == len(ids):
         return parts
@@ -221,13 +229,7 @@ def _with_distinct_ids(parts: list[ExampleTable], files: list[TableFile]) -> lis
         return parts  # these are the same files, in two splits
     renamed = []
     for part, file in zip(parts, files, strict=True):
-        ids = join_texts(
-            [
-                pa.repeat(pa.scalar(file.name.removesuffix("/metadata"), TEXT), len(part)),
-                part.table["id"],
-            ],
-            "/",
-            len(part),
-        )
+        prefix = pa.scalar(file.name.removesuffix("/metadata"), TEXT)
+        ids = join_texts([pa.repeat(prefix, len(part)), part.table["id"]], "/", len(part))
         renamed.append(part.with_column("id", ids))
     return renamed

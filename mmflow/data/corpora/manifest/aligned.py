@@ -15,11 +15,14 @@ _IDS = ("id", "ids")
 
 
 def read_aligned(table: Table, file: Path, key: str | None) -> np.ndarray:
-    """Each row's array, or None where the file has none for it.
+    """Read each row's array from one NumPy file.
 
-    The file holds one array with an item for each row, in the table's order. Or it is an .npz
-    file, with an array under each row's id; or with the rows' `id`, and perhaps their `lengths`,
-    beside the array `key`.
+    The file can hold one array with an item for each row, in the table's order. An .npz file can
+    instead hold an array under each row's id. Or it holds the rows' `id`, and perhaps their
+    `lengths`, beside the array `key`.
+
+    Returns:
+        An object array of shape (rows,), with None where the file has no array for a row.
     """
     if not file.is_file():
         raise MmflowError(f"{file} does not exist. Its path starts at the folder of {table.path}.")
@@ -46,11 +49,12 @@ def _read(file: Path, key: str | None) -> tuple[Any, list[str] | None]:
         except (OSError, ValueError, EOFError):  # in a bucket, or with a fault to explain
             return np.atleast_1d(load_array(file, None)), None
     names = _names_in(file)
-    if not (id_key := next((own for own in _IDS if own in names), None)):
+    id_key = next((name for name in _IDS if name in names), None)
+    if not id_key:
         if key or len(names) == 1:
             return load_array(file, key), None
-        with file.open("rb") as stream, np.load(stream) as every:
-            return list(every.values()), names
+        with file.open("rb") as stream, np.load(stream) as archive:
+            return list(archive.values()), names
     ids = list(map(str, load_array(file, id_key).tolist()))
     others = set(names) - {id_key, "lengths"}
     arrays: Any = load_array(file, key or (others.pop() if len(others) == 1 else None))
@@ -59,7 +63,7 @@ def _read(file: Path, key: str | None) -> tuple[Any, list[str] | None]:
         if len(arrays) == lengths.sum():  # end to end
             arrays = np.split(arrays, np.cumsum(lengths)[:-1])
         elif len(arrays) == len(lengths):  # padded
-            arrays = [own[:length] for own, length in zip(arrays, lengths, strict=True)]
+            arrays = [array[:length] for array, length in zip(arrays, lengths, strict=True)]
     if len(arrays) != len(ids) or len(set(ids)) < len(ids):
         raise BadMedia(f"has {len(set(ids)):,} ids for {len(arrays):,} items. Give each its own")
     return arrays, ids
@@ -67,7 +71,7 @@ def _read(file: Path, key: str | None) -> tuple[Any, list[str] | None]:
 
 def _names_in(file: Path) -> list[str]:
     try:
-        with file.open("rb") as stream, np.load(stream) as every:
-            return every.files
+        with file.open("rb") as stream, np.load(stream) as archive:
+            return archive.files
     except Exception as error:
         raise BadMedia(f"is no .npz file ({error})") from None

@@ -27,18 +27,21 @@ _ANSWERS = {
 def read_fields(
     table: Table, roles: Roles, file: TableFile, files: pa.Array | None, separator: str | None
 ) -> dict[str, Any]:
-    """The listed columns that a table fills, but for those of segments.
+    """Read the columns of the listing that a table fills, except those of segments.
 
     Args:
         table: The table.
-        roles: Of its columns.
-        file: Where it lies, which can tell its split.
-        files: The name of each row's first file, whose folder can tell it too.
-        separator: Parts several labels in a cell.
+        roles: The roles of its columns.
+        file: The table's file, whose name can give the split.
+        files: The name of each row's first file, whose folder can give the split too.
+        separator: The text between several labels in a cell.
+
+    Returns:
+        An Arrow array for each column, by its name in `COLUMNS`.
     """
-    names = {role: own[0] for role, own in roles.columns.items()}
+    names = {role: keys[0] for role, keys in roles.columns.items()}
     columns: dict[str, Any] = {
-        own: table.filled(names[own]) for own in names.keys() & {"id", "group"}
+        role: table.filled(names[role]) for role in names.keys() & {"id", "group"}
     }
     columns |= _splits(table, names.get("split"), file, files)
     if "text" in names:
@@ -50,9 +53,8 @@ def read_fields(
     if "anomaly" in names:
         columns["anomaly"] = pa.array(table.converted(names["anomaly"], _yes_or_no), pa.bool_())
     if "tags" in names:
-        tags = pa.array(
-            table.converted(names["tags"], lambda text: _items(text, None)), COLUMNS["tags"]
-        )
+        tag_lists = table.converted(names["tags"], lambda text: _items(text, None))
+        tags = pa.array(tag_lists, COLUMNS["tags"])
         texts = (
             columns["text"].fill_null("").to_pylist() if "text" in columns else [""] * len(table)
         )
@@ -79,9 +81,8 @@ def _splits(
             for folder in folders.dictionary.to_pylist()
         ]
         subsets = pa.array(named, TEXT).take(folders.indices)
-        splits = pa.array([own and split_named_in(own) for own in named], TEXT).take(
-            folders.indices
-        )
+        folder_splits = [name and split_named_in(name) for name in named]
+        splits = pa.array(folder_splits, TEXT).take(folders.indices)
     return {"split": splits, "subset": subsets}
 
 
@@ -94,7 +95,7 @@ def _split(name: str) -> str:
 
 
 def _labels(table: Table, names: list[str], separator: str | None) -> dict[str, pa.Array]:
-    """`label`; or `labels`, for lists and for a column of yes or no for each class."""
+    """Read `label`, or else `labels` if cells hold lists or each class has a yes-or-no column."""
     if len(names) > 1:
         marks = [table.converted(name, _yes_or_no) for name in names]
         rows = zip(*marks, strict=True)
@@ -110,7 +111,7 @@ def _labels(table: Table, names: list[str], separator: str | None) -> dict[str, 
     if not separator and all(as_list(text) is None for text in bracketed):
         return {"label": labels}
     split = table.converted(names[0], lambda text: sorted(set(_items(text, separator or "\0"))))
-    return {"labels": pa.array([own or [] for own in split], COLUMNS["labels"])}
+    return {"labels": pa.array([items or [] for items in split], COLUMNS["labels"])}
 
 
 def _targets(table: Table, names: list[str]) -> pa.Array:
@@ -122,8 +123,9 @@ def _targets(table: Table, names: list[str]) -> pa.Array:
 
 
 def _items(text: str, separator: str | None) -> list[str]:
-    items = text.split(separator) if (listed := as_list(text)) is None else listed
-    return [own for item in items if (own := (as_text(item) or "").strip())]
+    listed = as_list(text)
+    items = text.split(separator) if listed is None else listed
+    return [stripped for item in items if (stripped := (as_text(item) or "").strip())]
 
 
 def _yes_or_no(text: str) -> bool:
@@ -135,8 +137,16 @@ def _yes_or_no(text: str) -> bool:
 def read_questions(
     table: Table, roles: Roles, file: TableFile, images: pa.Array, separator: str | None
 ) -> Iterator[Question]:
-    """A question for each row. `images` holds the id of each row's image."""
-    names = {role: own[0] for role, own in roles.columns.items()}
+    """Yield a question for each row, labelled with its most frequent answer.
+
+    Args:
+        table: The table.
+        roles: The roles of its columns.
+        file: The table's file, whose name can give the split and the ids.
+        images: The id of each row's image.
+        separator: The text between several answers in a cell.
+    """
+    names = {role: keys[0] for role, keys in roles.columns.items()}
     columns = read_fields(table, roles, file, images, None)
     columns["id"] = pc.coalesce(
         columns.get("id", pa.nulls(len(table), TEXT)), file.row_names(len(table))
@@ -151,8 +161,10 @@ def read_questions(
     metadata = roles.others(table) + roles.columns.get("type", [])
     others = pa.table({name: table.texts(name) for name in metadata}).to_pylist()
     for row, cells in enumerate(pa.table(columns).to_pylist()):
-        own = answers[row] or []
-        cells["label"] = max(own, key=own.count, default=None)
+        row_answers = answers[row] or []
+        cells["label"] = max(row_answers, key=row_answers.count, default=None)
         yield Question(
-            **cells, answers=own if len(own) > 1 else None, metadata=others[row] if others else None
+            **cells,
+            answers=row_answers if len(row_answers) > 1 else None,
+            metadata=others[row] if others else None,
         )

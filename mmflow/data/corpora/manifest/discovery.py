@@ -25,6 +25,8 @@ _NO_TABLES = ("dataset_info", "dataset_infos", "dataset_dict", "state", "sizes",
 
 @dataclass(frozen=True)
 class TableFile:
+    """One table of a corpus, with the split and subset that its name gives."""
+
     path: Path
     name: str  # its path within the corpus, without suffixes
     split: Split | None = None
@@ -33,10 +35,11 @@ class TableFile:
 
     @property
     def is_hugging_face_metadata(self) -> bool:
+        """Whether the file is named `metadata`, like the table in a Hugging Face media folder."""
         return stem_of(self.path).lower() == "metadata"
 
     def row_names(self, count: int) -> pa.Array:
-        """Ids for rows that have no other: its name and their numbers."""
+        """Return ids for rows that have no other, such as `train:0000001`."""
         numbers = pc.utf8_lpad(pa.array(np.arange(1, count + 1)).cast(TEXT), 7, "0")
         prefix, colon = (pa.scalar(text, TEXT) for text in (self.name, ":"))
         return pc.binary_join_element_wise(prefix, numbers, colon)
@@ -45,28 +48,27 @@ class TableFile:
 def find_tables(
     path: Path, subsets: Sequence[str] | None, joined: Sequence[str]
 ) -> tuple[list[TableFile], list[Fault]]:
-    """The tables to read, and an entry for each other one that lies with them.
+    """Return the tables to read, and a fault for each that is skipped for naming no split.
 
     Args:
         path: A table, or a folder.
-        subsets: The names of those that are wanted. By default, all that name a split.
+        subsets: The names of the wanted tables. By default, all that name a split are wanted.
         joined: The paths of tables that are joined to the others, and have no rows of their own.
     """
     if not path.is_dir():
         return [TableFile(path, stem_of(path))], []
-    files = [
-        file for file in _tables_below(path) if file.name not in {Path(j).name for j in joined}
-    ]
-    found = [_described(file, path, is_alone=len(files) == 1) for file in files]
+    joined_names = {Path(name).name for name in joined}
+    files = [file for file in _tables_below(path) if file.name not in joined_names]
+    tables = [_described(file, path, is_alone=len(files) == 1) for file in files]
     if subsets:
-        require_subsets(path, subsets, (own.subset or "" for own in found))
-        return [own for own in found if own.subset in subsets], []
-    if with_split := [own for own in found if own.split]:
+        require_subsets(path, subsets, (table.subset or "" for table in tables))
+        return [table for table in tables if table.subset in subsets], []
+    if with_split := [table for table in tables if table.split]:
         reason = "is a table whose name holds no split. To use it, list it under `subsets`"
-        others = (own.path.relative_to(path).as_posix() for own in found if not own.split)
+        others = (table.path.relative_to(path).as_posix() for table in tables if not table.split)
         return with_split, [skipping(name, None, reason) for name in others]
-    if len({own.subset for own in found}) == 1:
-        return found, []
+    if len({table.subset for table in tables}) == 1:
+        return tables, []
     raise MmflowError(
         f"{path} holds no table named after a split, such as train.csv. Point `path` at the table "
         "itself, or list the tables under `subsets`."
@@ -74,7 +76,7 @@ def find_tables(
 
 
 def _tables_below(path: Path) -> list[Path]:
-    """Those in the folder itself; or else shards and Hugging Face's metadata, at any depth."""
+    """Return the folder's own tables, or else any shards and Hugging Face metadata below it."""
 
     def is_table(file: Path) -> bool:
         is_lock = file.name.startswith("~$")  # which Excel keeps beside an open file

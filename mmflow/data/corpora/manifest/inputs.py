@@ -28,18 +28,19 @@ _ELSEWHERE = rf"^(/|~|{SCHEME})"
 
 @dataclass(frozen=True)
 class Places:
-    """Where a table's paths start."""
+    """The folders that a table's relative paths can start from."""
 
     folder: Path  # the table's own
     media_root: str | None
 
     def roots(self) -> list[Path]:
+        """Return the media root, followed by those of its usual subfolders that exist."""
         root = below(self.folder, self.media_root or "")
         return [root, *(root / name for name in _USUAL_FOLDERS if (root / name).is_dir())]
 
 
 def below(root: Path, name: str) -> Path:
-    """A path that is absolute, or else relative to `root`."""
+    """Resolve a name against `root`, unless it is absolute, begins with ~ or is in a bucket."""
     try:
         return locate(name) if re.match(_ELSEWHERE, name) else root / name
     except ValueError as error:
@@ -49,11 +50,17 @@ def below(root: Path, name: str) -> Path:
 def read_input(
     table: Table, source: InputSource, columns: list[str], places: Places
 ) -> tuple[np.ndarray, pa.Array | None]:
-    """One input of a table.
+    """Read one input from every row of a table.
+
+    Args:
+        table: The table.
+        source: The input's settings.
+        columns: The table's columns that hold the input.
+        places: Where relative paths start.
 
     Returns:
-        Its source in each row, as an `ExampleTable` holds them; and, if these are files, their
-        names as the table gives them.
+        The input's source in each row, as `ExampleTable.sources` holds it, and the files' names as
+        the table gives them. The names are None unless each row names a file.
     """
     size = len(table)
     if source.file:
@@ -82,15 +89,16 @@ def read_input(
 
 
 def read_text(table: Table, columns: list[str]) -> pa.Array:
-    """The text of one column, or of several with a line each. A list of words is joined."""
+    """Return each row's text, with a line for each column. A list of words is joined by spaces."""
     texts = []
     for name in columns:
-        own = table.texts(name)
-        if pc.any(is_list := pc.match_substring_regex(own, r'^\["(.*")?\]$')).as_py():
-            lists = ((as_list(text), text) for text in own.filter(is_list).to_pylist())
+        cells = table.texts(name)
+        is_list = pc.match_substring_regex(cells, r'^\["(.*")?\]$')
+        if pc.any(is_list).as_py():
+            lists = ((as_list(text), text) for text in cells.filter(is_list).to_pylist())
             joined = [" ".join(map(str, words)) if words else text for words, text in lists]
-            own = pc.replace_with_mask(own, is_list.fill_null(False), pa.array(joined, TEXT))
-        texts.append(own)
+            cells = pc.replace_with_mask(cells, is_list.fill_null(False), pa.array(joined, TEXT))
+        texts.append(cells)
     return join_texts(texts, "\n", len(table))
 
 
@@ -122,8 +130,8 @@ def _paths(names: pa.Array, roots: list[Path]) -> np.ndarray:
     if len(roots) > 1:
         for row in pc.indices_nonzero(pc.invert(is_elsewhere)).to_pylist():
             if not as_path(paths[row]).exists():
-                places = (root / relative[row].as_py() for root in roots[1:])
-                paths[row] = str(next((own for own in places if own.exists()), paths[row]))
+                candidates = (root / relative[row].as_py() for root in roots[1:])
+                paths[row] = str(next((path for path in candidates if path.exists()), paths[row]))
     return paths
 
 
@@ -138,7 +146,7 @@ def _arrays_in_cells(table: Table, column: str, modality: str) -> np.ndarray:
     cells = table.cells[column]
     if pa.types.is_nested(cells.type) and pa.types.is_primitive(cells.type.field(0).type):
         rows = cells.to_numpy()  # views, where lists of Python numbers would take 8 times as much
-        return objects((own if own is None else own.astype(np.float32) for own in rows), len(rows))
+        return objects((row if row is None else row.astype(np.float32) for row in rows), len(rows))
     return table.converted(column, _array if modality == "array" else lambda t: _array(t).ravel())
 
 

@@ -10,15 +10,25 @@ from mmflow.data.tables import Header, Table, column_key, load_table, stem_of
 
 
 class Join(Settings):
+    """The settings of a further table, whose columns are added to the main one by a shared key."""
+
     path: str  # relative to the main table's folder
     key: str | None = None  # by default `id`, or else the one column that both tables have
     other_key: str | None = None  # its name in this table, if that differs
 
 
 def join_tables(table: Table, join: Join, header: Header) -> tuple[Table, list[Fault]]:
-    """The table with the other's columns, which are empty in a row that has no partner.
+    """Left-join another table to this one.
 
-    Also returns an entry for each of the other table's rows that no row has taken.
+    Args:
+        table: The main table.
+        join: The other table's path and key.
+        header: The main table's header hints, which help to find the other's header too.
+
+    Returns:
+        The table with the other's columns, which are null in a row that has no match, and a skipped
+        fault for each unmatched row of the other table. A column whose name is taken gets the other
+        table's name as a prefix.
     """
     keys = list(filter(None, [join.other_key, join.key]))
     other = load_table(
@@ -47,8 +57,8 @@ def join_tables(table: Table, join: Join, header: Header) -> tuple[Table, list[F
         if name in other.embedded:
             raise MmflowError(f"{other.path} holds media. Make it the `path`, and join the other.")
         if name != other_key:
-            own = column_key(f"{stem_of(other.path)}_{name}") if name in table.names else name
-            table = table.with_column(own, other.cells[name].take(partners))
+            new_name = column_key(f"{stem_of(other.path)}_{name}") if name in table.names else name
+            table = table.with_column(new_name, other.cells[name].take(partners))
     unmatched = theirs.filter(pc.invert(pc.is_in(theirs, ours))).to_pylist()
     reason = f"is in {other.path.name}, and not in {table.path.name}"
     return table, [skipping(str(name), None, reason) for name in unmatched]

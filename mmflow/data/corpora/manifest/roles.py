@@ -60,24 +60,31 @@ _TIME = {
 
 @dataclass
 class Roles:
+    """The columns of a table that fill each role, such as label or group, and each input."""
+
     columns: dict[str, list[str]] = field(default_factory=dict)  # by role
     inputs: dict[str, list[str]] = field(default_factory=dict)  # by the input's name
 
     def others(self, table: Table) -> list[str]:
-        """The columns that are kept as metadata."""
-        used = {name for own in (*self.columns.values(), *self.inputs.values()) for name in own}
+        """Return the columns that fill no role or input, which are kept as metadata."""
+        used = {
+            name for columns in (*self.columns.values(), *self.inputs.values()) for name in columns
+        }
         return [name for name in table.names if name not in used]
 
     def describe(self, table: Table) -> dict[str, str]:
-        """What each column became, in the table's order."""
+        """Return what each column is used for, such as "label" or "input audio", in table order."""
         uses: dict[str, list[str]] = {name: [] for name in table.names}
         for name, columns in self.inputs.items():
             for column in columns:
                 uses[column].append(f"input {name}")
         for role, columns in self.columns.items():
-            for column in columns if role not in self.inputs else ():
-                uses[column].append(role)
-        return {column: " and ".join(own) or "metadata" for column, own in uses.items()}
+            if role not in self.inputs:
+                for column in columns:
+                    uses[column].append(role)
+        return {
+            column: " and ".join(column_uses) or "metadata" for column, column_uses in uses.items()
+        }
 
 
 def _listed(names: str | list[str] | None) -> list[str]:
@@ -92,9 +99,12 @@ def _fields_of(pattern: str) -> list[str]:
 
 
 def expected_names(named: Named, inputs: Mapping[str, InputSource]) -> list[str]:
-    """The names and patterns by which a table's header is recognised, the likeliest first."""
+    """Return the names and patterns that identify a table's header, the likeliest first.
+
+    The arguments are as for `find_roles`.
+    """
     modalities = {source.modality for source in inputs.values()}
-    names = [name for own in named.values() for name in _listed(own)]
+    names = [name for given in named.values() for name in _listed(given)]
     for name, source in inputs.items():
         names += source.columns or _fields_of(source.pattern or "") or [source.column or name]
     for role in "text", "label", *ROLES:
@@ -104,7 +114,13 @@ def expected_names(named: Named, inputs: Mapping[str, InputSource]) -> list[str]
 
 
 def find_roles(table: Table, named: Named, inputs: Mapping[str, InputSource]) -> Roles:
-    """Give roles and inputs their columns. What the user has named comes before any guess."""
+    """Assign a table's columns to roles and inputs. What the user named comes before any guess.
+
+    Args:
+        table: The table.
+        named: The user's `columns` setting. A role that is set to None is not guessed.
+        inputs: Each input's settings, by the input's name.
+    """
     roles, modalities = Roles(), {source.modality for source in inputs.values()}
     if not table.names:  # an empty file of JSON
         raise MmflowError(f"{table.path} has no rows. Fill it in, or move it away.")
@@ -112,17 +128,21 @@ def find_roles(table: Table, named: Named, inputs: Mapping[str, InputSource]) ->
         if names and role not in _OF_INPUTS:
             roles.columns[role] = _columns(table, _listed(names), f"`columns: {{{role}: NAME}}`")
     for name, source in inputs.items():
-        if not any("*" in own for own in source.columns or ()):
+        if not any("*" in pattern for pattern in source.columns or ()):
             roles.inputs[name] = _input_columns(table, name, source, named, inputs)
     if "text" in roles.inputs:
         roles.columns["text"] = roles.inputs["text"]
 
-    taken = {name for own in roles.columns.values() for name in own}
-    taken |= {n for name, own in roles.inputs.items() for n in own if _is_exclusive(inputs[name])}
+    taken = {name for columns in roles.columns.values() for name in columns}
+    for name, columns in roles.inputs.items():
+        if _is_exclusive(inputs[name]):
+            taken.update(columns)
     free = [name for name in table.names if name not in taken]
     for role in _guessable(modalities, free, roles):
-        if role not in named and role not in roles.columns and (found := _guess(table, role, free)):
-            roles.columns[role] = [found]
+        if role in named or role in roles.columns:
+            continue
+        if guess := _guess(table, role, free):
+            roles.columns[role] = [guess]
     _settle_segments(roles, free, named)
 
     # A pattern such as "*" must never take the label, or an id that gives it away.
@@ -131,7 +151,9 @@ def find_roles(table: Table, named: Named, inputs: Mapping[str, InputSource]) ->
             others = set(roles.others(table))
             exact = set(map(column_key, source.columns or ()))
             matched = _columns(table, source.columns or [], f"`features.{name}.columns`")
-            roles.inputs[name] = [own for own in matched if own in others or own in exact]
+            roles.inputs[name] = [
+                column for column in matched if column in others or column in exact
+            ]
             if not roles.inputs[name]:
                 raise MmflowError(
                     f"{table.path}: every column that `{name}` names has another use."
@@ -141,7 +163,7 @@ def find_roles(table: Table, named: Named, inputs: Mapping[str, InputSource]) ->
 
 
 def _is_exclusive(source: InputSource) -> bool:
-    """Whether its columns can have no role too. A category can be the group, for one."""
+    """Return whether an input's columns are closed to roles. A category can also be the group."""
     return source.modality in ("numbers", "series", "array") and not source.pattern
 
 
@@ -156,11 +178,11 @@ def _refuse_given_targets(table: Table, roles: Roles) -> None:
 
 
 def _columns(table: Table, names: list[str], setting: str) -> list[str]:
-    found: list[str] = []
+    columns: list[str] = []
     for name in names:
         fix = f"Name the right one with {setting}."
-        found += matching([name], table.names) or [table.require(name, fix)]
-    return list(dict.fromkeys(found))
+        columns += matching([name], table.names) or [table.require(name, fix)]
+    return list(dict.fromkeys(columns))
 
 
 def _input_columns(
@@ -168,15 +190,16 @@ def _input_columns(
 ) -> list[str]:
     if source.file:
         return []
-    if own := source.columns or _listed(source.column) or _fields_of(source.pattern or ""):
-        return _columns(table, own, f"`features.{name}.{source.places[0]}`")
+    given = source.columns or _listed(source.column) or _fields_of(source.pattern or "")
+    if given:
+        return _columns(table, given, f"`features.{name}.{source.places[0]}`")
     candidates = [column_key(name)]
     is_alone = sum(other.modality == source.modality for other in inputs.values()) == 1
     if name == source.modality or is_alone:
         usual = _listed(named.get(source.modality))
         candidates = list(map(column_key, usual)) or candidates + ROLES.get(source.modality, [])
-    if found := next((own for own in candidates if own in table.names), None):
-        return [found]
+    if column := next((key for key in candidates if key in table.names), None):
+        return [column]
     several = "columns" if source.modality in IN_CELLS[1:] else "column"
     setting = f"columns: {{{name}: NAME}}" if name in ROLES else f"features.{name}.{several}"
     raise MmflowError(
@@ -190,8 +213,9 @@ def _guessable(modalities: set[str], free: list[str], roles: Roles) -> list[str]
     guessable = ["id", "split", "group"]
     has_label = "label" in roles.columns or not set(ROLES["label"]).isdisjoint(free)
     # Beside a label, a question may be just a note on the image.
-    asks = roles.columns.keys() & {"question", "answer"} or ("question" in free and not has_label)
-    if asks and modalities <= {"image", "regions"}:
+    named_by_user = roles.columns.keys() & {"question", "answer"}
+    has_questions = named_by_user or ("question" in free and not has_label)
+    if has_questions and modalities <= {"image", "regions"}:
         return [*guessable, *_OF_QUESTIONS]
     guessable += ["text", "label"]
     if not has_label and modalities <= {"text", "series"}:  # elsewhere, tags are keywords
@@ -204,7 +228,7 @@ def _guessable(modalities: set[str], free: list[str], roles: Roles) -> list[str]
 
 
 def _guess(table: Table, role: str, free: list[str]) -> str | None:
-    found = [name for name in ROLES[role] if name in free]
+    candidates = [name for name in ROLES[role] if name in free]
     if role in _TIME:
         squeezed = {name: re.sub("[^a-z]", "", name) for name in free}
         timed = [
@@ -212,12 +236,16 @@ def _guess(table: Table, role: str, free: list[str]) -> str | None:
             for n in free
             if _TIME[role].fullmatch(squeezed[n]) and squeezed[n] not in ("min", "max")
         ]
-        found = sorted(timed, key=lambda name: "frame" in name) + found
+        candidates = sorted(timed, key=lambda name: "frame" in name) + candidates
     if role == "split":
-        found += [name for name in _SPLIT_ALIASES if name in free and _holds_splits(table, name)]
+        candidates += [
+            name for name in _SPLIT_ALIASES if name in free and _holds_splits(table, name)
+        ]
     if role == "channel":  # which can as well be where a video was published
-        found = [name for name in found if all(map(_CHANNELS.fullmatch, _distinct(table, name)))]
-    return found[0] if found else None
+        candidates = [
+            name for name in candidates if all(map(_CHANNELS.fullmatch, _distinct(table, name)))
+        ]
+    return candidates[0] if candidates else None
 
 
 def _distinct(table: Table, name: str) -> list[str]:
@@ -232,11 +260,8 @@ def _holds_splits(table: Table, name: str) -> bool:
 def _settle_segments(roles: Roles, free: list[str], named: Named) -> None:
     """Decide between the columns of a segment, which depend on each other."""
     columns = roles.columns
-    if (
-        "offset" in free
-        and "end" not in {*columns, *named}
-        and "onset" in columns.get("start", [""])[0]
-    ):
+    has_end = "end" in columns or "end" in named
+    if "offset" in free and not has_end and "onset" in columns.get("start", [""])[0]:
         columns["end"] = ["offset"]  # as sound events are annotated
     if "duration" in columns and ("end" in columns or "start" not in columns):
         del columns["duration"]  # NeMo and SpeechBrain give one for every file

@@ -28,15 +28,19 @@ _CHANNEL_NAMES = {"a": 0, "l": 0, "left": 0, "b": 1, "r": 1, "right": 1}
 def read_segments(
     table: Table, roles: Roles, unit: TimeUnit | None, files: np.ndarray
 ) -> dict[str, pa.Array]:
-    """The columns `start` and `duration`, or `frames`; and `channel`. Some may be absent.
+    """Read each row's segment and channel.
 
     Args:
         table: The table.
-        roles: Of its columns.
-        unit: That of its times. By default, their columns' names tell.
-        files: Each row's recording.
+        roles: The roles of its columns.
+        unit: The unit of its times. By default, it is guessed from the columns' names.
+        files: Each row's recording, of shape (rows,).
+
+    Returns:
+        The columns `start` and `duration` in seconds, or else `frames`; and `channel`. Those that
+        the table does not give are left out.
     """
-    names = {role: own[0] for role, own in roles.columns.items()}
+    names = {role: keys[0] for role, keys in roles.columns.items()}
     columns = {}
     if "channel" in names:
         columns["channel"] = pa.array(table.converted(names["channel"], _channel), pa.int32())
@@ -50,9 +54,8 @@ def read_segments(
         return columns | {"frames": _frames(table, names, times)}
     rates = _sample_rates(table, files) if "samples" in units.values() else None
     for role in timed:
-        times[role] = (
-            times[role] / {"seconds": 1, "milliseconds": 1_000, "samples": rates}[units[role]]
-        )
+        per_second = {"seconds": 1, "milliseconds": 1_000, "samples": rates}[units[role]]
+        times[role] = times[role] / per_second
     start, end, duration = times.values()
     # A row with only a duration is a whole file, unless other rows are cut from that file too.
     cut_files = set(files[~np.isnan(start)])
@@ -60,7 +63,8 @@ def read_segments(
     if "start" in names:  # from 0, such a row could take in its neighbours' words
         lacks_start = np.isnan(start) & ~np.isnan(end) & shares_file
         table.refuse(names["start"], lacks_start, "is no time. Write 0 for a recording's beginning")
-    start = np.where(np.isnan(start) & (~np.isnan(end) | (shares_file & (duration > 0))), 0, start)
+    is_segment = ~np.isnan(end) | (shares_file & (duration > 0))
+    start = np.where(np.isnan(start) & is_segment, 0, start)
     duration = np.where(np.isnan(end), duration, np.round(end - start, 9))
     table.refuse(names[timed[-1]], duration <= 0, "leaves its segment empty. Correct the times")
     duration = np.where(np.isnan(start), np.nan, duration)
@@ -95,7 +99,8 @@ def _unit_of(
             return unit
     if names.get("end") == "stop" and "wav" in table.names:  # SpeechBrain counts samples
         lengths = times["end"] - np.nan_to_num(times["start"])
-        if len(lengths := lengths[~np.isnan(lengths)]) and np.median(lengths) >= _FEWEST_SAMPLES:
+        lengths = lengths[~np.isnan(lengths)]
+        if len(lengths) and np.median(lengths) >= _FEWEST_SAMPLES:
             return "samples"
     return "seconds"
 
