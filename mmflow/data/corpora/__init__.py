@@ -45,7 +45,10 @@ READERS = {
 
 
 class Reader(Settings):
-    """A corpus layout. Its fields are further keys of the dataset's block in params.yaml."""
+    """Lists the examples of one kind of corpus. A subclass implements `examples`.
+
+    Its fields are further keys of the dataset's block in params.yaml.
+    """
 
     # Published corpora are often fetched in part, so their absent media is skipped, not rejected.
     often_partial: ClassVar[bool] = False
@@ -59,73 +62,90 @@ class Reader(Settings):
 
     @property
     def inputs(self) -> dict[str, InputSource]:
-        """Those that the dataset's features ask for, by name."""
+        """The inputs that the dataset's features ask for, by name."""
         if self._inputs is None:
             return {name: InputSource(modality=name) for name in self.default_features}
         return self._inputs
 
     @property
     def modalities(self) -> tuple[str, ...]:
-        """The modalities of its inputs."""
+        """The distinct modalities of the reader's inputs."""
         return tuple(dict.fromkeys(source.modality for source in self.inputs.values()))
 
     def asked_for(self, inputs: Mapping[str, InputSource] | Iterable[str]) -> Self:
-        """Set its inputs. A plain name stands for an input of that modality."""
+        """Set the reader's inputs, and return the reader. A plain name stands for that modality."""
         if not isinstance(inputs, Mapping):
             inputs = {name: InputSource(modality=name) for name in inputs}
         self._inputs = dict(inputs)
         return self
 
     def examples(self, path: Path) -> Iterator[Example]:
-        """Every example listed at `path`, in any order, whether or not its media exists.
+        """Yield every example listed at `path`, in any order, whether or not its media exists.
 
-        What the corpus holds and cannot be used comes too, with the reason in `skipped`.
+        Whatever the corpus holds that cannot be used is yielded too, with the reason in `skipped`.
         """
         raise NotImplementedError
 
     def table(self, path: Path) -> ExampleTable:
-        """The same as columns, which a reader of large tables can make more quickly itself."""
+        """Return the examples as columns. A reader of large tables can override this for speed."""
         modalities = {name: source.modality for name, source in self.inputs.items()}
         return ExampleTable.of(self.examples(path), modalities, path)
 
     def layout(self, path: Path) -> Layout:
-        """How the examples become the dataset's tables."""
+        """Return the layout that turns the examples into the dataset's tables."""
         files = self.annotations(path)
         return QuestionLayout(self, path, files) if files else Layout()
 
     def annotations(self, path: Path) -> dict[str, list[Path]]:
-        """Files by role, if the corpus asks "questions". `examples` then lists their images."""
+        """Return the annotation files of a corpus of questions by role, or {} for other corpora.
+
+        The files under "questions" are passed to `questions`, and those under "scenes" to `scenes`.
+        `examples` then lists the images that the questions ask about.
+        """
         return {}
 
     def questions(self, path: Path, file: Path) -> Iterator[Question]:
+        """Yield the questions in one "questions" file of the corpus at `path`."""
         raise NotImplementedError
 
     def scenes(self, file: Path) -> Iterator[dict[str, Any]]:
-        """Of a file among the "scenes"."""
+        """Yield the scene graphs in one "scenes" file, as dicts keyed like `SCENE_COLUMNS`."""
         raise NotImplementedError
 
 
 def split_named_in(name: str) -> Split | None:
-    """The split that a name such as `train-clean-100`, `an4_test` or `trainSet` stands for."""
+    """Return the split in a name such as `train-clean-100`, `an4_test` or `trainSet`.
+
+    The result is None if the name holds no split, or several.
+    """
     words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
     words = [re.sub("(set|list|data)$", "", word) for word in words]
-    found = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
-    if len(found) > 1 and "eval" in words:  # as in dev_eval, where it only says what dev is for
-        found = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES and word != "eval"}
-    return found.pop() if len(found) == 1 else None
+    splits = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
+    if len(splits) > 1 and "eval" in words:  # as in dev_eval, where it only says what dev is for
+        splits = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES and word != "eval"}
+    return splits.pop() if len(splits) == 1 else None
 
 
 def passed_over(
     path: Path, files: Iterable[Path], used: Iterable[Path], modalities: Iterable[str]
 ) -> Iterator[Example]:
-    """An entry for each of the `files` below `path` that is neither used nor in a used folder."""
-    taken, kinds = set(used), " and ".join(modalities)
+    """Yield a skipped example for each file that a reader did not use, with the reason.
+
+    Event tables are not reported, and neither are files directly in `path` that are not media.
+
+    Args:
+        path: The corpus.
+        files: All files below `path`.
+        used: The files, or folders of frames, that became examples.
+        modalities: The modalities that the reader looked for.
+    """
+    taken, modality_names = set(used), " and ".join(modalities)
     suffixes = tuple(suffix for modality in modalities for suffix in SUFFIXES[modality])
     for file in files:
         name = file.name.lower()
         if file in taken or file.parent in taken or name.endswith(".events.csv"):
             continue
-        reason = f"has a suffix that is not known for {kinds}"
+        reason = f"has a suffix that is not known for {modality_names}"
         if name.endswith(suffixes):
             reason = "lies outside the corpus's layout"
         elif file.parent == path:  # such as a licence, or the project's own files
@@ -142,7 +162,10 @@ def require_subsets(path: Path, wanted: Iterable[str] | None, present: Iterable[
 
 
 def text_files(path: Path, suffixes: tuple[str, ...]) -> list[tuple[str, Path]]:
-    """`path` itself, or the data files below it; each with its name within the corpus."""
+    """Return a (name, file) pair for `path` itself, or for each data file below it.
+
+    The name is the file's path within the corpus. Readme and licence files are left out.
+    """
     if path.is_file():
         return [(path.name, path)]
     files = [

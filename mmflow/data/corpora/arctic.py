@@ -22,6 +22,8 @@ _PHONE = re.compile(r"(\d+(?:\.\d*)?)\s+\d+\s+(\S+).*")
 
 
 class Arctic(Reader):
+    """Reads CMU ARCTIC. Each recorded prompt is an example, with its text and any phone times."""
+
     often_partial = True
 
     def examples(self, path: Path) -> Iterator[Example]:
@@ -31,25 +33,26 @@ class Arctic(Reader):
             )
         finder = AudioFinder()
         for listing in listings:
-            home = listing.parent.parent
+            speaker_folder = listing.parent.parent
+            group = speaker_folder.name if listings[1:] else None  # a lone speaker must be split
             for number, line in numbered_lines(listing):
                 if not (prompt := _PROMPT.fullmatch(line)):
                     raise MmflowError(
                         f'{listing}, line {number}: write it as in ( a0001 "Text." ).'
                     )
-                labels = finder.find(home / "lab", prompt[1], (".lab",))
+                labels = finder.find(speaker_folder / "lab", prompt[1], (".lab",))
                 yield Example(
-                    id=(home / prompt[1]).relative_to(path).as_posix(),
-                    media={"audio": finder.find(home / "wav", prompt[1])},
+                    id=(speaker_folder / prompt[1]).relative_to(path).as_posix(),
+                    media={"audio": finder.find(speaker_folder / "wav", prompt[1])},
                     text=prompt[2].replace('\\"', '"'),
-                    group=home.name if listings[1:] else None,  # a lone speaker must be split
+                    group=group,
                     events=_phones(labels) if labels.suffix.lower() == ".lab" else None,
                 )
 
 
 def _phones(file: Path) -> list[Event]:
     lines, phones, start = list(numbered_lines(file)), [], 0.0
-    header = next((place for place, (_, line) in enumerate(lines) if line == "#"), -1)
+    header = next((index for index, (_, line) in enumerate(lines) if line == "#"), -1)
     for number, line in lines[header + 1 :]:
         if not (phone := _PHONE.fullmatch(line)):
             raise MmflowError(f"{file}, line {number}: write it as in `0.215 125 pau`.")

@@ -7,14 +7,17 @@ from mmflow.data.example import SUFFIXES
 
 
 class AudioFinder:
-    """Lists each folder once, however many recordings are looked up in it."""
+    """Finds recordings by name, ignoring case and suffix. Each folder is listed only once."""
 
     def __init__(self) -> None:
         self._folders: dict[Path, dict[str, str]] = {}
         self._asked: set[tuple[Path, str]] = set()
 
     def find(self, folder: Path, stem: str, suffixes: tuple[str, ...] = SUFFIXES["audio"]) -> Path:
-        """The recording called `stem`, or a path that does not exist if there is none."""
+        """Return the file called `stem`, or a path that does not exist if there is none.
+
+        The `suffixes` are tried in their order, and then the name without a suffix.
+        """
         self._asked.add((folder, stem.lower()))
         names = self._names_in(folder)
         for suffix in (*suffixes, ""):
@@ -23,7 +26,7 @@ class AudioFinder:
         return folder / stem
 
     def unfound(self, folder: Path) -> list[str]:
-        """The names of a folder's recordings that `find` was never asked for."""
+        """Return the stems of a folder's recordings that `find` was never asked for."""
         names = (
             name for key, name in self._names_in(folder).items() if key.endswith(SUFFIXES["audio"])
         )
@@ -38,13 +41,14 @@ class AudioFinder:
 
 
 class Roots:
-    """Finds a file whose path starts wherever a recipe was run: the list's folder, or one above."""
+    """Resolves paths that are relative to wherever a recipe ran: the list's folder or one above."""
 
     def __init__(self, folder: Path) -> None:
         self._roots = [folder, *folder.parents]
         self._latest = folder
 
     def find(self, name: str) -> Path:
+        """Return a listed file's path, which may not exist. The latest root is tried first."""
         if name.startswith(("/", SCHEME)):
             return locate(name)
         if not (self._latest / name).exists():

@@ -26,6 +26,8 @@ _BATCH = re.compile(r"(data_batch_\d+|test_batch)(\.bin)?")
 
 
 class Cifar10(Reader):
+    """Reads CIFAR-10's batches of images, or class folders if there are no batches."""
+
     default_features = {"image": {}}
 
     def examples(self, path: Path) -> Iterator[Example]:
@@ -69,7 +71,7 @@ class _Inert:
 
 
 class _BytesOnly(pickle.Unpickler):
-    """Calls nothing that the file names."""
+    """An unpickler that never runs the code which a file names."""
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == ("_codecs", "encode"):  # how protocol 2 spells bytes

@@ -23,14 +23,16 @@ _TYPES = {
     "exist": "exist",
     **dict.fromkeys(["equal_integer", "less_than", "greater_than"], "compare_number"),
     **{
-        f"{verb}_{attribute}": kind
-        for verb, kind in [("query", "query_attribute"), ("equal", "compare_attribute")]
+        f"{verb}_{attribute}": question_type
+        for verb, question_type in [("query", "query_attribute"), ("equal", "compare_attribute")]
         for attribute in ("size", "color", "material", "shape")
     },
 }
 
 
 class Clevr(NamedImages):
+    """Reads CLEVR: questions with their answers and programs, and the images' scene graphs."""
+
     def annotations(self, path: Path) -> dict[str, list[Path]]:
         if not (questions := json_files(path, "questions")):
             raise MmflowError(
@@ -72,7 +74,7 @@ def _scene(number: int, item: dict[str, Any]) -> dict[str, Any]:
     objects, related = item["objects"], item["relationships"]
     keys = ("size", "color", "material", "shape", "3d_coords", "pixel_coords")
     for relation in RELATIONS:
-        others = {other for own in related[relation] for other in own}
+        others = {other for indices in related[relation] for other in indices}
         if len(related[relation]) != len(objects) or not others <= set(range(len(objects))):
             raise ValueError(f"{relation!r} does not fit its {len(objects)} objects")
     return {

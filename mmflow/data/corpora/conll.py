@@ -14,7 +14,7 @@ from mmflow.data.example import Example
 
 
 class Conll(Reader):
-    """Columns between tabs or spaces, as in CoNLL-2003. `-DOCSTART-` opens a document."""
+    """Reads columns separated by tabs or spaces, as in CoNLL-2003. Each sentence is an example."""
 
     word_column: int = 0
     tag_column: int = -1
@@ -41,7 +41,8 @@ class Conll(Reader):
         document = 0
         pairs: list[tuple[str, str]] = []
         for number, line in enumerate(read_lines(file), start=1):
-            if (opens := self.opens_document(line)) or not line.strip():
+            opens = self.opens_document(line)
+            if opens or not line.strip():
                 if pairs:
                     yield document, pairs
                 document, pairs = document + opens, []
@@ -58,10 +59,14 @@ class Conll(Reader):
             yield document, pairs
 
     def opens_document(self, line: str) -> bool:
+        """Return whether a line starts a new document, as `-DOCSTART-` does."""
         return line.startswith("-DOCSTART-")
 
     def word_and_tag(self, line: str) -> tuple[str, str] | None:
-        """None for a line that holds no word. Raises IndexError for one that should."""
+        """Return a line's word and tag, or None for a line without a word, such as a comment.
+
+        Raises `IndexError` if the line has too few columns.
+        """
         cells = line.split("\t") if "\t" in line else line.split()
         if line.startswith("# ") and (" = " in line or ": " in line):
             return None
@@ -71,13 +76,14 @@ class Conll(Reader):
 
 
 class ConllU(Conll):
-    """Universal Dependencies. Multiword ranges and empty nodes are no words."""
+    """Reads Universal Dependencies files. Multiword ranges and empty nodes are left out."""
 
     tag: Literal["upos", "xpos", "deprel"] = "upos"
 
     suffixes = (".conllu",)
 
     def opens_document(self, line: str) -> bool:
+        """Return whether a line is a `# newdoc` comment, which starts a new document."""
         return line.startswith("# newdoc")
 
     def word_and_tag(self, line: str) -> tuple[str, str] | None:

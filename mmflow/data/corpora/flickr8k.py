@@ -15,6 +15,8 @@ from mmflow.data.example import SUFFIXES, Example
 
 
 class Flickr8k(Reader):
+    """Reads Flickr8k. Each caption is an example, grouped by its image."""
+
     often_partial = True
     default_features = {"image": {}, "text": {}}
 
@@ -38,7 +40,8 @@ class Flickr8k(Reader):
                 raise MmflowError(
                     f"{lists[0]}, line {number}: write it as in `a.jpg#0 A dog runs.`"
                 )
-            captioned.add(image := name.rpartition("#")[0])
+            image = name.rpartition("#")[0]
+            captioned.add(image)
             media = {"image": images.get(image, path / image)}
             yield Example(name, media, "".join(caption), group=image, split=splits.get(image))
         for image in sorted(images.keys() - captioned):

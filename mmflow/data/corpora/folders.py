@@ -19,6 +19,8 @@ from mmflow.data.example import SPLIT_NAMES, SUFFIXES, Example
 
 
 class Folders(Reader):
+    """Reads a folder for each class. Each file is an example, labelled with that folder's name."""
+
     # Searched for in a file's path below its class. Its first bracket, if any, is the group.
     group_pattern: str | None = None
 
@@ -38,14 +40,16 @@ class Folders(Reader):
             raise MmflowError(
                 f"{path}: no one file holds {' and '.join(self.modalities)}. Use a manifest."
             )
-        every, endings = list(find_files(path)), tuple(suffixes)
-        found = [file for file in every if file.name.lower().endswith(endings)]
-        if self.modalities == ("video",) and not found:  # each clip is a folder of frames
-            folders = {file.parent for file in every if file.suffix.lower() in SUFFIXES["image"]}
+        all_files, endings = list(find_files(path)), tuple(suffixes)
+        candidates = [file for file in all_files if file.name.lower().endswith(endings)]
+        if self.modalities == ("video",) and not candidates:  # each clip is a folder of frames
+            folders = {
+                file.parent for file in all_files if file.suffix.lower() in SUFFIXES["image"]
+            }
             # SPLIT/CLASS/image is no clip.
-            found = sorted(f for f in folders if f.parent.name.lower() not in SPLIT_NAMES)
+            candidates = sorted(f for f in folders if f.parent.name.lower() not in SPLIT_NAMES)
         depth = len(path.parts)
-        files = {parts: file for file in found if len(parts := file.parts[depth:]) > 1}
+        files = {parts: file for file in candidates if len(parts := file.parts[depth:]) > 1}
         if not files:
             raise MmflowError(
                 f"{path} holds no class folders with {self.modalities[0]} files. "
@@ -54,7 +58,8 @@ class Folders(Reader):
         tops = {parts[0] for parts in files}
         nested = {parts[0] for parts in files if len(parts) > 2}
         splits = {top for top in nested if top.lower() in SPLIT_NAMES}
-        if splits and (strays := sorted(tops - splits)):
+        strays = sorted(tops - splits)
+        if splits and strays:
             raise MmflowError(
                 f"{path / strays[0]} lies beside split folders, and is no split with class folders "
                 "in it. Move it away, or sort its files into classes."
@@ -73,8 +78,8 @@ class Folders(Reader):
                 split=SPLIT_NAMES[parts[0].lower()] if splits else None,
                 subset=parts[0] if splits else None,
             )
-        if len(files) < len(every):
-            yield from passed_over(path, every, files.values(), self.modalities)
+        if len(files) < len(all_files):
+            yield from passed_over(path, all_files, files.values(), self.modalities)
 
     def _group(self, file: Path, name: str) -> str:
         if not (match := re.search(self.group_pattern or "", name)):

@@ -18,6 +18,8 @@ _NAME = re.compile(r"(\d)_(.+)_(\d+)")
 
 
 class Fsdd(Reader):
+    """Reads FSDD. Each recording is an example, labelled with its digit and grouped by speaker."""
+
     def examples(self, path: Path) -> Iterator[Example]:
         folder = path / "recordings" if (path / "recordings").is_dir() else path
         for file in find_files(folder, SUFFIXES["audio"]):

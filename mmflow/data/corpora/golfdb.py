@@ -22,6 +22,8 @@ EVENTS = (
 
 
 class GolfDb(Reader):
+    """Reads GolfDB. Each swing is an example, with its eight events."""
+
     trim: bool = True  # to the swing, from address to finish
 
     often_partial = True

@@ -25,6 +25,8 @@ _HIT = re.compile(
 
 
 class GreatestHits(Reader):
+    """Reads Greatest Hits. Each video is an example, whose events are the drumstick's hits."""
+
     often_partial = True
     default_features = {"audio": {"kind": "cochleagram"}, "video": {"kind": "frames"}}
 
@@ -36,12 +38,14 @@ class GreatestHits(Reader):
             if f"{name}.txt" in files
             for _, line in numbered_lines(files[f"{name}.txt"])
         }
-        if not (timings := [file for name, file in files.items() if name.endswith(_TIMES)]):
+        timings = [file for name, file in files.items() if name.endswith(_TIMES)]
+        if not timings:
             raise MmflowError(
                 f"{path} holds no *{_TIMES}. Check `path`; for plain videos, use `corpus: videos`."
             )
         for timing in timings:
-            key = (name := timing.name[: -len(_TIMES)]).lower()
+            name = timing.name[: -len(_TIMES)]
+            key = name.lower()
             ending = next((end for end in _VIDEOS if key + end in files), _VIDEOS[0])
             video = files.get(key + ending, timing.with_name(name + ending))
             sound = files.get(key + ending.replace("_thumb", "").replace(".mp4", ".wav"), video)
@@ -52,7 +56,9 @@ class GreatestHits(Reader):
 def _hits(file: Path) -> list[Event]:
     hits: list[Event] = []
     for number, line in numbered_lines(file):
-        if (hit := _HIT.fullmatch(line)) and math.isfinite(time := float(hit[1].replace(",", "."))):
+        hit = _HIT.fullmatch(line)
+        time = float(hit[1].replace(",", ".")) if hit else math.nan
+        if hit and math.isfinite(time):
             material = (hit[2] or "none").lower()
             hits.append({"name": None if material == "none" else material, "seconds": time})
         elif line.strip(",;|") and (hits or not line.lstrip('"# ')[:1].isalpha()):  # not a header

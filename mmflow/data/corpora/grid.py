@@ -19,6 +19,8 @@ _TICKS = 25_000
 
 
 class Grid(Reader):
+    """Reads GRID. Each video is an example, with its text and word times if it has an alignment."""
+
     often_partial = True
     default_features = {"video": {"kind": "frames"}}
 
@@ -31,7 +33,8 @@ class Grid(Reader):
         for (speaker, name), file in videos.items():
             media = {"video": file, "audio": file}
             example = Example(f"{speaker}/{name}", media, label="sentence", group=speaker)
-            if words := _words(timings[speaker, name]) if (speaker, name) in timings else None:
+            words = _words(timings[speaker, name]) if (speaker, name) in timings else None
+            if words:
                 example.text = " ".join(word for _, _, word in words)
                 times = zip(_PLACES, [*(word[0] for word in words), words[-1][1]], strict=False)
                 example.events = [{"name": place, "seconds": time} for place, time in times]

@@ -21,6 +21,8 @@ from mmflow.data.example import Example, Span
 
 
 class Kaldi(Reader):
+    """Reads Kaldi data directories. Each line of `text` is an example."""
+
     subsets: list[str] | None = None  # the directories to use; by default, all that name a split
 
     def examples(self, path: Path) -> Iterator[Example]:
@@ -29,7 +31,8 @@ class Kaldi(Reader):
             return
         names = [file.parent.name for file in sorted(path.glob("*/wav.scp"))]
         require_subsets(path, self.subsets, names)
-        if not (chosen := self.subsets or [name for name in names if split_named_in(name)]):
+        chosen = self.subsets or [name for name in names if split_named_in(name)]
+        if not chosen:
             raise MmflowError(f"{path} has no wav.scp, nor train/wav.scp. Check `path`.")
         for name in names:
             if name in chosen:
@@ -53,10 +56,8 @@ def _directory(folder: Path) -> Iterator[Example]:
                 "SPHERE and MP3 need no converting."
             )
         recordings[name] = roots.find(source.strip('"'))
-    speakers, segments = (
-        _table(file) if (file := folder / name).is_file() else None
-        for name in ("utt2spk", "segments")
-    )
+    speakers = _table(folder / "utt2spk") if (folder / "utt2spk").is_file() else None
+    segments = _table(folder / "segments") if (folder / "segments").is_file() else None
     texts = _table(folder / "text")
     for name, (_, text) in texts.items():
         recording, span, channel = None if segments else name, None, None
@@ -72,7 +73,7 @@ def _directory(folder: Path) -> Iterator[Example]:
 
 
 def _table(file: Path) -> dict[str, tuple[int, str]]:
-    """Each line's number and rest, by its first word."""
+    """Map each line's first word to the line's number and the rest of the line."""
     table: dict[str, tuple[int, str]] = {}
     for number, line in numbered_lines(file):
         key, *rest = line.split(maxsplit=1)
@@ -82,7 +83,7 @@ def _table(file: Path) -> dict[str, tuple[int, str]]:
 
 
 def _segment(file: Path, number: int, line: str) -> tuple[str, Span, int | None]:
-    """Its recording, its span and any channel, which counts from 0."""
+    """Parse a line of `segments` into its recording, its span and any channel, counted from 0."""
     try:
         recording, *fields = line.split()
         start, end = map(float, fields[:2])

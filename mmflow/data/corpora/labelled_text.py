@@ -15,6 +15,8 @@ _HEADERS = {"label", "labels", "class", "sentiment", "score", "category", "targe
 
 
 class LabelledText(Reader):
+    """Reads lines of a text, a tab and a label. With `label_first`, the label comes first."""
+
     label_first: bool = False
 
     default_features = {"text": {}}

@@ -19,10 +19,13 @@ from mmflow.data.tables import read_table, stem_of
 
 
 class Lhotse(Reader):
+    """Reads Lhotse's manifests of cuts, or of recordings and supervisions."""
+
     def examples(self, path: Path) -> Iterator[Example]:
         files = [path] if path.is_file() else sorted(path.glob("[!.]*.json*"))
         paired = [file for file in files if "supervisions" in file.name]
-        if not (files := paired or [f for f in files if "cuts" in f.name or f == path]):
+        files = paired or [f for f in files if "cuts" in f.name or f == path]
+        if not files:
             raise MmflowError(
                 f"{path} holds no *supervisions*.jsonl or *cuts*.jsonl. Check `path`."
             )
@@ -57,7 +60,7 @@ class Lhotse(Reader):
 
 
 def _subset(file: Path) -> str:
-    """`test-other`, of librispeech_supervisions_test-other.jsonl.gz."""
+    """Return a manifest's subset: `test-other` for librispeech_supervisions_test-other.jsonl.gz."""
     before, after = re.split("supervisions|cuts", stem_of(file), maxsplit=1)
     return after.strip("_-.") or before.strip("_-.")
 
@@ -77,7 +80,7 @@ def _example(supervision: Any, recording: Any, offset: float, roots: Roots) -> E
             f"has a source of the type {sources[0]['type']!r}. mmflow never runs or fetches what a "
             "corpus names. Write the audio to files, as with lhotse's `save_audios`"
         )
-    if any(own["name"] != "Resample" for own in recording.get("transforms") or ()):
+    if any(transform["name"] != "Resample" for transform in recording.get("transforms") or ()):
         raise BadMedia("has perturbed audio. Use the plain manifests; training perturbs by itself")
     start, duration = offset + supervision["start"], float(supervision["duration"])
     start = 0 if -1e-6 < start < 0 else start  # a window's start and an offset back from it
@@ -85,7 +88,9 @@ def _example(supervision: Any, recording: Any, offset: float, roots: Roots) -> E
         raise BadMedia("lies outside its recording. Correct its start and duration")
     # In a cut too, an alignment's times are the recording's. An item is a list, or once a mapping.
     items = (supervision.get("alignment") or {}).get("phone", ())
-    pairs = (own[:2] if isinstance(own, list) else (own["symbol"], own["start"]) for own in items)
+    pairs = (
+        item[:2] if isinstance(item, list) else (item["symbol"], item["start"]) for item in items
+    )
     return Example(
         id=supervision["id"],
         media={"audio": roots.find(sources[0]["source"])},

@@ -17,6 +17,8 @@ from mmflow.data.example import Example
 
 
 class LibriSpeech(Reader):
+    """Reads LibriSpeech. Each utterance is an example, with its transcript and its speaker."""
+
     subsets: list[str] | None = None  # all that are there, by default
 
     often_partial = True

@@ -20,6 +20,8 @@ from mmflow.data.example import SUFFIXES, Example, Split
 
 
 class Music(Reader):
+    """Reads MUSIC. Each recording and its frames are an example, labelled with the instrument."""
+
     often_partial = True
     default_features = {
         "audio": {"kind": "waveform", "sample_rate": 11_025},
@@ -41,17 +43,19 @@ class Music(Reader):
             sounds = find_files(path / "audio", SUFFIXES["audio"])
             listed = [(PurePosixPath(*file.parts[-2:]), None) for file in sounds]
         finder = AudioFinder()  # of frame folders too, which keep their video's suffix
-        for name, own in listed:
+        for name, listed_split in listed:
             sound, frames = (finder.find(path / top / name.parent, name.stem) for top in _TOPS)
             media = {"audio": sound, "video": frames}
-            yield Example(str(name.with_suffix("")), media, label=name.parent.name, split=own)
+            yield Example(
+                str(name.with_suffix("")), media, label=name.parent.name, split=listed_split
+            )
 
 
 _TOPS = ("audio", "frames")
 
 
 def _listed(file: Path) -> Iterator[PurePosixPath]:
-    """INSTRUMENT/NAME.mp3 from each row. Titles and headers name no path, and are passed over."""
+    """Yield each row's INSTRUMENT/NAME.mp3. Titles and headers name no path, and are skipped."""
     for number, line in numbered_lines(file):
         cells = next(csv.reader([line], delimiter=max(",;\t|", key=line.count)))
         name = PurePosixPath(next(filter(None, map(str.strip, cells)), "").replace("\\", "/"))

@@ -19,6 +19,8 @@ from mmflow.data.example import Event, Example
 
 
 class PennAction(Reader):
+    """Reads Penn Action. Each folder of frames is an example, labelled with its action."""
+
     # The other two have no order to align.
     without: list[str] = ["jump_rope", "strum_guitar"]
 

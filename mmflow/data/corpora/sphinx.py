@@ -24,6 +24,8 @@ _NOT_SPOKEN = re.compile(r"</?s>|<sil>|\+\+\S+\+\+|\(\d+\)", re.IGNORECASE)
 
 
 class Sphinx(Reader):
+    """Reads a CMU Sphinx corpus. Each listed recording is an example, with its transcript."""
+
     often_partial = True
 
     def examples(self, path: Path) -> Iterator[Example]:

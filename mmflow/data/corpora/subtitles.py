@@ -27,6 +27,8 @@ _FINE_TIERS = re.compile(r"(.* - )?(words?|phones?|phonemes?|syllables?)", re.IG
 
 
 class Cue(NamedTuple):
+    """One subtitle or labelled interval, with its times in seconds."""
+
     start: float
     end: float
     text: str
@@ -34,6 +36,8 @@ class Cue(NamedTuple):
 
 
 class Subtitles(Reader):
+    """Reads recordings with subtitles beside them. Each cue's segment is an example."""
+
     suffix: str | None = None  # such as .en.vtt, where a recording has several subtitles
     tiers: list[str] | None = None  # of a TextGrid; by default, all but its words and phones
 
@@ -41,19 +45,15 @@ class Subtitles(Reader):
         folder, files = (path, find_files(path))
         if path.is_file():
             stem = path.name.partition(".")[0]
-            folder, files = (
-                path.parent,
-                (f for f in sorted(path.parent.iterdir()) if f.name.startswith(f"{stem}.")),
-            )
+            folder = path.parent
+            files = (f for f in sorted(folder.iterdir()) if f.name.startswith(f"{stem}."))
         pairs = self._paired(list(files))
         if not any(subtitles for _, subtitles in pairs):
             raise MmflowError(f"{path} holds no .srt, .vtt or .TextGrid file. Check `path`.")
         for recording, subtitles in pairs:
             *folders, _ = parts = recording.parts[len(folder.parts) :]
-            name, subset = (
-                "/".join(parts),
-                next((f for f in folders if f.lower() in SPLIT_NAMES), None),
-            )
+            name = "/".join(parts)
+            subset = next((f for f in folders if f.lower() in SPLIT_NAMES), None)
             split = SPLIT_NAMES.get((subset or "").lower())
             cues = self._cues(subtitles) if subtitles else []
             if not cues:
@@ -101,33 +101,32 @@ class Subtitles(Reader):
 
 
 def _read_cues(file: Path) -> Iterator[Cue]:
-    """Of an SRT or WebVTT file. In both, a cue is a line of times and then its text."""
+    """Yield the cues of an SRT or WebVTT file. In both, a cue is a line of times and then text."""
     numbered = enumerate(read_lines(file), start=1)
     lines = [(number, line.strip()) for number, line in numbered]
-    timed = [place for place, (_, line) in enumerate(lines) if "-->" in line]
-    for place, following in itertools.pairwise([*timed, len(lines)]):
-        number, line = lines[place]
-        start, end = map(parse_clock, found.groups() if (found := _TIMES.match(line)) else ["", ""])
+    timed = [index for index, (_, line) in enumerate(lines) if "-->" in line]
+    for index, following in itertools.pairwise([*timed, len(lines)]):
+        number, line = lines[index]
+        match = _TIMES.match(line)
+        start, end = map(parse_clock, match.groups() if match else ["", ""])
         if not 0 <= start <= end:
             raise MmflowError(
                 f"{file}, line {number}: write its times as in `00:01:02,500 --> 00:01:04,000`."
             )
-        said = list(itertools.takewhile(bool, (text for _, text in lines[place + 1 : following])))
-        if (
-            following < len(lines)
-            and place + len(said) + 1 == following
-            and said[-1:]
-            and said[-1].isdecimal()
-        ):
-            said.pop()  # the next cue's number, where no blank line comes before it
-        text = " ".join(said)
+        text_lines = list(
+            itertools.takewhile(bool, (text for _, text in lines[index + 1 : following]))
+        )
+        reaches_next_cue = following < len(lines) and index + len(text_lines) + 1 == following
+        if reaches_next_cue and text_lines and text_lines[-1].isdecimal():
+            text_lines.pop()  # the next cue's number, where no blank line comes before it
+        text = " ".join(text_lines)
         voices = set(_VOICE.findall(text))
         words = html.unescape(_MARKUP.sub("", text)).split()
         yield Cue(start, end, " ".join(words), voices.pop().strip() if len(voices) == 1 else None)
 
 
 def _read_textgrid(file: Path, wanted: list[str] | None) -> list[Cue]:
-    """As for the Montreal Forced Aligner, several tiers are one for each speaker."""
+    """Read a TextGrid. Several tiers stand for speakers, as in the Montreal Forced Aligner."""
     from praatio import textgrid
 
     try:
@@ -138,7 +137,8 @@ def _read_textgrid(file: Path, wanted: list[str] | None) -> list[Cue]:
         raise MmflowError(f"{file} is no TextGrid ({error}). Save it again from Praat.") from None
     tiers = {tier.name: tier for tier in grid.tiers if tier.tierType == "IntervalTier"}
     coarse = [name for name in tiers if not _FINE_TIERS.fullmatch(name)]
-    if not (names := [name for name in wanted or coarse if name in tiers]):
+    names = [name for name in wanted or coarse if name in tiers]
+    if not names:
         raise MmflowError(
             f"{file} has no tier of utterances. Name one under `tiers`. "
             + suggest((wanted or [""])[0], tiers)

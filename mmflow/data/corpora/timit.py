@@ -23,6 +23,8 @@ _FOLDED |= dict.fromkeys(["pcl", "tcl", "kcl", "bcl", "dcl", "gcl", "h#", "pau",
 
 
 class Timit(Reader):
+    """Reads TIMIT. Each recorded sentence is an example, with its text and its phones."""
+
     fold: bool = True  # the 61 phones into 39
     with_sa: bool = False  # the two sentences that every speaker reads, in both splits
 
@@ -37,9 +39,12 @@ class Timit(Reader):
                 continue
             phones, parts = read_phones(file), file.parts[-4:]
             if self.fold:
-                kept = (own for own in phones if own["name"] != "q")
-                phones = [own | {"name": _FOLDED.get(own["name"], own["name"])} for own in kept]
-            if not (words := finder.find(file.parent, file.stem, (".txt", ".wrd"))).is_file():
+                kept = (phone for phone in phones if phone["name"] != "q")
+                phones = [
+                    phone | {"name": _FOLDED.get(phone["name"], phone["name"])} for phone in kept
+                ]
+            words = finder.find(file.parent, file.stem, (".txt", ".wrd"))
+            if not words.is_file():
                 raise MmflowError(
                     f"{file} has no {file.stem}.TXT or .WRD beside it. Copy one there."
                 )
@@ -55,6 +60,7 @@ class Timit(Reader):
 
 
 def read_phones(file: Path) -> list[Event]:
+    """Read a .PHN file as an event at the start of each phone, counting samples at 16 kHz."""
     return [{"name": name.lower(), "seconds": start / _RATE} for start, name in _spans(file)]
 
 

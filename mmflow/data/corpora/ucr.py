@@ -18,7 +18,7 @@ _SUFFIXES = ("", ".tsv", ".txt", ".csv")
 
 
 def ucr_sets(path: Path) -> dict[str, dict[str, Path]]:
-    """The sets below `path`, each with its train and test file."""
+    """Find the data sets below `path`. Each name maps to its files, under "train" and "test"."""
     sets: dict[str, dict[str, Path]] = {}
     # The archive keeps mended copies of some sets further down. The shallowest is the set.
     for file in sorted(find_files(path), key=lambda file: len(file.parts)):
@@ -29,6 +29,8 @@ def ucr_sets(path: Path) -> dict[str, dict[str, Path]]:
 
 
 class Ucr(Reader):
+    """Reads one data set of the UCR archive. Each line is an example, with its label and series."""
+
     name: str | None = None
 
     default_features = {"series": {}}

@@ -10,6 +10,8 @@ from mmflow.data.example import SPLIT_NAMES, SUFFIXES, Example
 
 
 class Videos(Reader):
+    """Reads a folder of videos. Each is an example, which gives both audio and video."""
+
     default_features = {"audio": {"kind": "waveform"}, "video": {"kind": "frames"}}
 
     def examples(self, path: Path) -> Iterator[Example]:
@@ -21,17 +23,20 @@ class Videos(Reader):
 
 
 def videos_below(path: Path, modality: str = "video") -> list[tuple[Example, list[str]]]:
-    """Each video with the folders that lead to it, but for the one that names its split.
+    """Find the videos below `path`. With the modality audio, audio files count too.
 
-    With the modality audio, a file of sound alone will do.
+    Returns:
+        An example for each file, with the names of the folders from `path` down to it. A folder
+        named after a split is left out of these, and sets the example's split instead.
     """
-    found = []
+    videos = []
     for file in find_files(path, SUFFIXES[modality]):
         *folders, _ = parts = file.parts[len(path.parts) :]
         splits = [SPLIT_NAMES[name.lower()] for name in folders if name.lower() in SPLIT_NAMES]
         others = [name for name in folders if name.lower() not in SPLIT_NAMES]
         media = {"audio": file, "video": file}
-        found.append((Example("/".join(parts), media, split=splits[0] if splits else None), others))
-    if not found:
+        example = Example("/".join(parts), media, split=splits[0] if splits else None)
+        videos.append((example, others))
+    if not videos:
         raise MmflowError(f"{path} holds no {modality} file. Point `path` at the folder with them.")
-    return found
+    return videos

@@ -21,6 +21,8 @@ _NO_TRAITS |= {"name", "set", "split", ""}
 
 
 class VoxCeleb(Reader):
+    """Reads talking-face clips, each grouped by its speaker and labelled with their traits."""
+
     default_features = Videos.default_features
 
     def examples(self, path: Path) -> Iterator[Example]:
@@ -28,9 +30,8 @@ class VoxCeleb(Reader):
         traits = _traits(path)
         has_train = any(example.split == "train" for example, _ in videos)
         for example, folders in videos:
-            if not (
-                folders := [name for name in folders if name.lower() not in ("mp4", "wav", "aac")]
-            ):
+            folders = [name for name in folders if name.lower() not in ("mp4", "wav", "aac")]
+            if not folders:
                 raise MmflowError(f"{example.file()} is in no speaker's folder. Move it into one.")
             example.group, example.labels = folders[0], traits.get(folders[0].lower(), [])
             if example.split == "validation" and not has_train:
@@ -39,13 +40,18 @@ class VoxCeleb(Reader):
 
 
 def _traits(path: Path) -> dict[str, list[str]]:
-    """Each speaker's, such as `gender=f`."""
+    """Return each speaker's traits, such as `gender=f`, by the speaker's id in lower case."""
     traits = {}
     for file in sorted(path.iterdir()):
         if file.name.lower().endswith(("meta.csv", "meta.tsv")) and file.name[0] != ".":
             for number, row in read_table(file, _SPEAKER):
-                if not (speaker := next((row[key] for key in _SPEAKER if row.get(key)), None)):
+                speaker = next((row[key] for key in _SPEAKER if row.get(key)), None)
+                if not speaker:
                     raise MmflowError(f"{file}, line {number} names no speaker. Fill it in.")
-                own = {key: value for key, value in row.items() if value and key not in _NO_TRAITS}
-                traits[str(speaker).lower()] = [f"{k}={v}".lower() for k, v in sorted(own.items())]
+                cells = {
+                    key: value for key, value in row.items() if value and key not in _NO_TRAITS
+                }
+                traits[str(speaker).lower()] = [
+                    f"{k}={v}".lower() for k, v in sorted(cells.items())
+                ]
     return traits

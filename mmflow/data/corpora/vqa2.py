@@ -17,6 +17,8 @@ from mmflow.data.questions import Question
 
 
 class Vqa2(NamedImages):
+    """Reads VQA v2: questions about COCO images, with ten answers each outside the test subsets."""
+
     default_features = {"image": {"kind": "grid"}}
 
     def annotations(self, path: Path) -> dict[str, list[Path]]:
@@ -48,12 +50,12 @@ class Vqa2(NamedImages):
 
 
 def _subset(file: Path) -> str:
-    found = re.search(r"(train|val|test(-dev)?)\d{4}", file.name.lower())
-    return found[0] if found else ""
+    match = re.search(r"(train|val|test(-dev)?)\d{4}", file.name.lower())
+    return match[0] if match else ""
 
 
 def _answered(questions: Iterator[Question], file: Path) -> Iterator[Question]:
-    """The published files are in one order, so next to nothing waits here."""
+    """Add each question's answers. The published files share an order, so few are buffered."""
     annotations, waiting = read_items(file, "annotations", _annotation), dict[str, Any]()
     for question in questions:
         while question.id not in waiting:
