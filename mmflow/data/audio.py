@@ -54,11 +54,13 @@ def load_audio(
     samples = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
     if rates[0] != sample_rate:
         samples = soxr.resample(samples, rates[0], sample_rate)
-    return samples if len(samples) else np.zeros(1, np.float32), rates[0]
+    if not len(samples):
+        samples = np.zeros(1, np.float32)
+    return samples, rates[0]
 
 
 def stream_audio(path: Path, sample_rate: int) -> Iterator[np.ndarray]:
-    """The same samples a block at a time, from a file of any length."""
+    """Decode a recording of any length, and yield its mono float32 samples a block at a time."""
     resampler, count = None, 0
     for block, rate in _decode(path, math.inf, None, None):
         if rate != sample_rate:
@@ -72,7 +74,7 @@ def stream_audio(path: Path, sample_rate: int) -> Iterator[np.ndarray]:
 
 
 def sample_rate_of(path: Path) -> int:
-    """A file's own rate. Raises `BadMedia` or `OSError` if it cannot be read."""
+    """Return a file's sample rate. Raises `BadMedia` or `OSError` if it cannot be read."""
     if file := _open_plain(path):
         with file:
             return file.samplerate
@@ -103,7 +105,7 @@ def _decode(path: Path, max_seconds: float, span: Span | None, channel: int | No
 
 
 def _open_plain(path: Path) -> soundfile.SoundFile | None:
-    """The open file, if it holds a stated number of plain or FLAC samples."""
+    """Open a PCM or FLAC file of a stated length with libsndfile, or return None for any other."""
     with open(path, "rb", 0) as raw:
         if raw.read(4) not in _PLAIN_FORMATS:
             return None
@@ -125,18 +127,18 @@ def _read_plain(file: soundfile.SoundFile, max_seconds: float, span: Span | None
                 f"is cut off: it has {size[2]} of {size[1]} bytes of sound. Copy it again"
             )
         start, stop = frame_range(span, file.samplerate)
-        left = int(min(stop, file.frames)) - start
-        refuse_beyond(max_seconds, left / file.samplerate)
+        remaining = int(min(stop, file.frames)) - start
+        refuse_beyond(max_seconds, remaining / file.samplerate)
         # libsndfile's own conversion to float is slower than NumPy's.
-        whole_numbers = file.subtype == "PCM_16"
-        if start and left > 0:
+        is_int16 = file.subtype == "PCM_16"
+        if start and remaining > 0:
             file.seek(start)
-        while left > 0:
-            block = file.read(min(left, _BLOCK_FRAMES), "int16" if whole_numbers else "float32")
+        while remaining > 0:
+            block = file.read(min(remaining, _BLOCK_FRAMES), "int16" if is_int16 else "float32")
             if not len(block):
                 raise BadMedia("is cut off: it ends before its header says. Copy it again")
-            left -= len(block)
-            yield block * np.float32(2**-15) if whole_numbers else block, file.samplerate
+            remaining -= len(block)
+            yield block * np.float32(2**-15) if is_int16 else block, file.samplerate
     except soundfile.LibsndfileError as error:
         raise BadMedia(f"is damaged or cut off ({error.error_string})") from None
     finally:
@@ -144,7 +146,10 @@ def _read_plain(file: soundfile.SoundFile, max_seconds: float, span: Span | None
 
 
 def _one_channel(block: np.ndarray, channel: int | None) -> np.ndarray:
-    """From (frames, channels) to (frames,): the one that is asked for, or else their mean."""
+    """Reduce (frames, channels) to (frames,) by taking one channel, or else their mean.
+
+    If two channels cancel each other out, the first is taken instead of the mean.
+    """
     channels = block.reshape(len(block), -1).T
     if channel is not None and channel >= len(channels):
         raise BadMedia(
@@ -162,12 +167,16 @@ def _one_channel(block: np.ndarray, channel: int | None) -> np.ndarray:
 
 
 def frame_range(span: Span | None, rate: int) -> tuple[int, float]:
-    """A segment's first sample and the one after its last, which is infinite if it has no end."""
+    """Return a segment's first sample and the one after its last, or infinity if it has no end."""
     start, duration = span or (0, None)
-    return round(start * rate), math.inf if duration is None else round((start + duration) * rate)
+    first = round(start * rate)
+    if duration is None:
+        return first, math.inf
+    return first, round((start + duration) * rate)
 
 
 def refuse_beyond(max_seconds: float, seconds: float) -> None:
+    """Raise `BadMedia` if audio that lasts `seconds` is over the limit of `max_seconds`."""
     if seconds > max_seconds:
         raise BadMedia(
             f"lasts {seconds:.0f} s or more, over the limit of {max_seconds:g} s. "

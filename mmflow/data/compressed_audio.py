@@ -26,7 +26,12 @@ _MOST_MISSING = 0.2  # seconds by which a file may fall short of the length that
 
 
 def decode_file(path: Path, max_seconds: float) -> Blocks:
-    """All of a file's first sound track, at the rate and with the channels that it begins with."""
+    """Decode a file's first audio track, or raise `BadMedia`.
+
+    Yields:
+        Float32 samples of shape (frames, channels), and their rate. All blocks have the rate and
+        the channels that the track begins with.
+    """
     try:
         with open_container(path) as container:
             if not container.streams.audio:
@@ -44,7 +49,7 @@ def decode_file(path: Path, max_seconds: float) -> Blocks:
 
 
 def _frames(path: Path, container: Any, max_seconds: float) -> Iterator[av.AudioFrame]:
-    """The codec's frames. Raises if the file turns out to be damaged or cut off."""
+    """Yield the codec's frames, and raise if the file turns out to be damaged or cut off."""
     stream = container.streams.audio[0]
     is_bare = container.format.name in _BARE_STREAMS
     stated_end, last, bad, count = None, None, 0, 0
@@ -52,7 +57,8 @@ def _frames(path: Path, container: Any, max_seconds: float) -> Iterator[av.Audio
         if not count and _states_length(path, container, packet):
             refuse_beyond(max_seconds, float(stream.duration * stream.time_base))
             stated_end = (stream.start_time or 0) + stream.duration
-        last = packet if packet.pts is not None else last
+        if packet.pts is not None:
+            last = packet
         try:
             yield from packet.decode()
         except av.InvalidDataError:
@@ -81,29 +87,32 @@ def _states_length(path: Path, container: Any, first_packet: Any) -> bool:
 
 
 def _as_floats(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
-    """Large frames of interleaved float32, which all have the first frame's rate and channels."""
+    """Regroup frames into large float32 ones, all with the first frame's rate and channels."""
     rate, layout = None, None
-    for _, alike in itertools.groupby(frames, _setup):
-        held, converter = av.AudioFifo(), None
-        for frame in alike:
+    for _, run in itertools.groupby(frames, _format_of):
+        fifo, resampler = av.AudioFifo(), None
+        for frame in run:
             rate, layout = rate or frame.sample_rate, layout or frame.layout
-            converter = converter or av.AudioResampler("flt", layout, rate)
+            resampler = resampler or av.AudioResampler("flt", layout, rate)
             frame.pts = None  # or the queue would refuse a gap in the timestamps
-            held.write(frame)
-            if held.samples >= _BLOCK_FRAMES:
-                yield from converter.resample(held.read())
-        assert converter
-        if held.samples:
-            yield from converter.resample(held.read())
-        yield from converter.resample(None)
+            fifo.write(frame)
+            if fifo.samples >= _BLOCK_FRAMES:
+                yield from resampler.resample(fifo.read())
+        assert resampler
+        if fifo.samples:
+            yield from resampler.resample(fifo.read())
+        yield from resampler.resample(None)
 
 
-def _setup(frame: av.AudioFrame) -> tuple[int, str, int]:
+def _format_of(frame: av.AudioFrame) -> tuple[int, str, int]:
     return frame.sample_rate, frame.format.name, frame.layout.nb_channels
 
 
 def decode_segment(path: Path, max_seconds: float, span: Span) -> Blocks:
-    """A stretch of the same samples. Its times are on the file's clock, as a player shows it."""
+    """Decode one segment as `decode_file` would. The span's times are those that a player shows.
+
+    The decoder stays open between calls, so segments are quickest in the order of their starts.
+    """
     return _cursor(path, stamp_of(path.stat())).read(max_seconds, span)
 
 
@@ -133,7 +142,7 @@ class _Cursor:
         self._decode_more()
 
     def _decode_more(self) -> bool:
-        """False at the file's end. A fault is raised for every segment that reaches it."""
+        """Buffer one more block, or return False at the end. A fault is raised at every call."""
         try:
             block, self._rate = next(self._blocks)
         except BadMedia as fault:
@@ -149,6 +158,7 @@ class _Cursor:
         return False
 
     def read(self, max_seconds: float, span: Span) -> Blocks:
+        """Yield the segment's samples as one block, or nothing if it lies past the file's end."""
         if not self._rate:
             return
         start, stop = frame_range((span[0] - self._delay, span[1]), self._rate)
@@ -170,4 +180,6 @@ class _Cursor:
         if parts:
             samples = np.concatenate(parts)
             silence = max(-start, 0)  # before a video's sound begins
-            yield np.pad(samples, ((silence, 0), (0, 0))) if silence else samples, self._rate
+            if silence:
+                samples = np.pad(samples, ((silence, 0), (0, 0)))
+            yield samples, self._rate

@@ -12,12 +12,12 @@ def open_container(path: Path) -> av.container.InputContainer:
 
 
 def origin_of(container: av.container.InputContainer) -> float:
-    """The timestamp, in seconds, that a player shows as 0."""
+    """Return the timestamp, in seconds, that a player shows as 0."""
     return (container.start_time or 0) / av.time_base
 
 
 def sound_delay(container: av.container.InputContainer) -> float:
-    """The seconds from the file's start to its first sample of sound."""
+    """Return the seconds from the file's start to its first audio sample, or 0 if unknown."""
     sound = container.streams.audio[0] if container.streams.audio else None
     if not (sound and sound.start_time is not None and sound.time_base):
         return 0

@@ -20,7 +20,7 @@ _READ_AHEAD = 1 << 20  # bytes. Without it, pyarrow would load a whole row group
 
 
 class Embedded(NamedTuple):
-    """Where one such file is."""
+    """The location of a media file inside a Parquet file or a tar archive."""
 
     container: str  # the path of the Parquet file or the archive
     column: str | None  # in a Parquet file
@@ -31,6 +31,7 @@ class Embedded(NamedTuple):
 
 @contextmanager
 def open_parquet(path: Path) -> Iterator[Any]:
+    """Open a `pyarrow.parquet.ParquetFile`. Errors in reading it are raised as `MmflowError`."""
     import pyarrow.parquet
 
     try:
@@ -42,6 +43,7 @@ def open_parquet(path: Path) -> Iterator[Any]:
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[tarfile.TarFile]:
+    """Open a tar archive, compressed or not. Errors in reading it are raised as `MmflowError`."""
     try:
         with path.open("rb") as file, tarfile.open(fileobj=file) as archive:
             yield archive
@@ -51,7 +53,10 @@ def open_archive(path: Path) -> Iterator[tarfile.TarFile]:
 
 
 def read_embedded(file: Embedded) -> bytes | None:
-    """Its bytes, or None for an empty cell. Reading files in their order reads a container once."""
+    """Return an embedded file's bytes, or None for an empty Parquet cell.
+
+    The container stays open between calls, so reading its files in order takes a single pass.
+    """
     path = locate(file.container)
     stamp = "" if isinstance(path, BucketPath) else stamp_of(path.stat())  # which takes a request
     return _cursor(path, stamp, file.column).read(file)

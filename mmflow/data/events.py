@@ -14,9 +14,10 @@ from mmflow.data.tables import read_table
 
 
 def frames_in(folder: Path) -> tuple[Path, ...]:
-    """Its images, in the order of the numbers in their names, so that 10 follows 9.
+    """Return a folder's images, sorted by the numbers in their names so that 10 follows 9.
 
-    There are none if it is a file. A folder may be named like the video that it was cut from.
+    The result is empty if the path is not a folder. The suffix does not decide, because a folder
+    may be named like the video that it was cut from.
     """
     if not folder.is_dir():
         return ()
@@ -29,11 +30,13 @@ def frames_in(folder: Path) -> tuple[Path, ...]:
 
 
 def events_file(video: Path) -> Path:
+    """Return the path of NAME.events.csv beside a video, whether or not that file exists."""
     name = video.stem if video.suffix.lower() in SUFFIXES["video"] else video.name
     return video.with_name(f"{name}.events.csv")
 
 
 def read_events(video: Path) -> list[Event] | None:
+    """Read the table of events beside a video, or return None if there is no such table."""
     if not (file := events_file(video)).is_file():
         return None
     events: dict[str, Event] = {}
@@ -43,7 +46,8 @@ def read_events(video: Path) -> list[Event] | None:
             value = float(str(row.get(unit)).replace(",", "."))
         except ValueError:
             value = math.nan
-        if not (name := row.get("event")) or not 0 <= value < math.inf or name in events:
+        name = row.get("event")
+        if not name or not 0 <= value < math.inf or name in events:
             raise MmflowError(
                 f"{file}, line {number}: give each `event` a name of its own, and a number "
                 "under `seconds` or `frame`."

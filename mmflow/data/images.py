@@ -14,7 +14,13 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 
 
 def load_image(source: Path | np.ndarray, least_side: int | None) -> Image.Image:
-    """A large JPEG is decoded at a fraction of its size, while that is twice `least_side`."""
+    """Decode an image as upright 8-bit RGB, or raise `BadMedia`.
+
+    Args:
+        source: An image file, or an array of pixels.
+        least_side: The side in pixels that the caller needs. A large JPEG is decoded at a reduced
+            size, whose sides are still at least twice this. None decodes it at full size.
+    """
     if isinstance(source, np.ndarray):
         return _to_rgb(Image.fromarray(source))
     try:
@@ -50,15 +56,26 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 
 def centre_square(image: Image.Image, size: int, share: float = 1, filter: int = 3) -> np.ndarray:
-    """The centre, `share` of the shorter side across, as (size, size, 3). Bicubic by default."""
+    """Crop the square at an image's centre, and resize it to an array of shape (size, size, 3).
+
+    Args:
+        image: An RGB image.
+        size: The side of the result, in pixels.
+        share: The side of the crop, as a fraction of the image's shorter side.
+        filter: Pillow's resampling filter. The default is bicubic.
+    """
     side = min(image.size) * share
     left, top = (image.width - side) / 2, (image.height - side) / 2
     return np.asarray(image.resize((size, size), filter, (left, top, left + side, top + side)))
 
 
 def shift_frames(frames: np.ndarray, down: int, across: int) -> np.ndarray:
-    """Moves (frames, height, width, ...). The edge is repeated into the gap."""
-    for axis, by in (1, down), (2, across):
+    """Shift frames of shape (frames, height, width, ...) by whole pixels, down and to the right.
+
+    A negative shift goes the other way. The edge pixels are repeated to fill the gap.
+    """
+    for axis, shift in (1, down), (2, across):
         size = frames.shape[axis]
-        frames = frames.take((np.arange(size) - by).clip(0, size - 1), axis) if by else frames
+        if shift:
+            frames = frames.take((np.arange(size) - shift).clip(0, size - 1), axis)
     return frames

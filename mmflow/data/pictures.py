@@ -14,7 +14,7 @@ _DRAWN += ("series", "array", "backbone", "numbers")
 
 
 def drawn_input(data: Dataset, kinds: tuple[str, ...] = _DRAWN) -> str | None:
-    """The name of the input whose kind or modality comes first among `kinds`."""
+    """Return the name of the input whose kind or modality comes first in `kinds`, or None."""
     for kind in kinds:
         for name, settings in data.features.items():
             if kind in (settings["kind"], modality_of(name, settings)):
@@ -23,15 +23,22 @@ def drawn_input(data: Dataset, kinds: tuple[str, ...] = _DRAWN) -> str | None:
 
 
 def as_picture(pixels: np.ndarray, size: int) -> np.ndarray:
-    """Stored pixels as (size, frames * size, 3): a video's frames side by side."""
+    """Reshape stored pixels to (size, frames * size, 3), with a video's frames side by side."""
     return np.concatenate(pixels.reshape(-1, size, size, 3), axis=1)
 
 
 def draw_example(panel: Any, data: Dataset, row: int) -> None:
-    """Draws the first input that has a natural picture, or else leaves the panel blank."""
+    """Draw the input that `drawn_input` picks for one row, or else leave the panel blank.
+
+    Args:
+        panel: The Matplotlib axes to draw on.
+        data: The dataset. Its features may be in a side table.
+        row: The row's index in `data`.
+    """
     if side := data.features_side:
         data, row = data.sides[side], data.rows_in(side)[row]
-    if row < 0 or not (name := drawn_input(data)) or data.lacks(name)[row]:
+    name = drawn_input(data) if row >= 0 else None
+    if not name or data.lacks(name)[row]:
         panel.axis("off")
         return
     view, settings = data.input(name), data.features[name]

@@ -6,7 +6,12 @@ _MOST_OVERSHOOT = 0.5  # seconds, as in Kaldi
 
 
 def require_covered(span: Span, seconds: float) -> None:
-    """Reject a segment of which only `seconds` were found, unless the lack is only rounding."""
+    """Raise `BadMedia` if a recording ends too early for a segment. A small shortfall is allowed.
+
+    Args:
+        span: The segment's start and duration, in seconds.
+        seconds: How long the recording goes on from the segment's start.
+    """
     start, duration = span
     fix = (
         "Correct its times, or set `time_unit`. If the files are already cut, set "

@@ -33,7 +33,7 @@ _INDEXED = {"mp4", "matroska"}  # formats in which seeking to a key frame is exa
 
 @dataclass
 class Frame:
-    """Decoded, and not yet converted, which costs more."""
+    """A frame that has not been converted to RGB yet, because that costs more than decoding it."""
 
     number: int  # in the source, from 0
     seconds: float
@@ -42,12 +42,19 @@ class Frame:
     scaler: VideoReformatter | None = None
 
     def image(self) -> Image.Image:
+        """Convert the whole frame to an upright RGB image."""
         if self.scaler is None:
             return load_image(self.picture, 1 << 16)
         return Image.fromarray(self._scaled(*self._size()))
 
     def square(self, size: int, box: Box | None) -> np.ndarray:
-        """(size, size, 3): the box stretched to a square, or else the centre square."""
+        """Crop and resize the frame to uint8 RGB of shape (size, size, 3).
+
+        Args:
+            size: The side of the result, in pixels.
+            box: The left, top, right and bottom of the crop, as fractions of the frame. It is
+                stretched to a square. None takes the centre square.
+        """
         image = None if self.scaler else load_image(self.picture, size if box is None else 1 << 16)
         width, height = image.size if image else self._size()
         across, down = (1 - min(width, height) / width) / 2, (1 - min(width, height) / height) / 2
@@ -94,37 +101,50 @@ def _refuse_beyond(max_seconds: float, seconds: float) -> None:
 
 
 def sound_start(path: Path) -> float:
-    """When the first sample of the file's sound is heard."""
+    """Return the seconds from a video's start to its first audio sample."""
     with _opened(path, math.inf) as container:
         return sound_delay(container)
 
 
 def all_frames(source: Source, max_seconds: float, folder_fps: float = 30) -> Iterator[Frame]:
-    """Every frame, in order."""
+    """Yield every frame in order, or raise `BadMedia`.
+
+    Args:
+        source: A video file, or the images of a folder of frames.
+        max_seconds: A longer video is rejected.
+        folder_fps: The frame rate of a folder of frames, which has no timestamps.
+    """
     if isinstance(source, tuple):
         _refuse_beyond(max_seconds, len(source) / folder_fps)
         yield from (Frame(n, n / folder_fps, file) for n, file in enumerate(source))
         return
     with _opened(source, max_seconds) as container:
-        for frame in _timed(container, container.decode(video=0)):
+        for frame in _with_times(container, container.decode(video=0)):
             _refuse_beyond(max_seconds, frame.seconds)
             yield frame
 
 
-def _timed(container: Any, pictures: Iterator[Any], first_number: int = 0) -> Iterator[Frame]:
+def _with_times(container: Any, pictures: Iterator[Any], first_number: int = 0) -> Iterator[Frame]:
     stream, scaler, origin = container.streams.video[0], VideoReformatter(), origin_of(container)
     period, last = 1 / float(stream.guessed_rate or 25), -math.inf
     for number, picture in enumerate(pictures, first_number):
         # A raw stream has no timestamps, and a joined one can start them again.
-        stated = picture.time is not None and picture.time - origin > last
-        last = picture.time - origin if stated else last + period if number else 0
+        if picture.time is not None and picture.time - origin > last:
+            last = picture.time - origin
+        elif number:
+            last += period
+        else:
+            last = 0
         yield Frame(number, last, picture, stream.sample_aspect_ratio, scaler)
 
 
 def segment_frames(
     source: Source, max_seconds: float, span: Span, folder_fps: float = 30
 ) -> Iterator[Frame]:
-    """The frames that a segment shows. Their numbers and times are those of the whole video."""
+    """Yield the frames that a segment shows, with their numbers and times in the whole video.
+
+    The arguments are as for `all_frames`, except that `max_seconds` limits the segment.
+    """
     start, duration = span
     end = math.inf if duration is None else start + duration
     _refuse_beyond(max_seconds, duration or 0)
@@ -142,12 +162,13 @@ def segment_frames(
             _refuse_beyond(max_seconds, frame.seconds - start)
             count += 1
             yield frame
-        last, period = frame, frame.seconds - last.seconds if last else 0
+        period = frame.seconds - last.seconds if last else 0
+        last = frame
     require_covered(span, last.seconds + period - start if last and count else 0)
 
 
 def _frames_from(path: Path, seconds: float) -> Iterator[Frame]:
-    """From the last key frame before this time; or from the start, where seeking misses that."""
+    """Yield frames from the last key frame before a time, or from the start if seeking fails."""
     index = _index_of(path)
     with _opened(path, math.inf) as container:
         keys = index.keys[index.keys <= (seconds + origin_of(container)) / index.unit]
@@ -158,13 +179,13 @@ def _frames_from(path: Path, seconds: float) -> Iterator[Frame]:
                 first = next(pictures, None)
             if first and first.pts == keys[-1]:
                 number = int(np.searchsorted(index.stamps, keys[-1]))
-                yield from _timed(container, itertools.chain([first], pictures), number)
+                yield from _with_times(container, itertools.chain([first], pictures), number)
                 return
     yield from all_frames(path, math.inf)
 
 
 class _Index(NamedTuple):
-    """Headers misstate durations and frame counts. Packets are cheap to read, and do not."""
+    """A video's timestamps, read from its packets because headers misstate lengths and counts."""
 
     stamps: np.ndarray  # of the frames, in order
     keys: np.ndarray  # those of the key frames
@@ -190,20 +211,24 @@ def _read_index(path: Path, stamp: str) -> _Index:
 
 
 def on_screen(frames: Iterator[Frame], times: Iterator[float]) -> Iterator[tuple[float, Frame]]:
-    """Each time with the frame that is shown then, until the last frame has been."""
+    """Pair each of the ascending `times` with the frame shown then, until the video ends."""
     if (shown := next(frames, None)) is None:
         return
     coming, period = next(frames, None), 0.0
     for time in times:
         while coming and coming.seconds <= time + _SAME_TIME:
-            period, shown, coming = coming.seconds - shown.seconds, coming, next(frames, None)
+            period = coming.seconds - shown.seconds
+            shown, coming = coming, next(frames, None)
         if not coming and time > shown.seconds + max(period - _SAME_TIME, _SAME_TIME):
             return
         yield time, shown
 
 
 def at_rate(frames: Iterator[Frame], fps: float | None) -> Iterator[tuple[float, Frame]]:
-    """Evenly in time from the first frame, or else every frame at its own time."""
+    """Yield (time, frame) pairs at `fps` from the first frame on, dropping or repeating frames.
+
+    If `fps` is None, every frame comes once, with its own time.
+    """
     if not fps:
         return ((frame.seconds, frame) for frame in frames)
     if (first := next(frames, None)) is None:
@@ -215,12 +240,12 @@ def at_rate(frames: Iterator[Frame], fps: float | None) -> Iterator[tuple[float,
 def sample_frames(
     source: Source, count: int, max_seconds: float, span: Span | None = None
 ) -> list[Image.Image]:
-    """The frames on screen at the middles of `count` equal stretches of a video or a segment."""
+    """Return the frames shown at the middles of `count` equal parts of a video or a segment."""
     middles = (np.arange(count) + 0.5) / count
     if isinstance(source, tuple):
         frames = segment_frames(source, math.inf, span) if span else all_frames(source, math.inf)
         listed = list(frames)
-        return [listed[int(share * len(listed))].image() for share in middles]
+        return [listed[int(fraction * len(listed))].image() for fraction in middles]
     with _opened(source, math.inf if span else max_seconds) as container:
         stamps, keys, end, unit = _index_of(source)
         if not len(stamps):
@@ -237,7 +262,8 @@ def sample_frames(
         if _INDEXED.intersection(container.format.name.split(",")):
             wanted = stamps[np.searchsorted(stamps, ticks + _SAME_TIME / unit, "right") - 1]
             with suppress(av.FFmpegError):  # a damaged index does not stop decoding in order
-                if len(images := list(_sought(container, wanted, keys))) == count:
+                images = list(_seek_frames(container, wanted, keys))
+                if len(images) == count:
                     return images
     frames = _frames_from(source, span[0]) if span else all_frames(source, max_seconds)
     images = [frame.image() for _, frame in on_screen(frames, iter(times))]
@@ -246,7 +272,7 @@ def sample_frames(
     return images + images[-1:] * (count - len(images))
 
 
-def _sought(
+def _seek_frames(
     container: av.container.InputContainer, wanted: np.ndarray, keys: np.ndarray
 ) -> Iterator[Image.Image]:
     """Decodes from the key frame before each timestamp, and stops where that does not find it."""

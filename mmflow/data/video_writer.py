@@ -20,7 +20,15 @@ def write_video(
     sound: np.ndarray | Iterable[np.ndarray] | None = None,
     sample_rate: int = 16_000,
 ) -> None:
-    """Frames are (height, width, 3) uint8 with even sides, and the sound is mono, or its blocks."""
+    """Write an MP4 file with H.264 video and, optionally, AAC audio.
+
+    Args:
+        path: The file to write or replace.
+        frames: At least one uint8 RGB frame of shape (height, width, 3). Both sides must be even.
+        fps: The frame rate.
+        sound: Mono samples of shape (samples,), or consecutive blocks of them.
+        sample_rate: The rate of `sound`.
+    """
     first = next(frames := iter(frames))
     with replacing(path) as scratch, av.open(f"file:{scratch}", "w", "mp4") as container:
         rate = Fraction(fps).limit_denominator(1_001)
@@ -28,20 +36,22 @@ def write_video(
         options = {"crf": "20", "preset": "veryfast", "threads": "1", "mbtree": "0"}
         picture = container.add_stream("h264", rate, options)
         picture.height, picture.width = first.shape[:2]
-        heard = _write_sound(container, sound, sample_rate) if sound is not None else iter(())
+        audio_progress = (
+            _write_sound(container, sound, sample_rate) if sound is not None else iter(())
+        )
         seconds = 0.0
         for number, frame in enumerate(itertools.chain([first], frames)):
             while seconds <= number / fps:  # in step, so that the muxer holds little
-                seconds = next(heard, math.inf)
+                seconds = next(audio_progress, math.inf)
             container.mux(picture.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
-        list(heard)
+        list(audio_progress)
         container.mux(picture.encode())
 
 
 def _write_sound(container: Any, sound: Iterable[Any], sample_rate: int) -> Iterator[float]:
-    """A block at each step, which gives the seconds written so far."""
+    """Write one block of audio at each step, and yield the seconds written so far."""
     rates = sorted(av.Codec("aac", "w").audio_rates or ())  # the encoder resamples to one of them
-    rate = next((own for own in rates if own >= sample_rate), rates[-1])
+    rate = next((supported for supported in rates if supported >= sample_rate), rates[-1])
     track, written = container.add_stream("aac", rate, layout="mono"), 0
     for block in filter(len, [sound] if isinstance(sound, np.ndarray) else sound):
         frame = av.AudioFrame.from_ndarray(block.astype(np.float32)[None], "fltp", "mono")
