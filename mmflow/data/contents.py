@@ -25,7 +25,7 @@ _BYTES_A_SECOND = 32_000  # about what a segment would take as a file
 
 @dataclass
 class Listing:
-    """A corpus's usable examples, with their `content` and `recording`."""
+    """A corpus's usable examples, with the hashes in `content` and `recording` filled in."""
 
     examples: ExampleTable
     sizes: np.ndarray  # (examples,), bytes of media
@@ -33,25 +33,27 @@ class Listing:
     files: FileHashes
 
     def digest_rows(self, start: int, stop: int) -> str:
-        """A hash of all that some rows hold, wherever their files lie."""
+        """Hash the contents of the rows from `start` up to `stop`, wherever their files are."""
         table, state = self.examples.table.slice(start, stop - start), xxhash.xxh3_128()
         for name in table.column_names:
             state.update(name.encode())
-            _feed(state, table[name].combine_chunks())
-        _feed(state, self.cells[start:stop])
+            _update_hash(state, table[name].combine_chunks())
+        _update_hash(state, self.cells[start:stop])
         return state.hexdigest()
 
     def digest(self) -> str:
+        """Hash the whole listing: its rows, its faults, and the roles and names of its columns."""
         examples = self.examples
         faults = [(fault["id"], fault["reason"], fault["split"]) for fault in examples.faults]
         rows = self.digest_rows(0, len(examples))
         return digest(rows, sorted(faults, key=str), examples.roles, examples.names)
 
 
-def _feed(state: Any, array: pa.Array) -> None:
+def _update_hash(state: Any, array: pa.Array) -> None:
     """Hash an array's values, and nothing of how Arrow has laid them out."""
     state.update(array.is_null().to_numpy(zero_copy_only=False))
-    if not len(array := array.drop_null()):
+    array = array.drop_null()
+    if not len(array):
         return
     if pa.types.is_large_string(array.type):
         offsets = np.frombuffer(array.buffers()[1], np.int64)[array.offset :][: len(array) + 1]
@@ -59,17 +61,17 @@ def _feed(state: Any, array: pa.Array) -> None:
         state.update(memoryview(array.buffers()[2] or b"")[offsets[0] : offsets[-1]])
     elif pa.types.is_large_list(array.type):
         state.update(pc.list_value_length(array).to_numpy())
-        _feed(state, array.flatten())
+        _update_hash(state, array.flatten())
     elif pa.types.is_struct(array.type):
         for child in array.flatten():
-            _feed(state, child)
+            _update_hash(state, child)
     else:
         state.update(array.to_numpy(zero_copy_only=False))
 
 
 @dataclass
 class _Media:
-    """One input, for every row."""
+    """The hashes, sizes and faults of one input, for every row."""
 
     hashes: pa.Array  # of its whole files, or null if it has none
     sizes: np.ndarray
@@ -80,16 +82,16 @@ def hash_examples(examples: ExampleTable, max_bytes: float, memo: Path) -> Listi
     """Hash each example's media, and reject those whose files cannot be used.
 
     Args:
-        examples: As `read_examples` gives them.
-        max_bytes: The most that a file of media may have.
-        memo: A file that remembers hashes between runs. Others are kept beside it.
+        examples: The examples, as `read_examples` returns them.
+        max_bytes: The largest size that a media file may have.
+        memo: The file that caches hashes between runs. Those of embedded media are kept beside it.
     """
     inputs = {name: examples.sources[name] for name in examples.media_inputs}
     paths = {name: _plain_paths(sources) for name, sources in inputs.items()}
     others = {name: _other_files(inputs[name], paths[name]) for name in inputs}
-    every = [*paths.values(), *(pa.array(list(own), TEXT) for own in others.values())]
-    distinct = pa.chunked_array(every, TEXT).unique().drop_null()
-    containers = [file for own in others.values() for file in own if own[file]]
+    all_files = [*paths.values(), *(pa.array(list(names), TEXT) for names in others.values())]
+    distinct = pa.chunked_array(all_files, TEXT).unique().drop_null()
+    containers = [file for flags in others.values() for file in flags if flags[file]]
     is_container = pc.is_in(distinct, pa.array(containers, TEXT)).to_numpy(zero_copy_only=False)
     files = hash_files(distinct, np.where(is_container, math.inf, max_bytes), memo)
     media = {
@@ -98,73 +100,79 @@ def hash_examples(examples: ExampleTable, max_bytes: float, memo: Path) -> Listi
 
     cells, sizes = _hash_cells(examples)
     content, recording = _contents(examples, media, cells)
-    sizes += sum((own.sizes for own in media.values()), np.zeros(len(examples), np.int64))
+    sizes += sum((medium.sizes for medium in media.values()), np.zeros(len(examples), np.int64))
     seconds = examples.table["duration"].to_numpy()
     sizes = np.fmin(sizes, seconds * _BYTES_A_SECOND).astype(np.int64)
     examples = examples.with_column("content", content).with_column("recording", recording)
-    faults = {row: fault for own in reversed(media.values()) for row, fault in own.faults.items()}
+    faults = {
+        row: fault for medium in reversed(media.values()) for row, fault in medium.faults.items()
+    }
     kept = np.delete(np.arange(len(examples)), list(faults))
     return Listing(examples.without(faults), sizes[kept], cells.take(kept), files)
 
 
 def _plain_paths(sources: np.ndarray) -> pa.Array:
-    """The sources that are one whole file each, and null for the others."""
+    """Return the path of each source that is one whole file, and null for the others."""
     return pa.array([source if type(source) is str else None for source in sources], TEXT)
 
 
-def _unplain_rows(paths: pa.Array) -> list[int]:
+def _null_rows(paths: pa.Array) -> list[int]:
     return pc.indices_nonzero(paths.is_null()).to_pylist() if paths.null_count else []
 
 
 def _other_files(sources: np.ndarray, paths: pa.Array) -> dict[str, bool]:
-    """Frames and containers, each with whether it is a container."""
-    others = sources[_unplain_rows(paths)]
-    return {file: isinstance(own, Embedded) for own in others for file in files_in(own)}
+    """Map each frame image and container file to whether it is a container."""
+    others = sources[_null_rows(paths)]
+    return {file: isinstance(source, Embedded) for source in others for file in files_in(source)}
 
 
 def _hash_input(
     sources: np.ndarray, paths: pa.Array, files: FileHashes, max_bytes: float, memo: Path
 ) -> _Media:
-    places = files.places(paths)
-    hashes = files.hashes.take(places)
-    sizes = pa.array(files.stamps[:, 0]).take(places).fill_null(0).to_numpy().copy()
+    indices = files.places(paths)
+    hashes = files.hashes.take(indices)
+    sizes = pa.array(files.stamps[:, 0]).take(indices).fill_null(0).to_numpy().copy()
     bad = pc.indices_nonzero(pc.and_(paths.is_valid(), hashes.is_null())).to_pylist()
     faults = {row: (sources[row], files.faults[sources[row]]) for row in bad}
-    if not (rows := [row for row in _unplain_rows(paths) if files_in(sources[row])]):
+    rows = [row for row in _null_rows(paths) if files_in(sources[row])]
+    if not rows:
         return _Media(hashes, sizes, faults)
 
     names = pa.array(list(_other_files(sources, paths)), TEXT)
-    places = files.places(names).to_numpy()
-    found = zip(files.hashes.take(places).to_pylist(), files.stamps[places, 0], strict=True)
-    known = dict(zip(names.to_pylist(), found, strict=True))
+    indices = files.places(names).to_numpy()
+    hashes_and_sizes = zip(
+        files.hashes.take(indices).to_pylist(), files.stamps[indices, 0], strict=True
+    )
+    known = dict(zip(names.to_pylist(), hashes_and_sizes, strict=True))
     others: list[str | None] = [None] * len(sources)
     for container, run in itertools.groupby(rows, lambda row: files_in(sources[row])):
-        own = list(run)
+        run_rows = list(run)
         if file := next((file for file in container if file in files.faults), None):
-            faults |= dict.fromkeys(own, (file, files.faults[file]))
-        elif isinstance(sources[own[0]], Embedded):
-            members = _hash_members(sources[own], known[container[0]][0], memo.parent)
-            for row, (others[row], sizes[row]) in zip(own, members, strict=True):
+            faults |= dict.fromkeys(run_rows, (file, files.faults[file]))
+        elif isinstance(sources[run_rows[0]], Embedded):
+            members = _hash_members(sources[run_rows], known[container[0]][0], memo.parent)
+            for row, (member_hash, member_size) in zip(run_rows, members, strict=True):
+                others[row], sizes[row] = member_hash, member_size
                 if not 0 < sizes[row] <= max_bytes:
                     cause = "over `max_file_mb`" if sizes[row] else "empty"
                     faults[row] = (container[0], f"holds a file that is {cause}")
         else:
             frames = [known[file][0] for file in container]
-            for row in own:
+            for row in run_rows:
                 others[row] = digest(frames) if frames[1:] else frames[0]
                 sizes[row] = sum(known[file][1] for file in container)
     return _Media(pc.coalesce(hashes, pa.array(others, TEXT)), sizes, faults)
 
 
 def _hash_members(members: np.ndarray, container_hash: str, folder: Path) -> list[Any]:
-    """The hash and size of some files within one container, which is read once ever for this."""
+    """Return the hash and size of some files inside one container, cached in `folder`."""
     memo = folder / f"{digest(container_hash, [member[1:3] for member in members])}.json"
     if memo.exists():
         return read_json(memo)
     contents = (read_embedded(member) or b"" for member in members)
-    found = [(xxhash.xxh3_128_hexdigest(content), len(content)) for content in contents]
-    write_json(memo, found)
-    return found
+    hashes_and_sizes = [(xxhash.xxh3_128_hexdigest(content), len(content)) for content in contents]
+    write_json(memo, hashes_and_sizes)
+    return hashes_and_sizes
 
 
 def _hash_array(array: np.ndarray) -> str:
@@ -172,7 +180,7 @@ def _hash_array(array: np.ndarray) -> str:
 
 
 def _hash_cells(examples: ExampleTable) -> tuple[pa.Array, np.ndarray]:
-    """For each row, one hash of the inputs that it holds itself, or null; and their bytes."""
+    """Return a hash of each row's inputs that are not in files (or null), and their bytes."""
     hashes: list[str | None] = [None] * len(examples)
     sizes = np.zeros(len(examples), np.int64)
     for name, sources in examples.sources.items():
@@ -192,39 +200,42 @@ def _hash_cells(examples: ExampleTable) -> tuple[pa.Array, np.ndarray]:
 def _contents(
     examples: ExampleTable, media: dict[str, _Media], cells: pa.Array
 ) -> tuple[pa.Array, pa.Array]:
-    """The columns `content` and `recording`. Both have a hash for each medium, parted by spaces."""
+    """Return the columns `content` and `recording`, each with space-separated hashes of media."""
     table, size = examples.table, len(examples)
     is_cut = pc.or_(table["start"].is_valid(), table["frames"].is_valid())
     is_cut = pc.or_(is_cut, table["channel"].is_valid()).combine_chunks()
     cuts = table.select(["start", "duration", "frames", "channel"]).filter(is_cut).to_pylist()
     parts, arrays = [], []
-    for name, own in media.items():
-        hashes, modality = own.hashes, examples.modalities[name]
+    for name, medium in media.items():
+        hashes, modality = medium.hashes, examples.modalities[name]
         if cuts and modality in _TIMED:
             wholes = hashes.filter(is_cut).to_pylist()
-            found = [
+            digests = [
                 whole and _hash_cut(whole, cut, modality)
                 for whole, cut in zip(wholes, cuts, strict=True)
             ]
-            hashes = pc.replace_with_mask(hashes, is_cut, pa.array(found, TEXT))
+            hashes = pc.replace_with_mask(hashes, is_cut, pa.array(digests, TEXT))
         parts.append(hashes)
         if modality in ("image", "series") and hashes.null_count:
             sources = examples.sources[name]
-            found = [_hash_array(s) if isinstance(s, np.ndarray) else None for s in sources]
-            arrays.append(pa.array(found, TEXT))
+            digests = [_hash_array(s) if isinstance(s, np.ndarray) else None for s in sources]
+            arrays.append(pa.array(digests, TEXT))
     content = join_texts([*parts, *arrays], " ", size)
-    if (is_bare := content.is_null()).true_count:  # with no media, an example is all its cells
+    is_bare = content.is_null()
+    if is_bare.true_count:  # with no media, an example is all its cells
         texts = table["text"].filter(is_bare).to_pylist()
         if "text" not in examples.modalities:
             texts = [None] * len(texts)
         pairs = zip(map(hash_text, texts), cells.filter(is_bare).to_pylist(), strict=True)
-        found = [
-            xxhash.xxh3_128_hexdigest(f"{text}{own}".encode()) if own else text
-            for text, own in pairs
+        digests = [
+            xxhash.xxh3_128_hexdigest(f"{text}{cell_hash}".encode()) if cell_hash else text
+            for text, cell_hash in pairs
         ]
-        content = pc.replace_with_mask(content, is_bare, pa.array(found, TEXT))
-    wholes = join_texts([own.hashes for own in media.values()], " ", size) if cuts else None
-    return content, pc.if_else(is_cut, wholes, None) if cuts else pa.nulls(size, TEXT)
+        content = pc.replace_with_mask(content, is_bare, pa.array(digests, TEXT))
+    if not cuts:
+        return content, pa.nulls(size, TEXT)
+    recordings = join_texts([medium.hashes for medium in media.values()], " ", size)
+    return content, pc.if_else(is_cut, recordings, None)
 
 
 def _hash_cut(whole: str, cut: dict[str, Any], modality: str) -> str:
@@ -235,7 +246,10 @@ def _hash_cut(whole: str, cut: dict[str, Any], modality: str) -> str:
 
 
 def hash_text(text: str | None) -> str:
-    """`digest(text.split())`, by which models remember texts, at a fifth of its cost."""
+    """Hash a text's words, ignoring its spacing. Models remember texts by this hash.
+
+    The result equals `digest(text.split())`, at a fifth of the cost.
+    """
     words = json.encoder.encode_basestring_ascii(" ".join((text or "").split()))
     listed = "" if words == '""' else words.replace(" ", '", "')
     return xxhash.xxh3_128_hexdigest(f"[[{listed}]]".encode())

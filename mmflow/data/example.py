@@ -1,4 +1,4 @@
-"""What a reader yields."""
+"""The `Example` that a reader yields, and the split names and file suffixes that readers share."""
 
 import math
 import re
@@ -57,13 +57,14 @@ SUFFIXES = {
 
 
 def files_of(source: Any) -> tuple[Path, ...]:
+    """Return the paths in a value of `Example.media`: one file, a video's frames, or none."""
     if isinstance(source, PurePath):
         return (cast(Path, source),)
     return source if isinstance(source, tuple) else ()
 
 
 def parse_clock(text: str) -> float:
-    """The seconds in a time such as 1:02:03.5, 02:03,5 or 3.5; or NaN if it is none."""
+    """Return the seconds in a time such as 1:02:03.5, 02:03,5 or 3.5, or NaN for any other text."""
     if not re.fullmatch(r"(\d{1,6}:){0,2}\d{1,9}([.,]\d+)?", text, re.ASCII):
         return math.nan
     parts = reversed(text.replace(",", ".").split(":"))
@@ -71,7 +72,10 @@ def parse_clock(text: str) -> float:
 
 
 class BadMedia(MmflowError):
-    """A file that cannot be used. The message is the reason; the caller knows the file."""
+    """Raised when a file or a value cannot be used.
+
+    The message gives only the reason, as in "is empty". The caller puts the file's name before it.
+    """
 
 
 @dataclass(slots=True)
@@ -99,8 +103,9 @@ class Example:
     skipped: str | None = None  # why it is listed and not used, as in "has no transcript"
 
     def files(self) -> list[Path]:
-        """On a disk or in a bucket."""
+        """Return the paths of the example's media, on a disk or in a bucket."""
         return [file for source in self.media.values() for file in files_of(source)]
 
     def file(self) -> Path | None:
+        """Return the example's first file, or None if it has no files."""
         return next(iter(self.files()), None)

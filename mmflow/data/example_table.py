@@ -25,18 +25,25 @@ _CONVERTED_AT_ONCE = 10_000
 
 
 def rejection(name: str, split: str | None, file: Any, reason: str) -> Fault:
-    """An example that should have been used, and cannot be."""
+    """Return the fault for an example that should have been used, but cannot be.
+
+    Args:
+        name: The example's id.
+        split: The split that the corpus gives it, if any.
+        file: The file at fault, or None.
+        reason: What is wrong, as in "is empty".
+    """
     return {"id": name, "file": file and str(file), "reason": reason, "split": split}
 
 
 def skipping(name: str, split: str | None, reason: str) -> Fault:
-    """Something that the corpus holds, and that is left out on purpose."""
+    """Return the fault for something in the corpus that is left out on purpose."""
     return rejection(name, split, None, reason) | {"skipped": True}
 
 
 @dataclass
 class ExampleTable:
-    """Examples, and an account of whatever their corpus holds besides."""
+    """A corpus's examples as columns, with the faults of those that were rejected or skipped."""
 
     table: pa.Table  # `COLUMNS`, and then the metadata
     # For each input but `text`, a value a row: None where it is missing; a file's path as a
@@ -52,41 +59,47 @@ class ExampleTable:
 
     @property
     def media_inputs(self) -> list[str]:
-        """The inputs that can lie in files."""
+        """The names of the inputs that can be stored in files."""
         return [name for name in self.sources if self.modalities[name] not in IN_CELLS]
 
     def take(self, rows: np.ndarray) -> Self:
-        sources = {name: own[rows] for name, own in self.sources.items()}
+        """Return a table of the rows with these indices. It keeps all the faults."""
+        sources = {name: column[rows] for name, column in self.sources.items()}
         return replace(self, table=self.table.take(rows), sources=sources)
 
     def with_column(self, name: str, values: Any) -> Self:
-        place = self.table.column_names.index(name)
-        return replace(self, table=self.table.set_column(place, name, values))
+        """Return a copy in which an existing column has new values."""
+        index = self.table.column_names.index(name)
+        return replace(self, table=self.table.set_column(index, name, values))
 
     def without(self, reasons: Mapping[int, tuple[Any, str]], skipped: bool = False) -> Self:
-        """Move some rows to the faults. `reasons` has a file, or None, and a reason for each."""
+        """Return the table without some rows, and with a fault for each of them.
+
+        Args:
+            reasons: For each row to remove, the file at fault (or None) and the reason.
+            skipped: Whether the rows count as skipped instead of rejected.
+        """
         if not reasons:
             return self
         rows = np.fromiter(reasons, np.int64)
         cells = self.table.select(["id", "split"]).take(rows).to_pylist()
         mark = {"skipped": True} if skipped else {}
         faults = [
-            rejection(own["id"], own["split"], *reason) | mark
-            for own, reason in zip(cells, reasons.values(), strict=True)
+            rejection(record["id"], record["split"], *reason) | mark
+            for record, reason in zip(cells, reasons.values(), strict=True)
         ]
         kept = self.take(np.delete(np.arange(len(self)), rows))
         return replace(kept, faults=self.faults + faults)
 
     def files(self, row: int) -> list[str]:
-        """Those that one example's inputs lie in."""
+        """Return the files that hold one example's inputs."""
         return [file for name in self.media_inputs for file in files_in(self.sources[name][row])]
 
     def rows(self) -> Iterator[tuple[dict[str, Any], Example]]:
-        """Each row's cells, and the example that they stand for."""
+        """Yield a pair for each row: a dict of its cells, and the `Example` that they describe."""
         for start in range(0, len(self), _CONVERTED_AT_ONCE):
-            for row, cells in enumerate(
-                self.table.slice(start, _CONVERTED_AT_ONCE).to_pylist(), start
-            ):
+            batch = self.table.slice(start, _CONVERTED_AT_ONCE)
+            for row, cells in enumerate(batch.to_pylist(), start):
                 yield cells, self._example(row, cells)
 
     def __iter__(self) -> Iterator[Example]:
@@ -101,16 +114,16 @@ class ExampleTable:
             for name, value in cells.items()
             if name.startswith(METADATA)
         }
-        for name, own in self.sources.items():
-            if (source := own[row]) is not None:
+        for name, column in self.sources.items():
+            if (source := column[row]) is not None:
                 example.media[name] = (
-                    source if self.modalities[name] in IN_CELLS else _opened(source)
+                    source if self.modalities[name] in IN_CELLS else _with_paths(source)
                 )
         return example
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """The rows of several tables with the same inputs."""
+        """Concatenate tables that have the same inputs."""
         if len(parts) == 1:
             return parts[0]
         return cls(
@@ -124,13 +137,19 @@ class ExampleTable:
 
     @classmethod
     def of(cls, examples: Iterable[Example], modalities: Mapping[str, str], path: Path) -> Self:
-        """From what a reader yields for the corpus at `path`."""
+        """Build a table from the examples that a reader yields.
+
+        Args:
+            examples: The examples. Those marked `skipped` become faults instead of rows.
+            modalities: Each input's modality, by the input's name.
+            path: The corpus, which error messages name.
+        """
         parts, remaining = list[Self](), iter(examples)
-        while (some := list(itertools.islice(remaining, _CONVERTED_AT_ONCE))) or not parts:
-            for example in some:
+        while (batch := list(itertools.islice(remaining, _CONVERTED_AT_ONCE))) or not parts:
+            for example in batch:
                 example.split = _split_of(example, path)
-            used = [example for example in some if not example.skipped]
-            faults = [skipping(str(e.id), e.split, e.skipped) for e in some if e.skipped]
+            used = [example for example in batch if not example.skipped]
+            faults = [skipping(str(e.id), e.split, e.skipped) for e in batch if e.skipped]
             sources = {
                 name: objects((_source(e, name, modality) for e in used), len(used))
                 for name, modality in modalities.items()
@@ -141,25 +160,30 @@ class ExampleTable:
 
 
 def listed_table(columns: Mapping[str, Any], size: int) -> pa.Table:
-    """A table of `COLUMNS`, null where they are not given, and of any metadata."""
-    empty = {name: pa.nulls(size, kind) for name, kind in COLUMNS.items() if name not in columns}
-    every = {**empty, **columns}
-    return pa.table({name: every[name] for name in [*COLUMNS, *sorted(every.keys() - COLUMNS)]})
+    """Build a table of `size` rows that has all of `COLUMNS`, followed by any metadata.
+
+    Those of `COLUMNS` that are not given are filled with nulls.
+    """
+    empty = {name: pa.nulls(size, dtype) for name, dtype in COLUMNS.items() if name not in columns}
+    merged = {**empty, **columns}
+    return pa.table({name: merged[name] for name in [*COLUMNS, *sorted(merged.keys() - COLUMNS)]})
 
 
 def files_in(source: Any) -> tuple[str, ...]:
-    """The files that a media input's source lies in."""
+    """Return the files that hold one value of `ExampleTable.sources`, for a media input."""
     if isinstance(source, Embedded):
         return (source.container,)
-    return (source,) if isinstance(source, str) else source if isinstance(source, tuple) else ()
+    if isinstance(source, str):
+        return (source,)
+    return source if isinstance(source, tuple) else ()
 
 
 def as_path(file: str) -> Path:
-    """A file of a listing, which is absolute already."""
+    """Convert an absolute file name from a listing to a path, on a disk or in a bucket."""
     return locate(file) if file.startswith(SCHEME) else Path(file)
 
 
-def _opened(source: Any) -> Any:
+def _with_paths(source: Any) -> Any:
     if isinstance(source, str):
         return as_path(source)
     return tuple(map(as_path, source)) if type(source) is tuple else source
@@ -176,7 +200,8 @@ def _split_of(example: Example, path: Path) -> Any:
 
 def _source(example: Example, name: str, modality: str) -> Any:
     default = example.text if modality == "text" else example.media.get(modality)
-    if (source := example.media.get(name, default)) is None or isinstance(source, Embedded):
+    source = example.media.get(name, default)
+    if source is None or isinstance(source, Embedded):
         return source
     if modality in IN_CELLS:
         return str(source) if modality == "text" else source
@@ -184,15 +209,15 @@ def _source(example: Example, name: str, modality: str) -> Any:
         return str(locate(source))
     if isinstance(source, PurePath):
         return str(source if isinstance(source, BucketPath) else Path(source).absolute())
-    is_frames = isinstance(source, tuple) and all(isinstance(own, PurePath) for own in source)
+    is_frames = isinstance(source, tuple) and all(isinstance(item, PurePath) for item in source)
     return tuple(map(str, source)) if is_frames else np.asarray(source)
 
 
 def _columns_of(examples: list[Example], path: Path) -> pa.Table:
     values: dict[str, list[Any]] = {}
     for name in _NAMES:
-        own = (getattr(example, name) for example in examples)
-        values[name] = [value if value is None else str(value) for value in own]
+        attributes = (getattr(example, name) for example in examples)
+        values[name] = [value if value is None else str(value) for value in attributes]
     values |= {name: [getattr(e, name) for e in examples] for name in (*_PLAIN, "split")}
     values["start"] = [example.span and example.span[0] for example in examples]
     values["duration"] = [example.span and example.span[1] for example in examples]

@@ -35,31 +35,39 @@ _REPEATED = "repeated inputs"  # a record's key for those that it shares with th
 
 
 def build_chunk(chunk: Chunk, starting: Callable[[int], None]) -> None:
-    """Write the chunk's shards and record. `starting` hears each position to be decoded."""
+    """Extract a chunk's features, and write its shards and then its record.
+
+    Args:
+        chunk: The chunk to build.
+        starting: Called with an example's position before it is decoded, and with -1 afterwards, so
+            that a crash can be traced to its file.
+    """
     metadata = [name for name in chunk.examples.table.column_names if name.startswith(METADATA)]
     schema = shard_schema(chunk.features, metadata)
     shards: list[dict[str, Any]] = []
     with tempfile.TemporaryDirectory(prefix="mmflow-") as scratch:
         extraction = _Extraction(chunk, Path(scratch))
         records = finish_in_batches(chunk.features, extraction.records(starting))
-        for held in by_bytes(extraction.with_repeats_filled(records), SHARD_BYTES):
+        for batch in by_bytes(extraction.with_repeats_filled(records), SHARD_BYTES):
             file = chunk.record.with_name(f"{chunk.record.stem}-{len(shards)}.arrow")
-            write_shard(file, to_batch(held, schema))
-            shards.append(describe_shard(file, len(held)))
+            write_shard(file, to_batch(batch, schema))
+            shards.append(describe_shard(file, len(batch)))
     write_json(chunk.record, {"shards": shards, "rejected": extraction.rejected})
 
 
 class _Extraction:
     def __init__(self, chunk: Chunk, scratch: Path) -> None:
         self._chunk, self._scratch = chunk, scratch
-        self._columns = {name: input_columns(name, own) for name, own in chunk.features.items()}
+        self._columns = {
+            name: input_columns(name, feature) for name, feature in chunk.features.items()
+        }
         self._open_shard = functools.cache(lambda shard: Dataset([read_shard(shard)], {}))
         self._file_numbers = itertools.count()
         # Each example's position, the input at fault if one is, and the reason.
         self.rejected: list[tuple[int, str | None, str]] = []
 
     def records(self, starting: Callable[[int], None]) -> Iterator[tuple[Record, list[str]]]:
-        """Each usable example's row, with the names of the inputs that were extracted for it."""
+        """Yield each usable example's row, with the names of the inputs extracted for it."""
         examples, last_content = self._chunk.examples, None
         contents = reusable_contents(examples.table)
         for position, (record, example) in enumerate(examples.rows()):
@@ -85,7 +93,8 @@ class _Extraction:
         for record in records:
             for name in record.get(_REPEATED, ()):
                 record |= {column: last[column] for column in self._columns[name]}
-            yield (last := record)
+            last = record
+            yield record
 
     def _extract(self, position: int, example: Example, names: list[str], record: Record) -> bool:
         """Add these inputs to the record, or else note why the example is rejected."""
@@ -97,7 +106,7 @@ class _Extraction:
             for name in names:
                 record |= self._features_of(name, example)
             name = None
-            _check_in_step(record, example, getattr(self._chunk.features.get("video"), "fps", None))
+            _check_in_sync(record, example, getattr(self._chunk.features.get("video"), "fps", None))
         except BadMedia as reason:
             self.rejected.append((position, name, str(reason)))
             return False
@@ -134,12 +143,13 @@ class _Extraction:
         for name in names:
             columns |= self._columns[name]
         return {
-            name: shard.arrays(name)[row] if holds_arrays(kind) else shard.table[name][row].as_py()
-            for name, kind in columns.items()
+            name: shard.arrays(name)[row] if holds_arrays(dtype) else shard.table[name][row].as_py()
+            for name, dtype in columns.items()
         }
 
 
-def _check_in_step(record: Record, example: Example, fps: float | None) -> None:
+def _check_in_sync(record: Record, example: Example, fps: float | None) -> None:
+    """Raise `BadMedia` if an example's audio and video start or end too far apart."""
     if "frame_times" in record and "seconds" in record and not example.frames:
         times = record["frame_times"]
         period = 1 / fps if fps else (times[-1] - times[0]) / max(len(times) - 1, 1)

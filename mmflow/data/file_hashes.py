@@ -26,55 +26,60 @@ _AT_ONCE = 50_000  # files whose names are Python objects
 
 @dataclass
 class FileHashes:
+    """The hashes of a corpus's files, with each file's size, mtime and ctime as its stamp."""
+
     files: pa.Array
     stamps: np.ndarray  # (files, 3), from before each was hashed
     hashes: pa.Array  # null for a file that cannot be used
     faults: dict[str, str]  # why not, by file
 
     def places(self, files: pa.Array) -> pa.Array:
-        """The row of each of these files."""
+        """Return each given file's index in `self.files`, or null if it is not there."""
         return pc.index_in(files, self.files)
 
     def changed(self, files: list[str]) -> list[str]:
-        """The local files among these that have been written to since they were hashed."""
+        """Return the local files among these that have been written to since they were hashed."""
         files = [file for file in files if not file.startswith(SCHEME)]
         before = self.stamps[self.places(pa.array(files, TEXT)).to_numpy()]
         return [files[row] for row in np.flatnonzero((_stamps(files, {}) != before).any(axis=1))]
 
 
 def hash_files(files: pa.Array, size_limits: np.ndarray, memo: Path) -> FileHashes:
-    """Look at every file, and hash those that are new.
+    """Look at every file, and hash those that are new or have changed.
 
     Args:
         files: Distinct absolute paths, on a disk or in a bucket.
-        size_limits: (files,), the most bytes that each may have.
-        memo: Remembers the hashes between runs.
+        size_limits: The most bytes that each file may have, of shape (files,).
+        memo: The file that caches the hashes between runs.
     """
     in_buckets = files.filter(pc.starts_with(files, SCHEME)).to_pylist()
     # One request tells of a thousand files.
     side_by_side(BucketPath.iterdir, {BucketPath(file).parent for file in in_buckets})
     settled, faults = settled_before(), dict[str, str]()
-    runs = (files[start : start + _AT_ONCE] for start in range(0, len(files) + 1, _AT_ONCE))
-    stamps = np.concatenate([_stamps(run.to_pylist(), faults) for run in runs])
+    batches = (files[start : start + _AT_ONCE] for start in range(0, len(files) + 1, _AT_ONCE))
+    stamps = np.concatenate([_stamps(batch.to_pylist(), faults) for batch in batches])
     sizes = stamps[:, 0]
     for row in np.flatnonzero((sizes == 0) | (sizes > size_limits)):
         limit = f"{size_limits[row] / 1e6:g} MB. Cut it up, or raise `max_file_mb`"
         faults[files[row].as_py()] = f"is over the limit of {limit}" if sizes[row] else "is empty"
     is_usable = (sizes > 0) & (sizes <= size_limits)
-    hashes = pc.if_else(is_usable, _remembered(memo, files, stamps), None)
+    hashes = pc.if_else(is_usable, _cached_hashes(memo, files, stamps), None)
     unread = is_usable & hashes.is_null().to_numpy(zero_copy_only=False)
     if unread.any():
         threads = 32 if in_buckets else min(core_count(), 8)
-        found = _hash_all(files.filter(unread), sizes[unread], threads, faults)
-        hashes = pc.replace_with_mask(hashes, pa.array(unread), found)
+        new_hashes = _hash_all(files.filter(unread), sizes[unread], threads, faults)
+        hashes = pc.replace_with_mask(hashes, pa.array(unread), new_hashes)
         columns = {"file": files, "hash": hashes} | dict(zip(_STAMP, stamps.T, strict=True))
         write_shard(memo, pa.record_batch(columns).filter(pa.array(stamps[:, 2] < settled)))
     return FileHashes(files, stamps, hashes, faults)
 
 
 def _stamps(files: list[str], faults: dict[str, str]) -> np.ndarray:
-    """(files, 3). A file that cannot be looked at has -1, and its reason goes in `faults`."""
-    found: list[int] = []
+    """Return each file's size, mtime and ctime, as an array of shape (files, 3).
+
+    A file that cannot be looked at has -1 for all three, and the reason is added to `faults`.
+    """
+    stamps: list[int] = []
     for file in files:
         try:
             status = BucketPath(file).stat() if file.startswith(SCHEME) else os.stat(file)
@@ -84,16 +89,17 @@ def _stamps(files: list[str], faults: dict[str, str]) -> np.ndarray:
             faults[file] = f"cannot be read ({error})"
         else:
             if stat.S_ISREG(status.st_mode):
-                found += status.st_size, status.st_mtime_ns, status.st_ctime_ns
+                stamps += status.st_size, status.st_mtime_ns, status.st_ctime_ns
                 continue
             faults[file] = "is not a file"
-        found += -1, -1, -1
-    return np.array(found, np.int64).reshape(-1, 3)
+        stamps += -1, -1, -1
+    return np.array(stamps, np.int64).reshape(-1, 3)
 
 
-def _remembered(memo: Path, files: pa.Array, stamps: np.ndarray) -> pa.Array:
+def _cached_hashes(memo: Path, files: pa.Array, stamps: np.ndarray) -> pa.Array:
     with suppress(OSError, KeyError, pa.ArrowException):  # absent or damaged
-        (known := read_shard(memo)).validate(full=True)
+        known = read_shard(memo)
+        known.validate(full=True)
         if not known["file"].equals(files):
             known = known.take(pc.index_in(files, known["file"]))
         before = np.stack([known[name].fill_null(-1).to_numpy() for name in _STAMP], axis=1)
@@ -120,13 +126,16 @@ def _hash_all(files: pa.Array, sizes: np.ndarray, threads: int, faults: dict[str
 
 
 def in_stored_form(file: str) -> str:
-    """A local path as the disk spells it. macOS writes é as two characters, and tables as one."""
+    """Return a local path in the Unicode form that the disk uses, or unchanged if none exists.
+
+    macOS writes é as two characters, while tables usually write it as one.
+    """
     if file.isascii() or file.startswith(SCHEME) or os.path.lexists(file):
         return file
-    found = "/"
+    resolved = "/"
     for part in Path(file).parts[1:]:
         forms = (part, unicodedata.normalize("NFD", part), unicodedata.normalize("NFC", part))
-        paths = [os.path.join(found, form) for form in forms]
-        if not (found := next(filter(os.path.lexists, paths), "")):
+        paths = [os.path.join(resolved, form) for form in forms]
+        if not (resolved := next(filter(os.path.lexists, paths), "")):
             return file
-    return found
+    return resolved

@@ -17,23 +17,29 @@ _FINISHED_TOGETHER = 16
 
 
 def column_prefix(name: str, modality: str) -> str:
+    """Return the prefix of an input's columns, which is empty if it is named after its modality."""
     return "" if name == modality else f"{name}."
 
 
 def input_columns(name: str, feature: Feature) -> dict[str, pa.DataType]:
-    """The shard columns that one input fills. A text keeps its words beside its features."""
+    """Return the shard columns that one input fills, with their Arrow types.
+
+    A text input keeps its raw text beside its features.
+    """
     prefix, columns = column_prefix(name, feature.modality), feature.columns()
     if feature.modality == "text":
         columns = {"text": pa.large_string()} | columns
-    return {prefix + column: kind for column, kind in columns.items()}
+    return {prefix + column: dtype for column, dtype in columns.items()}
 
 
 def require_own_columns(features: Mapping[str, Feature], where: str) -> None:
-    """Refuse two inputs that would fill the same column."""
+    """Refuse two inputs that would fill the same column. The error message begins with `where`."""
     owners: dict[str, str] = {}
     for name, feature in features.items():
         # A pretrained network's columns are known only once it has been loaded.
-        for column in input_columns(name, feature) if feature.modality != "video" else ():
+        if feature.modality == "video":
+            continue
+        for column in input_columns(name, feature):
             if owners.setdefault(column, name) != name:
                 raise MmflowError(
                     f"{where}: `{owners[column]}` gives {column} too, as `{name}` does. Change "
@@ -42,8 +48,9 @@ def require_own_columns(features: Mapping[str, Feature], where: str) -> None:
 
 
 def extract_input(name: str, feature: Feature, example: Example) -> Record:
-    """One input's columns of an example. There are none if the example lacks that input."""
-    if (source := example.text or "" if name == "text" else example.media.get(name)) is None:
+    """Compute one input's columns for an example. There are none if it lacks that input."""
+    source = (example.text or "") if name == "text" else example.media.get(name)
+    if source is None:
         return {}
     if feature.modality == "text":
         record = {"text": source} if name != "text" else {}
@@ -59,21 +66,21 @@ def extract_input(name: str, feature: Feature, example: Example) -> Record:
 def finish_in_batches(
     features: Mapping[str, Feature], records: Iterable[tuple[Record, Iterable[str]]]
 ) -> Iterator[Record]:
-    """Let features do their batched work. Records leave in the order in which they came.
+    """Run each feature's `finish` on batches of records, and yield the records in their order.
 
     Args:
-        features: By the input's name.
-        records: Each with the names of the inputs that were just extracted into it.
+        features: Each input's feature, by the input's name.
+        records: Pairs of a record and the names of the inputs that were just extracted into it.
     """
     batched = {name: f for name, f in features.items() if type(f).finish is not Feature.finish}
     waiting: list[Record] = []
     fresh: dict[str, list[Record]] = {name: [] for name in batched}
 
     def release() -> Iterator[Record]:
-        for name, own in fresh.items():
-            if own:
-                _finish(name, batched[name], own)
-                own.clear()
+        for name, batch in fresh.items():
+            if batch:
+                _finish(name, batched[name], batch)
+                batch.clear()
         yield from waiting
         waiting.clear()
 
@@ -89,10 +96,10 @@ def finish_in_batches(
 def _finish(name: str, feature: Feature, records: list[Record]) -> None:
     if not (prefix := column_prefix(name, feature.modality)):
         return feature.finish(records)
-    own = [
+    unprefixed = [
         {key.removeprefix(prefix): value for key, value in record.items() if key.startswith(prefix)}
         for record in records
     ]
-    feature.finish(own)
-    for record, finished in zip(records, own, strict=True):
+    feature.finish(unprefixed)
+    for record, finished in zip(records, unprefixed, strict=True):
         record |= {prefix + column: value for column, value in finished.items()}

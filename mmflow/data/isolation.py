@@ -24,8 +24,11 @@ _per_thread = threading.local()
 
 
 def build_safely(chunk: Chunk) -> None:
-    """Build a chunk in this thread's child, which stays warm for the next."""
-    deaths: Counter[int] = Counter()
+    """Build a chunk in this thread's child process, which is kept alive for the next chunk.
+
+    If the child crashes, it is restarted. An example that crashes it twice is rejected.
+    """
+    crashes: Counter[int] = Counter()
     while True:
         child = getattr(_per_thread, "child", None) or _Child()
         _per_thread.child = child
@@ -37,8 +40,8 @@ def build_safely(chunk: Chunk) -> None:
         if code == -signal.SIGINT:
             raise KeyboardInterrupt
         # One death may be somebody else's doing. Two at the same file are the file's.
-        deaths[position] += 1
-        if deaths[position] == 2:
+        crashes[position] += 1
+        if crashes[position] == 2:
             if position < 0 or code > 0:
                 raise MmflowError(f"Feature extraction stopped with {cause}. See any error above.")
             chunk.crashed[position] = f"crashes the decoder ({cause})"
@@ -60,7 +63,7 @@ class _Child:
         weakref.finalize(self, _stop, self.process)
 
     def build(self, chunk: Chunk) -> bool:
-        """False if the child died."""
+        """Have the child build a chunk, and raise any error it reports. Return False if it died."""
         assert self.process.stdin
         assert self.process.stdout
         try:

@@ -10,7 +10,10 @@ from mmflow.data.example_table import ExampleTable, Fault
 
 @dataclass
 class Accounts:
-    """A dataset's rows by the corpus's split, which is None where it gives none."""
+    """Counts of the rows that a corpus lists, and of those among them that are not used.
+
+    Each counter is keyed by the corpus's own split, or by None for rows that have no split.
+    """
 
     listed: Counter[str | None]
     rejected: Counter[str | None]
@@ -18,14 +21,16 @@ class Accounts:
 
     @classmethod
     def of(cls, examples: ExampleTable) -> "Accounts":
+        """Count a table's rows and faults by split."""
         faults = examples.faults
         rejected = Counter(fault["split"] for fault in faults if "skipped" not in fault)
         skipped = Counter(fault["split"] for fault in faults if "skipped" in fault)
         counts = examples.table["split"].value_counts().to_pylist()
-        used = Counter({own["values"]: own["counts"] for own in counts})
+        used = Counter({entry["values"]: entry["counts"] for entry in counts})
         return cls(used + rejected + skipped, rejected, skipped)
 
     def for_manifest(self) -> dict[str, Any]:
+        """Return the totals for manifest.json, with the number of unused rows in each split."""
         unused = self.rejected + self.skipped
         return {
             "listed": self.listed.total(),
@@ -38,7 +43,7 @@ class Accounts:
 
 @dataclass
 class Written:
-    """What a layout has added to the examples' own shards."""
+    """The result of `Layout.write`: the extra shards, and the dataset's final counts and faults."""
 
     shards: list[dict[str, Any]]  # an entry of the manifest for each
     accounts: Accounts
@@ -48,9 +53,9 @@ class Written:
 
 
 class Layout:
-    """The usual one, in which each example is a row of the dataset.
+    """Arranges examples into a dataset's tables. By default, each example is one row.
 
-    In another, the examples are a side table, and the rows are records that refer to them. Many
+    A subclass can instead make the examples a side table, and write rows that refer to them. Many
     rows can then share one example's features.
     """
 
@@ -58,22 +63,22 @@ class Layout:
     may_lack_media: ClassVar[bool] = False
 
     def files(self) -> list[Path]:
-        """The files that `write` reads."""
+        """Return the corpus files that `write` reads."""
         return []
 
     def describe(self, examples: ExampleTable) -> str:
-        """For `mmflow check`. It may raise for a mistake that is quick to find."""
+        """Summarize the corpus for `mmflow check`. It may raise for an easily found mistake."""
         listed = len(examples) + len(examples.faults)
-        return f"{listed} examples listed" + f", {len(examples)} to be used" * (
-            listed > len(examples)
-        )
+        if listed > len(examples):
+            return f"{listed} examples listed, {len(examples)} to be used"
+        return f"{listed} examples listed"
 
     def write(self, folder: Path, examples: ExampleTable, skips_missing: bool) -> Written:
         """Write any other tables into the dataset's folder.
 
         Args:
-            folder: Already holds the shards of the examples.
-            examples: Those that are in these shards, and the faults of the others.
-            skips_missing: Whether a record without its media is skipped, and not rejected.
+            folder: The dataset's folder, which already holds the shards of the examples.
+            examples: The examples in those shards, with the faults of the others.
+            skips_missing: Whether a record without its media is skipped instead of rejected.
         """
         return Written([], Accounts.of(examples), examples.faults, {}, f"{len(examples)} examples")

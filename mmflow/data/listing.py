@@ -21,12 +21,15 @@ _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 
 
 def read_examples(reader: Reader, path: Path) -> ExampleTable:
-    """The corpus's examples in their order, with the reader's inputs. No media is hashed."""
+    """List a corpus's examples with the reader's inputs, checked and in a fixed order.
+
+    Rows that lack a required input, or every input, become faults. No media is hashed.
+    """
     forget_listings()
     examples = reader.table(path)
     examples.table = examples.table.combine_chunks()
     if not len(examples) and not reader.layout(path).may_lack_media:
-        left_out = "".join(f" {own['id']} {own['reason']}." for own in examples.faults[:1])
+        left_out = "".join(f" {fault['id']} {fault['reason']}." for fault in examples.faults[:1])
         raise MmflowError(
             f"{path} lists no examples that can be used.{left_out} Check `path` and `corpus`."
         )
@@ -35,8 +38,8 @@ def read_examples(reader: Reader, path: Path) -> ExampleTable:
         _respell_files(examples.sources[name])
         if examples.modalities[name] == "video":
             examples = _look_beside_videos(examples, name)
-    examples = examples.with_column("label", _equal_numbers_joined(examples.table["label"]))
-    return examples.with_column("group", _cases_joined(examples.table["group"]))
+    examples = examples.with_column("label", _merge_equal_numbers(examples.table["label"]))
+    return examples.with_column("group", _merge_letter_cases(examples.table["group"]))
 
 
 def _with_missing(examples: ExampleTable, reader: Reader, path: Path) -> ExampleTable:
@@ -45,7 +48,8 @@ def _with_missing(examples: ExampleTable, reader: Reader, path: Path) -> Example
         name: np.fromiter((source is None for source in sources), bool, len(sources))
         for name, sources in examples.sources.items()
     }
-    if not (absent := {name: rows for name, rows in absent.items() if rows.any()}):
+    absent = {name: rows for name, rows in absent.items() if rows.any()}
+    if not absent:
         return examples
     for name, rows in absent.items():
         if rows.all():
@@ -59,7 +63,8 @@ def _with_missing(examples: ExampleTable, reader: Reader, path: Path) -> Example
     examples = examples.with_column("missing", missing)
     has_text = pc.not_equal(examples.table["text"], "").fill_null(False).to_numpy()
     is_empty = matrix.sum(axis=1) == len(examples.sources)
-    is_empty &= ~has_text if "text" in examples.modalities else True
+    if "text" in examples.modalities:
+        is_empty &= ~has_text
     reason = f"names no {' or '.join(examples.modalities)}. Fill it in, or delete the row"
     required = [name for name in absent if reader.inputs[name].required]
     reasons = {
@@ -73,14 +78,17 @@ def _with_missing(examples: ExampleTable, reader: Reader, path: Path) -> Example
 
 
 def _ordered(examples: ExampleTable, path: Path) -> ExampleTable:
-    """In the order of their ids, except where another lets a long file be read only once."""
+    """Sort examples by id, except where another order lets a long file be read only once."""
     order = pc.sort_indices(examples.table["id"]).to_numpy().astype(np.int64)
     _refuse_repeats(examples.table.select(["id", "subset"]).take(order), path)
     media = [examples.sources[name] for name in examples.media_inputs]
-    if any(isinstance(next((s for s in own if s is not None), None), Embedded) for own in media):
-        return examples
+    for sources in media:
+        first_source = next((source for source in sources if source is not None), None)
+        if isinstance(first_source, Embedded):
+            return examples
     starts = examples.table["start"].to_numpy()[order]
-    if len(segments := np.flatnonzero(~np.isnan(starts))):
+    segments = np.flatnonzero(~np.isnan(starts))
+    if len(segments):
         # A recording's segments stand where its first one does, in the order of their starts.
         places, firsts = np.arange(len(order)), dict[tuple[str, ...], int]()
         for place in segments.tolist():
@@ -93,7 +101,10 @@ def _refuse_repeats(ordered: pa.Table, path: Path) -> None:
     ids = ordered["id"]
     if ids.null_count:
         raise MmflowError(f"{path} lists an example without an id. Give each one.")
-    if len(ids) < 2 or (row := pc.index(pc.equal(ids[1:], ids[:-1]), True).as_py()) < 0:
+    if len(ids) < 2:
+        return
+    row = pc.index(pc.equal(ids[1:], ids[:-1]), True).as_py()
+    if row < 0:
         return
     first, second = ordered.slice(row, 2).to_pylist()
     if first["subset"] != second["subset"]:
@@ -113,19 +124,19 @@ def _respell_files(sources: np.ndarray) -> None:
 def _look_beside_videos(examples: ExampleTable, name: str) -> ExampleTable:
     """Add each video's events, and list its frames if it is a folder."""
     sources, events = examples.sources[name], examples.table["events"].to_pylist()
-    found = {}
+    by_video = {}
     for video in {source for source in sources if type(source) is str}:
         frames = tuple(map(str, frames_in(as_path(video))))
-        found[video] = frames or video, read_events(as_path(video))
-    looked = [found[source] if type(source) is str else (source, None) for source in sources]
-    events = [own or beside for own, (_, beside) in zip(events, looked, strict=True)]
-    sources = objects((source for source, _ in looked), len(looked))
+        by_video[video] = frames or video, read_events(as_path(video))
+    by_row = [by_video[source] if type(source) is str else (source, None) for source in sources]
+    events = [listed or beside for listed, (_, beside) in zip(events, by_row, strict=True)]
+    sources = objects((source for source, _ in by_row), len(by_row))
     examples = replace(examples, sources=examples.sources | {name: sources})
     return examples.with_column("events", pa.array(events, COLUMNS["events"]))
 
 
-def _equal_numbers_joined(column: pa.ChunkedArray) -> pa.Array:
-    """A table with a gap in a column of whole numbers is often saved with 1.0 for 1."""
+def _merge_equal_numbers(column: pa.ChunkedArray) -> pa.Array:
+    """Write 1.0 as 1 where both occur. A column of integers with a gap is often saved as floats."""
     encoded = column.combine_chunks().dictionary_encode()
     labels = encoded.dictionary.to_pylist()
     known, numbers = set(labels), map(_WHOLE_NUMBER.fullmatch, labels)
@@ -134,8 +145,8 @@ def _equal_numbers_joined(column: pa.ChunkedArray) -> pa.Array:
     return pa.array(plain, TEXT).take(encoded.indices)
 
 
-def _cases_joined(column: pa.ChunkedArray) -> pa.Array:
-    """`Ann` and `ann` are one speaker, who keeps the spelling that comes first."""
+def _merge_letter_cases(column: pa.ChunkedArray) -> pa.Array:
+    """Give groups that differ only in case, such as `Ann` and `ann`, the first one's spelling."""
     groups = column.combine_chunks()
     codes = pc.utf8_lower(groups).dictionary_encode().indices
     known = pc.indices_nonzero(codes.is_valid()).to_numpy()

@@ -32,12 +32,12 @@ _SCENES = schema_of(SCENE_COLUMNS)
 
 
 class QuestionLayout(Layout):
-    """Each row is a question. The reader's examples are the side table `images`.
+    """A layout in which each row is a question. The reader's examples are the side table `images`.
 
     Args:
-        reader: Has the methods `questions` and `scenes`.
+        reader: A reader with the methods `questions` and `scenes`.
         path: The corpus.
-        annotations: Its files, by role.
+        annotations: The corpus's files by role, as `Reader.annotations` returns them.
     """
 
     examples_table = "images"
@@ -52,7 +52,7 @@ class QuestionLayout(Layout):
         self._lacking: Counter[tuple[str | None, str]] = Counter()  # by the image that they lack
 
     def files(self) -> list[Path]:
-        return [file for own in self._annotations.values() for file in own]
+        return [file for files in self._annotations.values() for file in files]
 
     def describe(self, examples: ExampleTable) -> str:
         files = self._annotations["questions"]
@@ -69,16 +69,16 @@ class QuestionLayout(Layout):
         lacking: Counter[str] = Counter()
         for (_, image), count in self._lacking.items():
             lacking[image] += count
-        absent = sorted(lacking.keys() - self._scenes - {own["id"] for own in examples.faults})
+        faulty = {fault["id"] for fault in examples.faults}
+        absent = sorted(lacking.keys() - self._scenes - faulty)
         mark = {"skipped": True} if skips_missing else {}
         faults = examples.faults + [rejection(name, None, None, MISSING) | mark for name in absent]
         faults = [fault | {"questions": lacking[fault["id"]]} for fault in faults]
-        if not (rows := sum(shard["rows"] for shard in shards if "/" not in shard["file"])):
+        rows = sum(shard["rows"] for shard in shards if "/" not in shard["file"])
+        if not rows:
             cause = f"lacks the images that it asks about, such as {absent[0]}" if absent else ""
-            raise MmflowError(
-                f"{self._path} {cause or 'lists no questions'}. Check `path`."
-                + " For the questions alone, set `features: {}`." * bool(absent)
-            )
+            hint = " For the questions alone, set `features: {}`." if absent else ""
+            raise MmflowError(f"{self._path} {cause or 'lists no questions'}. Check `path`.{hint}")
         accounts = Accounts(self._listed, Counter(), Counter())
         skipped = {fault["id"] for fault in faults if "skipped" in fault}
         for (split, image), count in self._lacking.items():
@@ -104,7 +104,7 @@ class QuestionLayout(Layout):
         return shards
 
     def _scene_batches(self, file: Path) -> Iterator[pa.RecordBatch]:
-        for scenes in _runs(self._reader.scenes(file)):
+        for scenes in _batched(self._reader.scenes(file)):
             for scene in scenes:
                 if scene["id"] in self._scenes:
                     raise MmflowError(f"{file} repeats the scene of {scene['id']}. Delete one.")
@@ -112,15 +112,15 @@ class QuestionLayout(Layout):
             yield _batch({key: [s[key] for s in scenes] for key in SCENE_COLUMNS}, _SCENES, file)
 
     def _question_batches(self, file: Path) -> Iterator[pa.RecordBatch]:
-        for run in _runs(filter(self._usable, self._reader.questions(self._path, file))):
+        for run in _batched(filter(self._usable, self._reader.questions(self._path, file))):
             columns = {f.name: [getattr(q, f.name) for q in run] for f in fields(Question)}
             columns["group"] = [question.group or question.image_id for question in run]
             columns["content"] = list(map(self._content, columns["image_id"]))
-            kinds = LISTED_COLUMNS | QUESTION_COLUMNS
+            dtypes = LISTED_COLUMNS | QUESTION_COLUMNS
             for key in run[0].metadata or ():
-                kinds[METADATA + key] = pa.large_string()
-                columns[METADATA + key] = [own[key] for own in columns["metadata"]]
-            batch = _batch(columns, schema_of(kinds), file)
+                dtypes[METADATA + key] = pa.large_string()
+                columns[METADATA + key] = [metadata[key] for metadata in columns["metadata"]]
+            batch = _batch(columns, schema_of(dtypes), file)
             self._id_hashes.append(np.array([_hash(q.id) for q in run], np.uint64))
             yield batch
 
@@ -151,7 +151,7 @@ def _hash(name: str) -> int:
     return xxhash.xxh3_64_intdigest(name.encode())
 
 
-def _runs(items: Iterable[Any]) -> Iterator[list[Any]]:
+def _batched(items: Iterable[Any]) -> Iterator[list[Any]]:
     remaining = iter(items)
     return iter(lambda: list(itertools.islice(remaining, _CONVERTED_AT_ONCE)), [])
 
@@ -172,18 +172,17 @@ def _batch(columns: dict[str, list[Any]], schema: pa.Schema, file: Path) -> pa.R
 
 def _write(batches: Iterable[pa.RecordBatch], folder: Path, table: str) -> list[dict[str, Any]]:
     shards: list[dict[str, Any]] = []
-    held, size = [], 0
+    pending, size = [], 0
     for batch in itertools.chain(batches, [None]):
         if batch is not None:
-            held.append(batch)
+            pending.append(batch)
             size += batch.nbytes
-        if held and (batch is None or size >= SHARD_BYTES):
+        if pending and (batch is None or size >= SHARD_BYTES):
             name = f"{table}{len(shards):05}.arrow"
-            tables = [pa.Table.from_batches([own]) for own in held]
-            (whole,) = (
-                pa.concat_tables(tables, promote_options="default").combine_chunks().to_batches()
-            )
+            tables = [pa.Table.from_batches([part]) for part in pending]
+            combined = pa.concat_tables(tables, promote_options="default").combine_chunks()
+            (whole,) = combined.to_batches()
             write_shard(folder / name, whole)
             shards.append(describe_shard(folder / name, len(whole)) | {"file": name})
-            held, size = [], 0
+            pending, size = [], 0
     return shards

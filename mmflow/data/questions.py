@@ -40,6 +40,8 @@ SCENE_COLUMNS = {
 
 @dataclass(slots=True)
 class Question:
+    """One question about an image, as a reader lists it."""
+
     id: str
     image_id: str  # the `id` of the reader's example that holds the image
     text: str

@@ -1,4 +1,4 @@
-"""What `predict` is given, as the example that a corpus's reader would have listed."""
+"""Converting what `predict` is given into the example that a reader would have listed."""
 
 import os
 from collections.abc import Mapping
@@ -18,16 +18,25 @@ from mmflow.data.tables.table import TEXT, Table, as_list, as_text, column_key
 
 
 def is_name(source: Any) -> bool:
+    """Return whether a value is a string or a path, and so could name a file."""
     return isinstance(source, str | os.PathLike)
 
 
 def column_names(feature: Feature) -> list[str]:
-    """The table's columns that an input of numbers or categories was read from."""
+    """Return the table columns of an input of numbers or categories. Other inputs have none."""
     return getattr(feature, "names", []) if feature.modality in IN_CELLS else []
 
 
 def sources_in(given: Mapping[str, Any], features: Mapping[str, Feature]) -> dict[str, Any]:
-    """The source of each input that a mapping holds, under its name or under its columns' names."""
+    """Pick each input's value out of a mapping that the user gave.
+
+    Args:
+        given: Values by input name. Numbers and categories can also be given by column name.
+        features: Each input's feature, by the input's name.
+
+    Returns:
+        The value of each input that is present. An input given by its columns becomes a dict.
+    """
     cells, sources = {column_key(str(key)): value for key, value in given.items()}, {}
     for name, feature in features.items():
         columns = column_names(feature)
@@ -39,7 +48,10 @@ def sources_in(given: Mapping[str, Any], features: Mapping[str, Feature]) -> dic
 
 
 def add_input(example: Example, name: str, feature: Feature, source: Any) -> None:
-    """Put one input into an example. Raises `BadMedia` if it has the wrong form."""
+    """Put one input into an example, in place. Raises `BadMedia` if it has the wrong form.
+
+    An input that is a file also sets the example's id, and a video sets its events.
+    """
     modality = feature.modality
     if modality == "text":
         text = source if isinstance(source, str) else read_text(_file(example, source, modality))
@@ -62,13 +74,13 @@ def add_input(example: Example, name: str, feature: Feature, source: Any) -> Non
 
 
 def takes_file(feature: Feature, file: Path) -> bool:
-    """Whether a file's suffix is one of this input's."""
+    """Return whether a file's suffix belongs to the feature's modality."""
     return file.suffix.lower() in SUFFIXES.get(feature.modality, ())
 
 
 def _file(example: Example, source: Any, modality: str) -> Path:
     if not is_name(source) or not (path := expanded(source)).is_file():
-        fix = ", or pass text as text" * (modality == "text")
+        fix = ", or pass text as text" if modality == "text" else ""
         raise BadMedia(f"is not a file. Check the path{fix}")
     example.id = path.stem
     return path
@@ -82,19 +94,21 @@ def _array(source: Any) -> np.ndarray:
 
 
 def _cells(source: Any, columns: list[str]) -> list[Any]:
-    """A value for each column: from a mapping, a list, or a text with commas between them."""
+    """Return a value for each column, from a mapping, a list or comma-separated text."""
     if isinstance(source, Mapping):
         cells = {column_key(str(key)): value for key, value in source.items()}
         if absent := [column for column in columns if column not in cells]:
             raise BadMedia(f"lacks {', '.join(absent[:5])}. Give each column, if only as a gap")
         return [cells[column] for column in columns]
     if isinstance(source, str):
-        return [source] if len(columns) == 1 else as_list(source) or source.split(",")
+        if len(columns) == 1:
+            return [source]
+        return as_list(source) or source.split(",")
     return np.asarray(source, object).ravel().tolist()
 
 
 def _numbers(cells: list[Any]) -> np.ndarray:
-    """By the rules for a table's cells, so that a gap or a decimal comma means the same."""
+    """Parse numbers as in a table, so that a gap or a decimal comma means the same in both."""
     texts = pa.table({"numbers": pa.array(list(map(as_text, cells)), TEXT)})
     try:
         return Table(Path(), texts, np.arange(len(cells))).numbers("numbers")

@@ -8,7 +8,10 @@ from mmflow.core.settings import Settings
 
 
 class InputSource(Settings):
-    """The keys of an input's block that are for the reader. The others are its feature's."""
+    """The settings of an input that tell the reader where to find it.
+
+    The other keys in the input's block of params.yaml are settings of its feature.
+    """
 
     modality: str
     column: str | None = None
@@ -38,5 +41,5 @@ class InputSource(Settings):
 
     @property
     def places(self) -> list[str]:
-        """Which of the keys that say where it is are set."""
+        """The keys among `column`, `columns`, `pattern` and `file` that are set."""
         return [key for key in ("column", "columns", "pattern", "file") if getattr(self, key)]
