@@ -99,9 +99,7 @@ def test_a_device_computes_what_the_cpu_does(schedules, task, name, device):
 
 @on_devices
 @each_model
-def test_mixed_precision_follows_float32(schedules, task, name, device, tmp_path, monkeypatch):
-    # On CUDA, one seed drops other values in bfloat16 than in float32.
-    monkeypatch.setattr(torch.nn.functional, "dropout", lambda values, *_, **__: values)
+def test_mixed_precision_follows_float32(schedules, task, name, device, tmp_path):
     fits = [
         fit_of(schedules[task], name, tmp_path / precision, device=device, precision=precision)
         for precision in ("fp32", "auto")
