@@ -3,12 +3,14 @@ task's scoring.
 
 The models and the generated corpora are those of pipelines/zoo.yaml. On a GPU, or with `--paper`,
 one model of each family runs at its paper's size. It needs no peer, nor Ray, MLflow or DVC.
+Labels given as arguments choose among those models.
 """
 
 import sys
 import time
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import ruamel.yaml
@@ -52,6 +54,8 @@ PAPER = {
     "visually_indicated_sounds": {"vision": RESNET, "width": 256, "layers": 3},
     "speech2face": {"width": 64, "hidden": 4096, "seconds": 6},
 }
+if CHOSEN := PAPER.keys() & sys.argv:
+    PAPER = {label: PAPER[label] for label in CHOSEN}
 
 
 def zoo() -> dict:
@@ -70,6 +74,10 @@ def zoo() -> dict:
                 models[label]["train"] = {"epochs": 1}
         if AT_PAPER_SIZE and not models.keys() & PAPER:
             del params["experiments"][name]
+    datasets = {experiment["dataset"] for experiment in params["experiments"].values()}
+    params["datasets"] = {name: params["datasets"][name] for name in sorted(datasets)}
+    corpora = {Path(dataset["path"]).parts[2] for dataset in params["datasets"].values()}
+    params["generate"] = {name: params["generate"][name] for name in sorted(corpora)}
     return params
 
 

@@ -116,7 +116,8 @@ def test_accumulating_gives_the_whole_batchs_gradient(speech_data, tmp_path):
 
 def test_feeding_ahead_changes_nothing(fit, tmp_path, monkeypatch):
     plain = fit(tmp_path / "plain")
-    monkeypatch.setattr(Feeder, "ahead", property(lambda _: True, lambda *_: None), raising=False)
+    always_three = property(lambda _: 3, lambda *_: None)
+    monkeypatch.setattr(Feeder, "steps_ahead", always_three, raising=False)
     torch.testing.assert_close(fit(tmp_path / "ahead")[0], plain[0], atol=0, rtol=0)
 
 

@@ -1,17 +1,20 @@
 """Turning each step's rows into one worker's tensors."""
 
-import itertools
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from mmflow.core.machine import core_count
 from mmflow.data.shards import Dataset, Rows
 from mmflow.training.model import Run
 from mmflow.training.neural import Batch, Neural
+
+_MOST_STEPS_AHEAD = 4  # each is loaded by a thread of its own
 
 
 @dataclass(frozen=True)
@@ -24,23 +27,41 @@ class Part:
 
 
 class Feeder:
+    """Loads the batches of one worker. On a GPU, it loads several steps while the model computes.
+
+    Attributes:
+        steps_ahead: How many steps are loaded before they are wanted.
+        waited_seconds: How long training has waited for its batches.
+    """
+
     def __init__(self, model: Neural, data: Dataset, run: Run) -> None:
         self._model, self._data, self._run = model, data, run
-        self.ahead = run.device.type == "cuda"  # on a CPU, it would take a core from the model
+        # On a CPU, loading ahead would take a core from the model.
+        self.steps_ahead = min(_MOST_STEPS_AHEAD, core_count()) if run.device.type == "cuda" else 0
         self.waited_seconds = 0.0
 
     def feed(self, steps: Iterable[Rows], first_step: int) -> Iterator[list[Part]]:
-        loaded = itertools.starmap(self._parts, enumerate(steps, first_step))
-        with ThreadPoolExecutor(1, initializer=self._pick_gpu) as pool:
-            coming = pool.submit(next, loaded, None) if self.ahead else None
-            while True:
-                start = time.perf_counter()
-                parts = coming.result() if coming else next(loaded, None)
-                self.waited_seconds += time.perf_counter() - start
-                if parts is None:
-                    return
-                coming = coming and pool.submit(next, loaded, None)
-                yield parts
+        """Yield this worker's parts of each step, given the rows of the steps from `first_step`."""
+        numbered = enumerate(steps, first_step)
+        if self.steps_ahead:
+            loaded = self._load_ahead(numbered)
+        else:
+            loaded = (self._parts(step, rows) for step, rows in numbered)
+        asked_at = time.perf_counter()
+        for parts in loaded:
+            self.waited_seconds += time.perf_counter() - asked_at
+            yield parts
+            asked_at = time.perf_counter()
+
+    def _load_ahead(self, steps: Iterable[tuple[int, Rows]]) -> Iterator[list[Part]]:
+        coming: deque[Future[list[Part]]] = deque()
+        with ThreadPoolExecutor(self.steps_ahead, initializer=self._pick_gpu) as pool:
+            for step, rows in steps:
+                coming.append(pool.submit(self._parts, step, rows))
+                if len(coming) > self.steps_ahead:
+                    yield coming.popleft().result()
+            while coming:
+                yield coming.popleft().result()
 
     def _parts(self, step: int, rows: Rows) -> list[Part]:
         run = self._run

@@ -50,14 +50,19 @@ class VisuallyIndicatedSounds(Foley, Neural):
 
     def forward(self, batch: Batch) -> torch.Tensor:
         """The principal components, (batch, steps, components)."""
-        spacetime, shown = batch["spacetime"], batch["shown"]
+        frames, shown = batch["frames"], batch["shown"]
+        grey = frames[..., 0] // 4 + frames[..., 1] // 2 + frames[..., 2] // 4
+        # A space-time frame has the grey frames before, at and after it as its three channels.
+        spacetime = torch.stack([grey[:, :-2], grey[:, 1:-1], grey[:, 2:]], dim=-1)
         motion = self.motion(spacetime.flatten(end_dim=1)).amax(dim=(2, 3))
         example = torch.arange(len(shown), device=shown.device)[:, None]
         motion = motion.unflatten(0, spacetime.shape[:2])[example, shown]  # at the sound's rate
-        colour = self.colour(batch["first"]).amax(dim=(2, 3))[:, None].expand_as(motion)
+        colour = self.colour(frames[:, 1]).amax(dim=(2, 3))[:, None].expand_as(motion)
         return self.head(self.lstm(torch.cat([motion, colour], dim=2))[0][:, self.lag :]).float()
 
     def loss(self, batch: Batch) -> torch.Tensor:
+        frames, mirrored = batch["frames"], batch["mirrored"][:, None, None, None, None]
+        batch = batch | {"frames": torch.where(mirrored, frames.flip(3), frames)}
         errors = (self(batch) - batch["components"]).square().sum(dim=2)
         return (self.config.epsilon + errors).log().mean()
 
@@ -65,16 +70,20 @@ class VisuallyIndicatedSounds(Foley, Neural):
         return -(-data.arrays("audio").lengths[rows] // self.steps)
 
     def sample(self, data: Dataset, rows: Rows, random: np.random.Generator) -> Batch:
-        windows, sounds = [], []
+        windows, mirrored, sounds = [], [], []
         for video in (Footage(data, row) for row in rows):
             start = int(random.integers(max(len(video.sound) - self.steps, 0) + 1))
             frames, shown = self._window(video.frames, video.times, start)
             most = round(self.config.shift * frames.shape[1])
             frames = shift_frames(frames, *random.integers(-most, most + 1, 2))
-            windows.append((frames[:, :, :: random.choice([1, -1])], shown))
+            windows.append((frames, shown))
+            mirrored.append(bool(random.choice([False, True])))
             sounds.append(video.sound.take(start + np.arange(self.steps), axis=0, mode="clip"))
         components = (np.stack(sounds) - self.facts["mean"]) @ self.facts["axes"].T
-        return _batch(windows) | {"components": torch.from_numpy(components)}
+        return _batch(windows) | {
+            "mirrored": torch.tensor(mirrored),
+            "components": torch.from_numpy(components),
+        }
 
     def _window(self, frames: np.ndarray, times: np.ndarray, start: int) -> tuple[Any, Any]:
         """The frames of one run with a neighbour at each end, and which of them each step shows."""
@@ -93,14 +102,12 @@ class VisuallyIndicatedSounds(Foley, Neural):
 
 
 def _batch(windows: list[tuple[np.ndarray, np.ndarray]]) -> Batch:
-    """A space-time frame has the grey frames before, at and after it as its three channels."""
-    greys = [
-        frames[..., 0] // 4 + frames[..., 1] // 2 + frames[..., 2] // 4 for frames, _ in windows
-    ]
-    places = np.arange(max(map(len, greys)))
-    grey = torch.from_numpy(np.stack([own.take(places, axis=0, mode="clip") for own in greys]))
+    """Stack the windows. A shorter one repeats its last frame."""
+    places = np.arange(max(len(frames) for frames, _ in windows))
+    stacked = np.empty((len(windows), len(places), *windows[0][0].shape[1:]), np.uint8)
+    for slot, (frames, _) in zip(stacked, windows, strict=True):
+        frames.take(places, axis=0, mode="clip", out=slot)
     return {
-        "spacetime": torch.stack([grey[:, :-2], grey[:, 1:-1], grey[:, 2:]], dim=-1),
-        "first": torch.from_numpy(np.stack([frames[1] for frames, _ in windows])),
+        "frames": torch.from_numpy(stacked),
         "shown": torch.from_numpy(np.stack([shown for _, shown in windows])),
     }
