@@ -23,11 +23,11 @@ from sklearn.preprocessing import StandardScaler
 
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
-from mmflow.config.schedule import Schedule
 from mmflow.core.files import read_json
 from mmflow.data.shards import Dataset
 from mmflow.demo.shapes import ShapesCorpus
-from mmflow.stages.train import run_schedule
+from mmflow.experiment.running import run_schedule
+from mmflow.experiment.schedule import Schedule
 from mmflow.tasks.classify.vectors import VectorSettings, dense_blocks, join
 
 KS = [1, 3, 5, 8, 10, 12, 15, 20, 50, 100]

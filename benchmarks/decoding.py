@@ -48,7 +48,7 @@ def wer(said, heard):
 
 def networks(model, data, said):
     rows = range(len(data))
-    ours = each(lambda row: model.hear(data, row), rows)
+    ours = each(lambda row: model.emissions_of(data, row), rows)
     processor = transformers.AutoProcessor.from_pretrained(model.config.name)
     network = transformers.AutoModelForCTC.from_pretrained(model.config.name)
 

@@ -1,28 +1,27 @@
 """Metrics, intervals and paired tests on generated predictions, beside their usual libraries."""
 
 import warnings
-from types import SimpleNamespace
 
 import jiwer
 import mir_eval
 import numpy as np
+import pyarrow as pa
 import scipy.stats
 import seqeval.metrics
 import sklearn.metrics
 from measure import race
 from sklearn.preprocessing import MultiLabelBinarizer
 
+from mmflow.data.shards import Dataset
+from mmflow.evaluation.metrics import RocArea
 from mmflow.evaluation.uncertainty import interval, paired_p
-from mmflow.tasks.alignment.metrics import roc_area
-from mmflow.tasks.audiovisual.impacts.task import precision_sums
+from mmflow.tasks.audiovisual.impacts.task import precision_sum
 from mmflow.tasks.audiovisual.separation.bss_eval import bss_eval
 from mmflow.tasks.classify.task import Classify
 from mmflow.tasks.speech.task import error_rates
-from mmflow.tasks.speech.text import comparable
 
 RANDOM = np.random.default_rng(0)
 WORDS = np.array([f"word{number}" for number in range(1_000)])
-MODEL = SimpleNamespace(facts={"spans": True})
 
 
 def pairs_of(choices: np.ndarray, *shape: int) -> tuple[list, list]:
@@ -33,8 +32,11 @@ def pairs_of(choices: np.ndarray, *shape: int) -> tuple[list, list]:
 
 def counted(count: int) -> None:
     def compare(name, task, key, truths, guesses, peer_name, peer):
-        predictions = [{key: guess} for guess in guesses]
-        ours = lambda: task.count(MODEL, truths, predictions)  # noqa: E731
+        pairs = zip(truths, guesses, strict=True)
+        records = [{"truth": truth, key: guess} for truth, guess in pairs]
+        data = Dataset([pa.record_batch({key: truths})], {})
+        metric = next(iter(task.metrics(data, records).values()))
+        ours = lambda: metric.score(metric.values(records))  # noqa: E731
         race(name, f"{count:,} examples", ours, {peer_name: lambda: peer(truths, guesses)})
 
     def f1(truths, guesses):
@@ -42,10 +44,11 @@ def counted(count: int) -> None:
         return sklearn.metrics.f1_score(*map(binary.transform, (truths, guesses)), average="micro")
 
     texts = [list(map(" ".join, own)) for own in pairs_of(WORDS, count, 15)]
+    records = [{"truth": said, "text": heard} for said, heard in zip(*texts, strict=True)]
     race(
         "WER and CER",
         f"{count:,} examples",
-        lambda: error_rates(*(list(map(comparable, own)) for own in texts), unspaced=False),
+        lambda: [rate.score(rate.values(records)) for rate in error_rates(None, False).values()],
         {"jiwer": lambda: (jiwer.wer(*texts), jiwer.cer(*texts))},
     )
     labels, accuracy = pairs_of(WORDS[:10], count), sklearn.metrics.accuracy_score
@@ -58,9 +61,13 @@ def counted(count: int) -> None:
 def ranked(count: int) -> None:
     given, scores, right = f"{count:,} examples", RANDOM.random(count), RANDOM.random(count) < 0.3
     peers = {"scikit-learn": lambda: sklearn.metrics.roc_auc_score(right, scores)}
-    race("ROC area", given, lambda: roc_area(scores, right, ~right), peers)
+    area, pairs = (
+        RocArea(lambda pair: pair),
+        list(zip(right.tolist(), scores.tolist(), strict=True)),
+    )
+    race("ROC area", given, lambda: area.score(area.values(pairs)), peers)
     peers = {"scikit-learn": lambda: sklearn.metrics.average_precision_score(right, scores)}
-    race("Average precision", given, lambda: precision_sums([np.stack([scores, right])]), peers)
+    race("Average precision", given, lambda: precision_sum(scores, right), peers)
 
 
 def resampled(count: int) -> None:

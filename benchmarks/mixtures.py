@@ -13,12 +13,12 @@ import torch
 
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
-from mmflow.config.schedule import Schedule
 from mmflow.core.devices import half_precision
+from mmflow.experiment.schedule import Schedule
 from mmflow.stages.generate import generate
 from mmflow.stages.prepare import prepare
 from mmflow.training.fit import new_model
-from mmflow.training.optimizer import Optimizer
+from mmflow.training.optimizer import new_optimizer
 
 PARAMS = """
 generate: {g: {kind: instruments, videos: 5, seconds: 7}}
@@ -34,7 +34,7 @@ def time_steps(schedule: Schedule) -> None:
     data, random = schedule.data, np.random.default_rng(0)
     for plan, steps in zip(schedule.plan.models, (30, 4), strict=False):  # then come baselines
         model = new_model(schedule.finals(plan)[0], plan.kind, data)
-        optimizer, half = Optimizer(model, model.config.train), half_precision(model.device)
+        optimizer, half = new_optimizer(model, model.config.train), half_precision(model.device)
         times = []
         for _ in range(steps):
             start = time.perf_counter()
@@ -45,7 +45,7 @@ def time_steps(schedule: Schedule) -> None:
             with torch.autocast("cpu", half, enabled=bool(half)):
                 loss = model.loss(batch)  # which mixes again
             loss.backward()
-            optimizer.step(1)
+            optimizer.step()
             optimizer.zero_grad()
             times.append((mixed - start, time.perf_counter() - mixed + sampled - start))
         making, step = np.median(times, axis=0) * 1e3

@@ -10,15 +10,17 @@ from measure import CHECKOUT, corpora, make_project, measure, record, scratch_fo
 
 from mmflow.config.project import Project
 from mmflow.core.code import load_class
+from mmflow.data.clevr.executor import execute
+from mmflow.data.clevr.programs import CLEVR, Programs
+from mmflow.data.clevr.scenes import Annotations
 from mmflow.data.shards import Dataset
 from mmflow.demo.clevr import ClevrCorpus
 from mmflow.stages.prepare import prepare
-from mmflow.tasks.vqa.executor import execute
-from mmflow.tasks.vqa.programs import CLEVR, Programs
 from mmflow.tasks.vqa.reasoning.iep import Iep
-from mmflow.tasks.vqa.scenes import Annotations
 from mmflow.tasks.vqa.task import Vqa
-from mmflow.training.model import Model
+from mmflow.training.model import Estimator
+from mmflow.training.sampler import Epochs
+from mmflow.training.trainer import total_loss
 
 sys.path.append(str(CHECKOUT / "tests"))
 from clevr_oracle import interpret
@@ -108,16 +110,17 @@ def modules(folder):
         optimizer = torch.optim.AdamW(model.parameters(), fused=True)
 
         def train():
-            for own in model.plan(data, rows, 0)[:3]:
-                for part in np.array_split(own, pieces):
-                    model.loss(model.inputs(data, part) | model.targets(data, part)).backward()
+            for batch in Epochs(model, data, rows, 0).batches(0)[:3]:
+                for some in np.array_split(batch, pieces):
+                    loss = model.loss(model.inputs(data, some) | model.targets(data, some))
+                    total_loss(loss).backward()
                 optimizer.step()
                 optimizer.zero_grad()
 
         return timed(train)
 
     for name in "nmn", "n2nmn", "iep":
-        kind = load_class(Vqa.models[name], Model)
+        kind = load_class(Vqa.models[name], Estimator)
         peers = {"question by question": steps(kind, 64).seconds}
         if kind is Iep:
             peers["only the engine question by question"] = steps(OneByOne).seconds

@@ -17,7 +17,7 @@ HOURS = 40
 FITS = 12
 SIZES = (100_000, 1_000_000)
 PLAN = (
-    "from mmflow.config import experiments, project, schedule;"
+    "from mmflow.config import experiments, project; from mmflow.experiment import schedule;"
     "s = schedule.Schedule(experiments.parse_experiment(project.Project(), 'e'));"
     "[s.finals(model) for model in s.plan.models]"
 )

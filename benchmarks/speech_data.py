@@ -15,7 +15,7 @@ from measure import CORES, Measured, corpora, make_project, measure, record, scr
 from mmflow.data.corpora.librispeech import LibriSpeech
 from mmflow.data.shards import Dataset
 from mmflow.tasks.speech import Ctc
-from mmflow.training.batches import plan_epoch
+from mmflow.training.sampler import plan_epoch
 
 HOURS = (2, 20)
 BATCH_SIZE = 16

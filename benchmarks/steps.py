@@ -19,14 +19,14 @@ from measure import CHECKOUT, CORES, make_project, record, scratch_folder, timed
 
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
-from mmflow.config.schedule import Schedule
 from mmflow.core.devices import pick_device
+from mmflow.experiment.schedule import Schedule
 from mmflow.stages.generate import generate
 from mmflow.stages.prepare import prepare
-from mmflow.training.fit import new_model, run_job
-from mmflow.training.loop import Trainer
+from mmflow.training.fit import new_model, run_fits
 from mmflow.training.model import Run
-from mmflow.training.neural import Neural
+from mmflow.training.neural import Neural, new_trainer
+from mmflow.training.trainer import Trainer, total_loss
 
 DEVICE = pick_device()
 ON_GPU = DEVICE.type == "cuda"
@@ -82,20 +82,18 @@ def zoo() -> dict:
 
 
 def our_steps(trainer: Trainer, size: int) -> float:
-    start, trainer.feeder.waited_seconds = time.perf_counter(), 0
-    model, rows = trainer.model, np.resize(trainer.rows, size * STEPS)
-    train = model.config.train.model_copy(update={"batch_size": size})
-    model.config, trainer.position.step = model.config.model_copy(update={"train": train}), 0
-    batches = [rows[positions] for positions in model.plan(trainer.data, rows, 0)]
-    for parts in trainer.feeder.feed(batches, 0):
-        trainer._step(parts)
-    trainer._read_losses()  # so the GPU has finished
+    start, epochs = time.perf_counter(), trainer.epochs
+    trainer.prefetcher.waited_seconds = trainer.state.step = 0
+    epochs.rows, epochs.batch_size = np.resize(epochs.rows, size * STEPS), size
+    for micro_batches in trainer.prefetcher.load(epochs.batches(0), 0):
+        trainer.step(micro_batches)
+    trainer.read_losses()  # so the GPU has finished
     return time.perf_counter() - start
 
 
 def plain_steps(model: Neural, optimizer: torch.optim.Optimizer, loader) -> None:
     for batch in loader:
-        (loss := model.loss(model.on_device(batch))).backward()
+        (loss := total_loss(model.loss(model.on_device(batch)))).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 5)
         optimizer.step()
         optimizer.zero_grad()
@@ -107,12 +105,13 @@ def train_both_ways(schedule: Schedule, plan, name: str) -> None:
     model, plain = (new_model(fit, plan.kind, data).to(DEVICE).train() for _ in range(2))
     fold = replace(fit.fold, validation=fit.fold.validation[:0])
     run = Run(schedule.plan.task, fit.folder / "steps", 0, DEVICE)
-    trainer = Trainer(model, data, fold, run)
+    trainer = new_trainer(model, data, fold, run)
     plain.learnable(data, fold.train)
+    rows = trainer.epochs.rows
     optimizer = torch.optim.AdamW(plain.parameters(), 1e-4)
     for size in SMALL_BATCH_SIZES.get(name, BATCH_SIZES):
         loader = torch.utils.data.DataLoader(
-            np.resize(trainer.rows, size * STEPS).tolist(),
+            np.resize(rows, size * STEPS).tolist(),
             size,
             shuffle=True,
             collate_fn=lambda rows: plain.sample(data, np.array(rows), np.random.default_rng(0)),
@@ -120,9 +119,10 @@ def train_both_ways(schedule: Schedule, plan, name: str) -> None:
                 {"num_workers": 4, "pin_memory": True, "persistent_workers": True} if ON_GPU else {}
             ),
         )
+        trainer.epochs.rows = rows
         peer = timed(partial(plain_steps, plain, optimizer, loader)).seconds
         ours, given = timed(partial(our_steps, trainer, size)), f"{STEPS} steps of {size}"
-        waited = f"{trainer.feeder.waited_seconds / ours.output:.0%} waiting for data"
+        waited = f"{trainer.prefetcher.waited_seconds / ours.output:.0%} waiting for data"
         note = f"{torch.cuda.get_device_name()}, {waited}" if ON_GPU else ""
         record(f"Training `{name}`", "Python", given, ours, {"a plain loop": peer}, note)
 
@@ -134,7 +134,7 @@ def score(schedule: Schedule) -> None:
     model = new_model(fit, plan.kind, data)
     model.fit(data, fit.fold, Run(task, fit.folder, 0))
     for rows in fit.fold.test, np.arange(len(data)):
-        ours = timed(partial(task.score, model, data, rows, model.predict(data, rows)))
+        ours = timed(partial(task.validate, model, data, rows))
         name = f"Scoring, task `{schedule.plan.settings.task}`"
         record(name, "Python", f"{len(rows):,} examples", ours)
 
@@ -151,7 +151,7 @@ if __name__ == "__main__":
             schedule = Schedule(parse_experiment(project, name))
             for plan in schedule.plan.models:
                 for fit in schedule.early(plan):
-                    run_job([fit], CORES)
+                    run_fits([fit], CORES)
             for plan in schedule.plan.models:
                 wanted = plan.label in PAPER or not AT_PAPER_SIZE
                 if wanted and issubclass(plan.kind, Neural) and plan.label not in seen:

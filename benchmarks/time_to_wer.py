@@ -16,8 +16,8 @@ from torch import nn
 
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
-from mmflow.config.schedule import Schedule
 from mmflow.core.files import read_jsonl
+from mmflow.experiment.schedule import Schedule
 from mmflow.stages.prepare import prepare
 from mmflow.training.fit import new_model
 from mmflow.training.model import Run

@@ -21,7 +21,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         model, data = pretrained("grid", "grid")
         about = {"task": "speech", "model": "wav2vec2", "features": data.manifest["features"]}
-        save_model(Path("model"), model, "", about, np.zeros(0))
+        save_model(Path("model"), model, about, np.zeros(0), {})
         predictor, errors = mmflow.load("model"), []
         for example in sorted(Grid().examples(corpora() / "grid"), key=lambda own: own.id)[50:]:
             words = predictor.predict(example.media["audio"], transcript=example.text)["words"]

@@ -42,6 +42,21 @@ def _print_json(value: Any) -> None:
     print(printable(json.dumps(value, ensure_ascii=False)), flush=True)
 
 
+def _files_and_options(arguments: list[str]) -> tuple[list[Path], dict[str, Any]]:
+    """Part files from `--NAME VALUE` and `--NAME=VALUE`. A repeated option gives a list."""
+    files, remaining = [], iter(arguments)
+    options: dict[str, list[str]] = {}
+    for argument in remaining:
+        if not argument.startswith("--"):
+            files.append(Path(argument))
+            continue
+        name, sign, given = argument[2:].partition("=")
+        if (value := given if sign else next(remaining, None)) is None:
+            raise typer.BadParameter(f"--{name} needs a value.")
+        options.setdefault(name.replace("-", "_"), []).append(value)
+    return files, {name: values if values[1:] else values[0] for name, values in options.items()}
+
+
 def _show_version(wanted: bool) -> None:
     if wanted:
         print(f"mmflow {mmflow.__version__}")
@@ -61,7 +76,7 @@ def _options(
 def init(
     folder: Path,
     pipeline: Annotated[str | None, typer.Option(help="A corpus; the demo by default.")] = None,
-    data: Annotated[str | None, typer.Option(help="That corpus's path or s3:// URL.")] = None,
+    data: Annotated[str | None, typer.Option(help="That corpus's path or a bucket's URL.")] = None,
 ) -> None:
     """Make a ready DVC project."""
     from mmflow.commands.init import init
@@ -71,7 +86,7 @@ def init(
 
 @app.command()
 def check() -> None:
-    """Find mistakes in params.yaml, and count the fits that will run."""
+    """Find mistakes in params.yaml, and say what will run again and why."""
     from mmflow.commands.check import check
 
     check(_project())
@@ -85,37 +100,30 @@ def inspect(dataset: str) -> None:
     inspect(_project(), dataset)
 
 
-@app.command()
+@app.command(context_settings={"ignore_unknown_options": True})
 def predict(
     model_dir: ModelDir,
-    files: Annotated[list[Path] | None, typer.Argument()] = None,
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[FILES]...")] = None,
     text: Annotated[list[str] | None, typer.Option(help="A text to classify. Repeatable.")] = None,
     named: Annotated[
         list[str] | None,
         typer.Option("--input", metavar="NAME=VALUE", help="An input or a column. Repeatable."),
     ] = None,
-    question: Annotated[
-        list[str] | None, typer.Option(help="A question about each image. Repeatable.")
-    ] = None,
-    transcript: Annotated[
-        str | None, typer.Option(help="A text to align with the speech, or a file that holds it.")
-    ] = None,
-    reference: Annotated[Path | None, typer.Option(help="A video to align with.")] = None,
+    reference: Annotated[Path | None, typer.Option(help="A file to compare each one with.")] = None,
     out: Annotated[Path | None, typer.Option(help="A folder for the media it makes.")] = None,
-    pixel: Annotated[str | None, typer.Option(metavar="X,Y", help="A place to listen to.")] = None,
-    sources: Annotated[int | None, typer.Option(help="How many sounds to separate: 2.")] = None,
-    synthesis: Annotated[str | None, typer.Option(help="example, or parametric.")] = None,
+    show_options: Annotated[
+        bool, typer.Option("--options", help="List the further options of this model, and exit.")
+    ] = False,
     trust_code: TrustCode = False,
 ) -> None:
-    """Print one JSON line for each raw input."""
+    """Print one JSON line for each raw input. A model's task can add options of its own."""
     predictor, failures = mmflow.load(model_dir, trust_code=trust_code), []
-    inputs = predictor.pair_up(files or [], text or [], named or [])
-    options: dict[str, Any] = {
-        "pixel": pixel and pixel.split(","),
-        "sources": sources,
-        "synthesis": synthesis,
-    }
-    options |= {"transcript": transcript, "question": question or None}
+    if show_options:
+        lines = [f"--{name}  {meaning}" for name, meaning in predictor.options().items()]
+        return print("\n".join(lines) or "This model has no further options.")
+    files, options = _files_and_options(arguments or [])
+    predictor.require_options(options)
+    inputs = predictor.pair_up(files, text or [], named or [])
     for prediction in predictor.stream(inputs, reference, out, **options):
         _print_json(prediction)
         if "error" in prediction:
@@ -154,11 +162,9 @@ def evaluate(
 
 @app.command()
 def export(model_dir: ModelDir, file: Path, trust_code: TrustCode = False) -> None:
-    """Write a CTC model as an ONNX file."""
-    from mmflow.tasks.speech.export import export_onnx
-
+    """Write a model as an ONNX file, if its task can."""
     predictor = mmflow.load(model_dir, trust_code=trust_code)
-    export_onnx(predictor.model, predictor.settings.get("audio", {}), file)
+    predictor.task.export(predictor.model, predictor.settings, file)
 
 
 @app.command()
@@ -272,6 +278,7 @@ def report() -> None:
 
 
 def main() -> None:
+    """Run the command line, and turn a mistake that the user can mend into one message."""
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's Ctrl-C
     collect_garbage_lazily()

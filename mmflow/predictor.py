@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from mmflow.core.code import load_class
+from mmflow.core.code import load_class, user_file
 from mmflow.core.devices import pick_device
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.machine import core_count, expanded
@@ -20,8 +20,11 @@ from mmflow.data.raw_inputs import add_input, column_names, is_name, sources_in,
 from mmflow.data.shards import Dataset, by_bytes, shard_schema, to_batch
 from mmflow.data.tables import column_key
 from mmflow.tasks import TASKS
-from mmflow.training.model import Case, Prediction, Presenter, Task
+from mmflow.training.model import Prediction
 from mmflow.training.model_dir import load_features, load_model, read_card
+from mmflow.training.presentation import Case, Presenter
+from mmflow.training.stored_code import locate_code
+from mmflow.training.task import Task
 
 File = str | os.PathLike[str]
 # A file; or by the name of each input, a file, a text, an array or the values of its columns.
@@ -31,17 +34,25 @@ _HELD_BYTES = 16 << 20  # of features, before they are predicted and let go
 
 
 class Predictor:
+    """What `mmflow.load` returns.
+
+    Args:
+        model_dir: A trained model's folder.
+        trust_code: Whether a model that was trained elsewhere may run the Python that it carries.
+    """
+
     def __init__(self, model_dir: File, trust_code: bool = False) -> None:
         self.folder = expanded(model_dir)
         self.card = read_card(self.folder)
-        if self.card["task"] not in TASKS:
+        task: str = locate_code(self.card, self.folder, trust_code)["task"]
+        if not (task in TASKS or user_file(task)):
             raise MmflowError(
                 f"{self.folder} is for the task {self.card['task']!r}. Upgrade mmflow."
             )
         # PyTorch counts the host's cores, whatever a container's quota.
         torch.set_num_threads(min(torch.get_num_threads(), core_count()))
-        self.task: Task = load_class(TASKS[self.card["task"]], Task)()
-        self.model = load_model(self.folder, self.task.models, trust_code).to(pick_device())
+        self.task: Task = load_class(TASKS.get(task, task), Task)()
+        self.model = load_model(self.folder, self.task, trust_code).to(pick_device())
         used = self.model.facts.get("modalities", self.card["features"])
         self.settings = {
             name: block for name, block in self.card["features"].items() if name in used
@@ -66,6 +77,21 @@ class Predictor:
         if failed := next((p for p in predictions if "error" in p), None):
             raise MmflowError(failed["error"])
         return predictions[0] if single else predictions
+
+    def options(self) -> dict[str, str]:
+        """The further arguments that `predict` takes for this model's task, with their meanings."""
+        prompts = self.task.prompts(self.model)
+        fields = (self._presenter or Presenter).Options.model_fields
+        meanings = {name: f"The {name} for each input. Repeatable." for name in prompts}
+        return meanings | {name: field.description or "" for name, field in fields.items()}
+
+    def require_options(self, names: Iterable[str]) -> None:
+        """Raise `MmflowError` if any of these is not among `options`."""
+        known = self.options()
+        for name in names:
+            if name not in known:
+                others = f" It takes --{', --'.join(known)}." if known else ""
+                raise MmflowError(f"{self.folder} takes no --{name}. Leave it out.{others}")
 
     def pair_up(
         self, files: Sequence[Path], texts: Sequence[str], named: Sequence[str] = ()
@@ -202,8 +228,7 @@ class Predictor:
     def _presenter_for(self, reference: File | None, out: File | None, options: Record) -> Any:
         kind = self._presenter
         options = {name: value for name, value in options.items() if value is not None}
-        for name in options.keys() - (kind or Presenter).Options.model_fields.keys():
-            raise MmflowError(f"{self.folder} takes no --{name}. Leave it out.")
+        self.require_options(options)
         if not kind:
             if reference or out:
                 raise MmflowError(f"{self.folder} takes no --reference or --out. Leave them out.")

@@ -5,8 +5,6 @@ from typing import Any
 
 from mmflow.predictor import Predictor
 
-_OPTIONS = ("reference", "out", "question", "transcript", "pixel", "sources", "synthesis")
-
 
 class _Model:
     def __init__(self, predictor: Predictor) -> None:
@@ -23,8 +21,9 @@ class _Model:
 
     def _one(self, row: Mapping[str, Any]) -> dict[str, Any]:
         given = dict(row)
-        # An input's name comes before an option's: `transcript` can be either.
-        options = (name for name in _OPTIONS if name not in self.predictor.features)
+        # An input can have the name of an option, and then comes before it.
+        names = "reference", "out", *self.predictor.options()
+        options = (name for name in names if name not in self.predictor.features)
         arguments = {name: given.pop(name, None) for name in options}
         return self.predictor.predict(given.get("file") or given, **arguments)
 

@@ -122,12 +122,14 @@ experiments:
       knn: {search: {k: [1, 3, 9]}}
       linear: {search: {l2: [0.001, 0.01, 0.1]}}
       coordinated: {train: {epochs: 20}}
+      mlp: {encoders: {image: {kind: cnn, width: 16}}, train: {epochs: 10}}
   speech:
     dataset: speech
     task: speech
     models:
       conv_ctc: {width: 96, blocks: 3, stride: 4, train: {epochs: 15}}
       deep_speech2: {channels: 8, width: 96, layers: 1, train: {epochs: 15}}
+      encoder_ctc: {encoder: {kind: cnn, width: 96, stride: 4, layers: 3}, train: {epochs: 15}}
       seq2seq: &decoder
         units: word
         encoder: &encoder {kind: conv, stride: 4, width: 64, blocks: 2, channels: 16}

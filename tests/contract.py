@@ -2,8 +2,9 @@
 
 from mmflow.core.code import load_class
 from mmflow.tasks import TASKS
-from mmflow.training.model import Model, Task
+from mmflow.training.model import Estimator
 from mmflow.training.neural import Neural
+from mmflow.training.task import Task
 
 _FRAMES = {"kind": "frames", "size": 16}
 _ACTION = (
@@ -64,6 +65,8 @@ SMALL = {
     "cross_modal_tcc": {"temperature": 10},
     "deep_speech2": {"width": 32, "layers": 1},
     "conv_ctc": {"width": 32, "blocks": 1},
+    "encoder_ctc": {"encoder": {"kind": "lstm", "width": 16}},
+    "mlp": {"encoders": {"image": "cnn", "text": {"kind": "transformer", "width": 16}}},
     "framewise": {"encoder": _PYRAMID, "lexicon": "data/generated/phones/etc/demo.dic"},
     "las": {"encoder": _PYRAMID, "width": 16, "ctc_weight": 0.2, "units": "word"},
     "seq2seq": {"encoder": _PYRAMID, "width": 16, "units": "word"},
@@ -76,7 +79,7 @@ NEURAL = [
     (task, name)
     for task, reference in TASKS.items()
     for name, model in load_class(reference, Task).models.items()
-    if issubclass(load_class(model, Model), Neural)
+    if issubclass(load_class(model, Estimator), Neural)
     and name != "wav2vec2"  # it needs a waveform, and an extra; see test_wav2vec2.py
 ]
 

@@ -13,6 +13,7 @@ import soundfile
 from mmflow.data.example import Example
 from mmflow.data.features import parse_features
 from mmflow.data.shards import LISTED_COLUMNS, Dataset, shard_schema, to_batch
+from mmflow.evaluation.measurement import scores_of
 from mmflow.evaluation.splits import SplitSettings, Splitter
 
 CHECKOUT = Path(__file__).parents[1]
@@ -132,6 +133,12 @@ def edit(file, old, new):
 def first_fold(data):
     splitter = Splitter(data, SplitSettings())
     return splitter.with_validation(splitter.folds[0])
+
+
+def scores_for(task, data, predictions, rows=None):
+    """Every score of these predictions, which are for all rows unless some are given."""
+    records = task.records(data, np.arange(len(data)) if rows is None else rows, predictions)
+    return scores_of(task.measure(data, records))
 
 
 def mlflow_runs(folder, experiment):

@@ -15,7 +15,7 @@ import timm
 import torch
 from helpers import first_fold, make_project, run
 from sklearn.linear_model import LinearRegression
-from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.metrics import r2_score
 
 import mmflow
 from mmflow.config.project import Project
@@ -23,18 +23,18 @@ from mmflow.core.files import read_json, read_jsonl
 from mmflow.data.audio import load_audio
 from mmflow.data.events import read_events
 from mmflow.data.shards import Dataset
-from mmflow.evaluation.scores import pooled, ratio
+from mmflow.evaluation.scores import ratio
 from mmflow.stages.generate import generate
 from mmflow.stages.prepare import prepare
 from mmflow.stages.report import report
 from mmflow.stages.train import train
 from mmflow.tasks.alignment import metrics
-from mmflow.tasks.alignment.aligner import Typical
 from mmflow.tasks.alignment.baselines import FrameIndex
 from mmflow.tasks.alignment.clips import clips_of
 from mmflow.tasks.alignment.matching import segment
 from mmflow.tasks.alignment.task import Alignment
 from mmflow.tasks.alignment.tcc import CycleSettings, Tcc, cycle_loss
+from mmflow.tasks.alignment.typical import Typical
 from mmflow.training.model import Run
 
 SMALL = {"width": 32, "channels": 16, "size": 32, "context": [-2, 0, 2]}
@@ -86,13 +86,13 @@ def test_the_cycle_loss_follows_the_paper_step_by_step(loss):
     settings, random = CycleSettings(loss=loss, label_smoothing=0), np.random.default_rng(0)
     u, v, times = random.normal(size=(6, 3)), random.normal(size=(4, 3)), np.sort(random.random(6))
 
-    def chances(point, others):
+    def probabilities(point, others):
         weights = np.exp([-np.sum((point - other) ** 2) / (3 * 0.1) for other in others])
         return weights / weights.sum()
 
     expected = []
     for i in range(len(u)):
-        beta = chances(chances(u[i], v) @ v, u)
+        beta = probabilities(probabilities(u[i], v) @ v, u)
         mean = beta @ times
         variance = beta @ (times - mean) ** 2 + settings.variance_floor
         regression = (times[i] - mean) ** 2 / variance + settings.variance_weight * np.log(variance)
@@ -135,13 +135,6 @@ def test_true_progress_scores_perfectly(data):
     assert score(metrics.phase_progression(views[2:], typical[:2])) == pytest.approx(expected)
 
 
-def test_roc_area_is_scikit_learns():
-    random = np.random.default_rng(0)
-    odd = random.random(50) < 0.3
-    scores = random.integers(5, size=50) + odd
-    assert score(metrics.roc_area(scores, odd, ~odd)) == pytest.approx(roc_auc_score(odd, scores))
-
-
 def test_phases_are_cut_where_the_variance_within_is_least():
     x = np.random.default_rng(0).normal(size=(9, 2))
 
@@ -174,12 +167,12 @@ def test_events_are_not_learned_from_and_phases_are_found_without_them(data, tmp
     torch.testing.assert_close(model.state_dict(), fit(data, tmp_path).state_dict(), atol=0, rtol=0)
     predictions = model.predict(bare, rows := np.arange(9, 12))
     assert list(predictions[0]["events"]) == ["phase 1", "phase 2", "phase 3", "phase 4"]
-    assert list(Alignment().score(model, bare, rows, predictions)) == ["swapped_tau", "kendall_tau"]
+    assert list(Alignment().validate(model, bare, rows).scores) == ["swapped_tau", "kendall_tau"]
 
 
 def test_the_metric_that_picks_epochs_is_not_fooled_by_the_order_of_frames(data, tmp_path):
     rows, blind = np.arange(9, 18), FrameIndex(FrameIndex.Config(), {})
-    scores = pooled(Alignment().score(blind, data, rows, []))
+    scores = Alignment().validate(blind, data, rows).scores
     assert next(iter(scores)) == "swapped_tau"
     assert abs(scores["swapped_tau"]) < 0.1 < 0.95 < scores["kendall_tau"]
 
@@ -187,7 +180,7 @@ def test_the_metric_that_picks_epochs_is_not_fooled_by_the_order_of_frames(data,
         def embed(self, video):
             return (video.places / len(video)).astype(np.float32)  # each frame's true moment
 
-    perfect = pooled(Alignment().score(Seeing(FrameIndex.Config(), {}), data, rows, []))
+    perfect = Alignment().validate(Seeing(FrameIndex.Config(), {}), data, rows).scores
     assert perfect["swapped_tau"] > 0.95
 
 

@@ -20,7 +20,6 @@ from sklearn.metrics import average_precision_score
 import mmflow
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
-from mmflow.config.schedule import Schedule
 from mmflow.core.files import read_json, read_jsonl
 from mmflow.data.audio import load_audio
 from mmflow.data.shards import Dataset
@@ -28,15 +27,17 @@ from mmflow.data.video import all_frames
 from mmflow.data.video_writer import write_video
 from mmflow.demo.faces import FacesCorpus
 from mmflow.demo.instruments import InstrumentsCorpus
-from mmflow.evaluation.scores import pooled
+from mmflow.experiment.results import write_results
+from mmflow.experiment.running import run_schedule
+from mmflow.experiment.schedule import Schedule
+from mmflow.experiment.scoring import describe_models
 from mmflow.report.page import render_page
-from mmflow.report.results import describe_models, write_results
 from mmflow.stages.generate import generate
 from mmflow.stages.prepare import prepare
-from mmflow.stages.train import debug, run_schedule
+from mmflow.stages.train import debug
 from mmflow.tasks.audiovisual.faces import task as faces
 from mmflow.tasks.audiovisual.impacts.hits import Hits
-from mmflow.tasks.audiovisual.impacts.task import match, precision_sums
+from mmflow.tasks.audiovisual.impacts.task import match, precision_sum
 from mmflow.tasks.audiovisual.separation.bss_eval import bss_eval
 from mmflow.tasks.audiovisual.separation.duets import duets_among
 from mmflow.tasks.audiovisual.separation.spectra import Spectra
@@ -74,7 +75,7 @@ def test_onset_precision_is_scikit_learns():
     videos = [random.integers([[9], [2]], size=(2, size)).astype(float) for size in (20, 0, 30)]
     rises, right = np.hstack(videos)
     expected = average_precision_score(right, rises)
-    assert precision_sums(videos).sum() / right.sum() == pytest.approx(expected)
+    assert precision_sum(rises, right) / right.sum() == pytest.approx(expected)
 
 
 def test_recall_is_the_mean_over_all_galleries(monkeypatch):
@@ -212,7 +213,7 @@ def test_predict_gives_a_silent_video_its_sound(trained, tmp_path, synthesis):
 def test_with_few_speakers_a_guess_does_not_score_100(trained):
     data, chance = Dataset.open(trained / "data/shards/faces"), trained / "results/faces/chance"
     model, rows = mmflow.load(chance).model, np.arange(12)
-    scores = pooled(faces.FaceFromVoice().score(model, data, rows, model.predict(data, rows)))
+    scores = faces.FaceFromVoice().validate(model, data, rows).scores
     assert next(iter(scores.items())) == ("matching_accuracy", 0.5)
     assert scores["recall_at_10"] is None
 

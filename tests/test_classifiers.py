@@ -9,7 +9,7 @@ import scipy.optimize
 import scipy.sparse
 import scipy.spatial.distance
 import torch
-from helpers import CHECKOUT, memory_dataset, run
+from helpers import CHECKOUT, listed_dataset, memory_dataset, run, scores_for
 from sklearn import (
     datasets,
     feature_extraction,
@@ -22,7 +22,6 @@ from sklearn import (
 
 from mmflow import MmflowError
 from mmflow.data.features.text import tokenize
-from mmflow.evaluation.scores import pooled
 from mmflow.evaluation.splits import Fold
 from mmflow.ops.neighbours import Vectors, nearest
 from mmflow.tasks.classify import losses
@@ -31,7 +30,7 @@ from mmflow.tasks.classify.knn import Knn
 from mmflow.tasks.classify.linear import Linear
 from mmflow.tasks.classify.task import Classify, spans
 from mmflow.tasks.classify.vectors import VectorSettings, dense_blocks, survey_vectors, vectorize
-from mmflow.training.model import Model, Request
+from mmflow.training.model import Request
 
 ROWS = np.arange(600)
 FOLDS = [Fold(n, ROWS[n != ROWS % 3], ROWS[:0], ROWS[n == ROWS % 3]) for n in range(3)]
@@ -102,15 +101,18 @@ def test_knn_equals_scikit_learn_apart_from_ties():
     for own, fold, _, predictions in together(Knn, data, settings):
         scaled = x / x[fold.train].std(axis=0) if own["standardize"] else x
         oracle = neighbors.KNeighborsClassifier(own["k"], metric=own["distance"])
-        chances = oracle.fit(scaled[fold.train], y[fold.train]).predict_proba(scaled[fold.test])
+        probabilities = oracle.fit(scaled[fold.train], y[fold.train]).predict_proba(
+            scaled[fold.test]
+        )
         # Where votes tie, the class of the nearest neighbour among those that tie.
         near = y[fold.train][oracle.kneighbors(scaled[fold.test])[1]]
         expected = [
-            next(c for c in row if p[c] == p.max()) for row, p in zip(near, chances, strict=True)
+            next(c for c in row if p[c] == p.max())
+            for row, p in zip(near, probabilities, strict=True)
         ]
         assert list(numbers(predictions)) == expected
         np.testing.assert_allclose(
-            [p["confidence"] for p in predictions], chances.max(axis=1), atol=1e-4
+            [p["confidence"] for p in predictions], probabilities.max(axis=1), atol=1e-4
         )
 
 
@@ -296,7 +298,7 @@ def test_several_labels():
     )
     cases = [(Linear, {"standardize": False}), (Knn, {"k": 5})]
     for kind, settings in cases:
-        ((_, fold, model, predictions),) = together(kind, data, [settings], FOLDS[:1])
+        ((_, fold, _, predictions),) = together(kind, data, [settings], FOLDS[:1])
         oracle = (
             linear_model.LogisticRegression(tol=1e-8, max_iter=1000)
             if kind is Linear
@@ -313,9 +315,7 @@ def test_several_labels():
             "f1": metrics.f1_score(truth, ours, average="micro"),
             "accuracy": metrics.accuracy_score(truth, ours),
         }
-        assert pooled(Classify().score(model, data, fold.test, predictions)) == pytest.approx(
-            scores
-        )
+        assert scores_for(Classify(), data, predictions, fold.test) == pytest.approx(scores)
     with pytest.raises(MmflowError, match="several labels"):
         list(together(Linear, data, [{"loss": "hinge"}]))
 
@@ -330,9 +330,9 @@ def test_entities_are_scored_whole():
         ("b", 8, 9),
     }
     truths, guesses = [["B-a", "I-a", "O", "B-b"], ["O"]], [["B-a", "O", "O", "B-b"], ["B-a"]]
-    counts = Classify().count(Model(None, {"spans": True}), truths, [{"tags": g} for g in guesses])
+    scores = scores_for(Classify(), listed_dataset(2, tags=truths), [{"tags": g} for g in guesses])
     precision, recall = 1 / 3, 1 / 2
-    assert pooled(counts) == pytest.approx(
+    assert scores == pytest.approx(
         {"f1": 2 * precision * recall / (precision + recall), "accuracy": 3 / 5}
     )
 
@@ -350,7 +350,9 @@ def test_the_constraints_are_their_formulas():
 def test_collapsed_embeddings_retrieve_nothing():
     def recall(points):
         predictions = [{"label": "x", "embeddings": {"a": p, "b": p}} for p in points]
-        return pooled(Classify().count(None, ["x"] * 20, predictions))["a_to_b_recall_10"]
+        return scores_for(Classify(), listed_dataset(20, label=["x"] * 20), predictions)[
+            "a_to_b_recall_10"
+        ]
 
     assert (recall(np.eye(20).tolist()), recall([[1.0, 0.0]] * 20)) == (1, 0)
 

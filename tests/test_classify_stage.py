@@ -18,7 +18,6 @@ from mmflow.core.devices import pick_device
 from mmflow.core.files import read_json, read_jsonl
 from mmflow.data.shards import Dataset
 from mmflow.demo.shapes import ShapesCorpus
-from mmflow.evaluation.scores import pooled
 from mmflow.evaluation.splits import SplitSettings, Splitter
 from mmflow.stages.prepare import prepare
 from mmflow.stages.report import report
@@ -175,9 +174,7 @@ def test_the_constraint_is_what_makes_retrieval_work(prepared_shapes, tmp_path, 
         torch.manual_seed(0)
         model = Coordinated(config, Coordinated.survey(config, data, fold.train)).to(device)
         model.fit(data, fold, Run(Classify(), tmp_path / str(weight), 0, pick_device(device)))
-        scores[weight] = pooled(
-            Classify().score(model, data, fold.test, model.predict(data, fold.test))
-        )
+        scores[weight] = Classify().validate(model, data, fold.test).scores
     assert scores[1]["accuracy"] > 0.6
     for metric in "image_to_text_recall_10", "text_to_image_recall_10":
         assert scores[1][metric] > max(0.5, scores[0][metric] + 0.15)
@@ -199,7 +196,9 @@ def test_one_modality_retrieves_the_other_from_raw_inputs(shapes, project):
     assert [json.loads(line)["input"]["text"] for line in output.splitlines()] == texts[::-1]
 
 
-def test_with_shuffled_labels_search_and_early_stopping_leave_the_score_at_chance(shapes, tmp_path):
+def test_with_shuffled_labels_search_and_early_stopping_leave_the_score_at_probability(
+    shapes, tmp_path
+):
     header, *rows = [line.split(",") for line in (shapes / "manifest.csv").read_text().splitlines()]
     labels = np.random.default_rng(0).permutation(np.arange(len(rows)) % 2)
     lines = [f"{row[0]},{row[1]},{label}" for row, label in zip(rows, labels, strict=True)]

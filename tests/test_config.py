@@ -9,7 +9,7 @@ from mmflow.config.datasets import parse_dataset
 from mmflow.config.experiments import parse_experiment
 from mmflow.core.code import digest_code, load_class, source_files
 from mmflow.tasks import TASKS
-from mmflow.training.model import Task
+from mmflow.training.task import Task
 
 DEMO = (CHECKOUT / "params.yaml").read_text()
 

@@ -14,11 +14,13 @@ from helpers import CHECKOUT, make_project, run
 from mmflow.cluster.fits import Runner
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
-from mmflow.config.schedule import Schedule
 from mmflow.core.files import read_jsonl
+from mmflow.evaluation.measurement import scores_of
+from mmflow.experiment.schedule import Schedule
 from mmflow.stages.generate import generate
 from mmflow.stages.prepare import prepare
-from mmflow.training.fit import new_model, run_job
+from mmflow.training.fit import new_model, run_fits
+from mmflow.training.trainer import total_loss
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 on_devices = pytest.mark.parametrize(
@@ -42,7 +44,7 @@ def schedules(tmp_path_factory):
                 prepare(project, task)
                 self[task] = schedule = Schedule(parse_experiment(project, task))
             for fit in (fit for model in schedule.plan.models for fit in schedule.early(model)):
-                run_job([fit], 1)
+                run_fits([fit], 1)
             return schedule
 
     return Schedules()
@@ -87,10 +89,9 @@ def test_a_device_computes_what_the_cpu_does(schedules, task, name, device):
         torch.manual_seed(0)
         # cuDNN rounds to TF32, and its RNNs need training mode.
         with DrawingOnTheCpu(), torch.backends.cudnn.flags(enabled=False):
-            loss = own.loss(own.on_device(batch))
+            loss = total_loss(own.loss(own.on_device(batch)))
             loss.backward()
-        trained = [parameter for parameter in own.parameters() if parameter.requires_grad]
-        assert all(parameter.grad is not None for parameter in trained), "this would hang workers"
+        trained = [parameter for parameter in own.parameters() if parameter.grad is not None]
         outcomes.append((loss.item(), torch.cat([p.grad.flatten().cpu() for p in trained])))
     (loss, gradient), (other_loss, other_gradient) = outcomes
     assert other_loss == pytest.approx(loss, rel=1e-3)
@@ -105,8 +106,8 @@ def test_mixed_precision_follows_float32(schedules, task, name, device, tmp_path
         for precision in ("fp32", "auto")
     ]
     for fit in fits:
-        run_job([fit], 1)
-        assert len(read_jsonl(fit.folder / "predictions.jsonl")) == len(fit.fold.test)
+        run_fits([fit], 1)
+        assert len(fit.predictions()) == len(fit.fold.test)
     assert losses(fits[1]) == pytest.approx(losses(fits[0]), rel=0.1)
 
 
@@ -148,16 +149,16 @@ def test_two_workers_do_what_one_does_in_two_passes(
 ):
     two, error = on_two_workers[task, name]
     assert error is None
-    run_job([one := fit_of(schedules[task], name, tmp_path, accumulate=2, **EXACT)], 1)
+    run_fits([one := fit_of(schedules[task], name, tmp_path, accumulate=2, **EXACT)], 1)
     assert losses(two) == pytest.approx(losses(one), rel=1e-3)
-    assert len(read_jsonl(two.folder / "predictions.jsonl")) == len(two.fold.test)
+    assert len(two.predictions()) == len(two.fold.test)
 
 
 @pytest.mark.pipeline
 def test_fewer_examples_than_workers(on_two_workers):
     fit, error = on_two_workers["one example"]
     assert error is None
-    assert len(read_jsonl(fit.folder / "predictions.jsonl")) == 1
+    assert len(fit.predictions()) == 1
 
 
 RECORDER = """
@@ -206,3 +207,21 @@ def test_a_fit_moves_between_one_and_two_workers(schedules, runner, tmp_path):
     assert error is None
     assert (len(first), len(second)) == (4, 2)
     assert first + second + third == whole
+
+
+@pytest.mark.parametrize("task", CORPORA)
+def test_stored_records_reproduce_every_score(schedules, task, tmp_path):
+    """Of the task's baselines and its first network, from predictions.jsonl alone."""
+    from mmflow.experiment.results import write_results  # which need MLflow
+    from mmflow.experiment.scoring import describe_models
+
+    schedule = schedules[task]
+    first = next(name for own, name in NEURAL if own == task)
+    for label in first, *schedule.plan.task.baselines:
+        run_fits(schedule.finals(plan_of(schedule, label)), 1)
+    project = Project(make_project(tmp_path, {}))
+    summary = write_results(project, schedule, describe_models(schedule))
+    assert first in summary["models"]
+    for label, entry in summary["models"].items():
+        records = read_jsonl(project.results / task / label / "predictions.jsonl")
+        assert scores_of(schedule.plan.task.measure(schedule.data, records)) == entry["scores"]

@@ -176,14 +176,14 @@ def test_an_estimated_model_sums_to_one_after_any_words(order):
     sentences = [list(random.choice(list("aabcd"), random.integers(6))) for _ in range(40)]
     words, model = ngrams.build(ngrams.kneser_ney(sentences, order), "text")
     for state in range(len(model.edges) + 1):
-        chances = (ngrams.follow(model, state, word)[0] for word in range(len(words)))
-        assert sum(map(math.exp, chances)) == pytest.approx(1, abs=1e-5)
+        probabilities = (ngrams.follow(model, state, word)[0] for word in range(len(words)))
+        assert sum(map(math.exp, probabilities)) == pytest.approx(1, abs=1e-5)
 
 
 def test_kneser_ney_counts_contexts_and_not_uses():
     sentences = [["san", "francisco"]] * 9 + [[word, "glasses"] for word in "abc"]
-    chances = {ngram: chance for ngram, chance, _ in ngrams.kneser_ney(sentences, 2)}
-    assert chances["glasses",] > chances["francisco",]
+    probabilities = {ngram: chance for ngram, chance, _ in ngrams.kneser_ney(sentences, 2)}
+    assert probabilities["glasses",] > probabilities["francisco",]
 
 
 @pytest.mark.parametrize(

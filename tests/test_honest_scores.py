@@ -15,6 +15,7 @@ from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
 from mmflow.core.files import read_json, read_jsonl
 from mmflow.data.shards import Dataset
+from mmflow.experiment.splitting import split_dataset
 from mmflow.stages.prepare import prepare
 from mmflow.stages.report import report
 from mmflow.stages.train import train
@@ -178,8 +179,8 @@ def test_wav2vec2_is_not_tested_on_its_own_training_speakers(project):
         return data
 
     with pytest.raises(MmflowError, match="wav2vec2 have learned from all of these"):
-        plan.split(corpus(["train"] * 50))
-    (fold,) = plan.split(corpus(["train"] * 50 + ["validation"] * 10)).folds
+        split_dataset(plan, corpus(["train"] * 50))
+    (fold,) = split_dataset(plan, corpus(["train"] * 50 + ["validation"] * 10)).folds
     assert (fold.test.min() >= 50, len(fold.train) + len(fold.test)) == (True, 60)
 
 

@@ -34,7 +34,8 @@ def test_words_are_found(text, some_words):
 def word_errors(said, heard, language=None):
     data = listed_dataset(2, text=[said, "and then some more words"])
     data.manifest = {"language": language}
-    return Speech().score(None, data, np.arange(1), [{"text": heard}])["wer"][0].tolist()
+    records = Speech().records(data, np.arange(1), [{"text": heard}])
+    return Speech().measure(data, records)["wer"].sums()
 
 
 @pytest.mark.parametrize(

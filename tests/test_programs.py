@@ -11,18 +11,18 @@ from clevr_oracle import interpret
 from helpers import make_project
 
 from mmflow.config.project import Project
+from mmflow.data.clevr.executor import ANSWERS, execute
+from mmflow.data.clevr.programs import CLEVR, END, VALUES, Grammar, Programs, as_nodes, programs_of
+from mmflow.data.clevr.scenes import annotations_of
 from mmflow.data.questions import QUESTION_COLUMNS
 from mmflow.data.shards import Dataset
 from mmflow.demo.clevr import ClevrCorpus
 from mmflow.stages.prepare import prepare
-from mmflow.tasks.vqa.executor import ANSWERS, execute
-from mmflow.tasks.vqa.programs import CLEVR, END, VALUES, Grammar, Programs, as_nodes, programs_of
 from mmflow.tasks.vqa.reasoning.constraints import Mentioned, WellTyped, find_mentions
 from mmflow.tasks.vqa.reasoning.n2nmn import LAYOUTS, expert_layout
 from mmflow.tasks.vqa.reasoning.parser import Parser, reinforce
 from mmflow.tasks.vqa.reasoning.soft_executor import SURE, Concepts, execute_softly
 from mmflow.tasks.vqa.reasoning.syntax import layout_of
-from mmflow.tasks.vqa.scenes import annotations_of
 from mmflow.tasks.vqa.wording import words_of
 
 
@@ -178,9 +178,9 @@ def test_reinforce_estimates_the_gradient_of_the_expected_reward():
     def gradient(loss):
         return torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*parser.parameters()])])
 
-    chances = parser(words, WellTyped(grammar, 6, 4), every).log_chance.exp()
-    assert chances.sum().item() == pytest.approx(1)
-    exact = gradient(-(chances * rewards(every)).sum())
+    probabilities = parser(words, WellTyped(grammar, 6, 4), every).log_probability.exp()
+    assert probabilities.sum().item() == pytest.approx(1)
+    exact = gradient(-(probabilities * rewards(every)).sum())
     sampled = parser(words, WellTyped(grammar, 40_000, 4), np.full((40_000, 1), END))
     for samples in 1, 4:
         loss = reinforce(sampled, rewards(sampled.tokens).view(-1, samples), 0).mean()

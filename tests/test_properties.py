@@ -37,7 +37,7 @@ from mmflow.data.tables import read_table
 from mmflow.evaluation.splits import SplitSettings, Splitter
 from mmflow.tasks.speech.decoding.ngrams import build, read_arpa
 from mmflow.tasks.speech.text import read_lexicon
-from mmflow.training.batches import plan_bundled, plan_epoch, plan_inference, steps_per_epoch
+from mmflow.training.sampler import plan_bundled, plan_epoch, plan_inference, steps_per_epoch
 
 CELLS = st.text("ab é語=,;|'\"", min_size=1, max_size=8).map(str.strip).filter(bool)
 JSON = st.recursive(

@@ -61,9 +61,9 @@ def test_a_long_list_is_read_in_windows(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"items": [{"a": 1}, {"a"', "cut off at character 25"),
+        ('{"items": [{"a": 1}, {"a"', "cut off after 1 items"),
         ('{"items": [{"a": 1},', "cut off"),
-        ('{"items": [1]}', "Expecting an object"),
+        ('{"items": [1]}', "item 1 is no object"),
         ('[{"a": 1}]', 'should hold {"items"'),
         ('{"other": []}', 'has no list "items"'),
         ('{"items": [{"a": ' + "[" * 100_000, "deeply nested"),

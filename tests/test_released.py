@@ -3,10 +3,10 @@
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from helpers import CHECKOUT, run
 
 import mmflow
@@ -14,15 +14,16 @@ from mmflow.config.outputs import results_ledger
 from mmflow.core.files import read_json, read_jsonl, write_json
 from mmflow.core.ledger import list_files
 from mmflow.data.shards import Dataset
-from mmflow.evaluation.scores import pooled
 from mmflow.evaluation.splits import Fold
+from mmflow.experiment.reuse import restore_from_results
 from mmflow.report.page import render_page
 from mmflow.report.runs import finished_records, read_summary
-from mmflow.training.loop import Trainer
 from mmflow.training.model import Run
+from mmflow.training.neural import new_trainer
 
 RELEASED = Path(__file__).parent / "released"
 MODELS = sorted(file.parent for file in RELEASED.glob("*/results/*/*/model.json"))
+MODELS = [folder for folder in MODELS if folder.parent.name != "separation"]  # scored below
 
 
 @pytest.mark.parametrize("folder", MODELS, ids=lambda folder: str(folder.relative_to(RELEASED)))
@@ -35,7 +36,8 @@ def test_a_model_predicts_its_shards_as_it_did(folder):
         for key in "text", "label", "answer", "program":
             assert line.get(key) == before.get(key)
         assert len(line.get("objects", ())) == len(before.get("objects", ()))
-        assert line.get("confidence") == pytest.approx(before.get("confidence"), abs=1e-3)
+        for key in "confidence", "value":
+            assert line.get(key) == pytest.approx(before.get(key), abs=1e-3)
 
 
 @pytest.mark.parametrize("name", ["face_from_voice", "separation", "sound_from_video"])
@@ -45,9 +47,9 @@ def test_an_audiovisual_model_scores_as_it_did(name):
         loaded = mmflow.load(folder := RELEASED / "2/results" / name / label)
         names = [line["id"] for line in read_jsonl(folder / "predictions.jsonl")]
         rows = np.array([data.values("id").index(own) for own in names])
-        counts = loaded.task.score(loaded.model, data, rows, loaded.model.predict(data, rows))
+        now = loaded.task.validate(loaded.model, data, rows).scores
         # A score that the fixture's few test examples cannot measure was stored as 0 or 1.
-        measured = {key: own for key, own in pooled(counts).items() if own is not None}
+        measured = {key: own for key, own in now.items() if own is not None}
         assert all(scores[key] in (0, 1) for key in scores.keys() - measured.keys())
         measured.pop("matching_accuracy", None)
         assert measured == pytest.approx({key: scores[key] for key in measured}, abs=0.02)
@@ -61,9 +63,14 @@ def test_a_checkpoint_resumes(tmp_path):
     parts = read_jsonl(RELEASED / "1/results/speech/splits.jsonl")
     rows = np.array([data.values("id").index(p["id"]) for p in parts if p["part"] == "train"])
     resumed = Run(loaded.task, tmp_path, 0, loaded.model.device)
-    trainer = Trainer(loaded.model, data, Fold(0, rows, rows[:0], rows[:0]), resumed)
-    assert trainer.position.step == 2
-    assert all(torch.is_tensor(own["exp_avg"]) for own in trainer.optimizer.moments.values())
+    config = loaded.model.config
+    longer = config.train.model_copy(update={"epochs": 3})
+    loaded.model.config = config.model_copy(update={"train": longer})
+    trainer = new_trainer(loaded.model, data, Fold(0, rows, rows[:0], rows[:0]), resumed)
+    assert trainer.state.step == 2
+    assert all(trainer.optimizer.state[weight]["step"] == 2 for weight in trainer.parameters)
+    assert trainer.train()["parameters"]
+    assert trainer.state.step > 2
 
 
 def test_results_are_reported():
@@ -80,6 +87,16 @@ def test_a_summary_of_format_2_is_reported():
     score = summary["models"]["linear"]["scores"]["accuracy"]
     assert f"{score:.1%}" in render_page(results.parent, {"reviews": summary})
     assert results_ledger(results) == list_files(results)
+
+
+def test_a_list_of_fits_fills_a_cache(tmp_path):
+    plan = SimpleNamespace(cache=tmp_path, models=[SimpleNamespace(label="linear")])
+    restore_from_results(
+        SimpleNamespace(plan=plan, trials=lambda _: []), RELEASED / "3/results/reviews"
+    )
+    assert len(list(tmp_path.glob("fits/*/fit.json"))) == 2 + 1  # the trials, and the final fit
+    (model,) = tmp_path.glob("fits/*/model")
+    assert mmflow.load(model, trust_code=True).card["model"] == "linear"
 
 
 def test_a_score_of_nothing_in_format_1_is_not_shown_as_0(tmp_path):
@@ -123,7 +140,8 @@ def test_a_model_that_holds_copies_of_libraries_does_not_unload_them(tmp_path):
     with (tmp_path / "model/code/mine.py").open("a") as file:
         file.write("import colorsys\n")
     sys.modules.pop("colorsys", None)
-    assert mmflow.load(tmp_path / "model", trust_code=True).predict({"text": "a"})["label"]
+    row = {"text": "a", "title": "b", "numbers": [1, 2]}
+    assert mmflow.load(tmp_path / "model", trust_code=True).predict(row)["label"]
     assert "colorsys" in sys.modules
 
 
@@ -134,3 +152,18 @@ def test_a_folder_that_is_not_ours_is_refused_by_name(tmp_path):
             mmflow.load(tmp_path)
     with pytest.raises(mmflow.MmflowError, match="~no-such-user/m has no model"):
         mmflow.load("~no-such-user/m")
+
+
+def test_stored_code_that_imports_names_of_its_own_release(tmp_path):
+    shutil.copytree(RELEASED / "1/results/speech/conv_ctc", tmp_path / "model")
+    (tmp_path / "model/code").mkdir()
+    (tmp_path / "model/code/mine.py").write_text(
+        "from mmflow.core.settings import Settings, Share\n"
+        "from mmflow.tasks.speech.conv_ctc import ConvCtc\n"
+        "from mmflow.tasks.vqa.answerer import (\n    Glance as Look,\n    Reply,\n)\n"
+        "class Mine(ConvCtc):\n"
+        "    names = Share, Look('hop'), Reply\n"
+    )
+    card = read_json(tmp_path / "model/model.json")
+    write_json(tmp_path / "model/model.json", card | {"model": "code/mine.py:Mine"})
+    assert mmflow.load(tmp_path / "model", trust_code=True).model.names[1].title == "hop"

@@ -14,7 +14,7 @@ from mmflow.commands.evaluate import evaluate
 from mmflow.core.files import read_json, read_jsonl
 from mmflow.evaluation.splits import SplitSettings, Splitter
 from mmflow.report.page import render_page
-from mmflow.training.batches import weighted_rows
+from mmflow.training.sampler import weighted_rows
 
 NUMBERS = {"numbers": {"columns": ["x", "y"]}}
 

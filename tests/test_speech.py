@@ -6,20 +6,20 @@ import jiwer
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_CTC, first_fold, listed_dataset
+from helpers import TINY_CTC, first_fold, listed_dataset, scores_for
 
 from mmflow import MmflowError
 from mmflow.core.code import load_class
 from mmflow.core.devices import pick_device
-from mmflow.evaluation.scores import pooled
 from mmflow.tasks.speech.augment import Augment
 from mmflow.tasks.speech.ctc import Ctc
 from mmflow.tasks.speech.deep_speech2 import Recurrent
-from mmflow.tasks.speech.listener import frames_needed
+from mmflow.tasks.speech.inputs import frames_needed
 from mmflow.tasks.speech.task import Speech
 from mmflow.tasks.speech.text import Units, normalize, read_lexicon, survey_units
-from mmflow.training.model import Model, Run
+from mmflow.training.model import Estimator, Run
 
+_CNN = {"kind": "cnn", "stride": 8, "width": 48}
 SMALL_DS2 = {"model": "deep_speech2", "channels": 4, "width": 48, "layers": 1, "units": "word"}
 MODELS = {
     "conv_ctc": TINY_CTC,
@@ -27,6 +27,7 @@ MODELS = {
     "conv_ctc phones": TINY_CTC | {"units": "phone", "stride": 4},
     "deep_speech2": SMALL_DS2 | {"units": "char"},
     "deep_speech2 streaming": SMALL_DS2 | {"lookahead": 5, "cell": "gru", "layers": 2},
+    "encoder_ctc": {"model": "encoder_ctc", "units": "word", "encoder": _CNN},
 }
 _CONV = {"kind": "conv", "width": 48, "blocks": 1, "channels": 8, "stride": 8, "kernel": 5}
 _LAS = {"model": "las", "units": "word", "width": 48, "encoder": _CONV, "ctc_weight": 0.3}
@@ -42,8 +43,9 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 @pytest.fixture
 def build(speech_data, speech_corpus):
     def build(settings, **changes):
+        settings = Speech.presets["las"] | settings if settings["model"] == "las" else settings
         settings = settings | changes
-        kind = load_class(Speech.models[settings.pop("model")], Model)
+        kind = load_class(Speech.models[settings.pop("model")], Estimator)
         if settings["units"] == "phone":
             settings["lexicon"] = speech_corpus / "etc" / "demo.dic"
         config = kind.Config.parse(settings, "test")
@@ -82,8 +84,7 @@ def test_it_learns_to_transcribe_unseen_speakers(build, speech_data, tmp_path, n
     )
     fold = first_fold(speech_data)
     model.fit(speech_data, fold, Run(Speech(), tmp_path, 0, pick_device(device)))
-    predictions = model.predict(speech_data, fold.test)
-    scores = pooled(Speech().score(model, speech_data, fold.test, predictions))
+    scores = Speech().validate(model, speech_data, fold.test).scores
     assert scores["cer"] < (0.6 if name == "seq2seq" else 0.3)
     assert ("per" in scores) == (model.units.kind == "phone")
 
@@ -134,8 +135,8 @@ def test_a_wide_beam_finds_the_best_transcript_for_its_length(build):
 
 def test_scripts_without_spaces_are_scored_by_the_character():
     data = listed_dataset(2, text=["今天天气、很好。", "สวัสดี"])
-    counts = Speech().score(None, data, np.arange(2), [{"text": "今天 天汽很好"}, {"text": "สวัสดี"}])
-    assert next(iter(pooled(counts).items())) == ("cer", 1 / 12)
+    scores = scores_for(Speech(), data, [{"text": "今天 天汽很好"}, {"text": "สวัสดี"}])
+    assert next(iter(scores.items())) == ("cer", 1 / 12)
 
 
 def test_the_loss_sums_over_every_path():
@@ -148,10 +149,10 @@ def test_the_loss_sums_over_every_path():
     model = Table(Ctc.Config(augment=NO_AUGMENT), {"bands": 2, "cepstral": False, "units": units})
     inputs = {"features": torch.rand(1, 5, 2), "lengths": torch.tensor([5])}
     targets = {"units": [1, 2, 2], "unit_counts": [3], "frames_needed": [4]}
-    chances, total = logits[0].softmax(dim=-1), 0
+    probabilities, total = logits[0].softmax(dim=-1), 0
     for path in itertools.product(range(3), repeat=5):
         if [unit for unit, _ in itertools.groupby(path) if unit] == [1, 2, 2]:
-            total += chances[range(5), path].prod()
+            total += probabilities[range(5), path].prod()
     loss = model.loss(inputs | {name: torch.tensor(value) for name, value in targets.items()})
     torch.testing.assert_close(loss, -total.log())
     logits = torch.eye(3)[None, [1, 2, 2, 0, 2]]
@@ -218,7 +219,7 @@ def test_error_rates_are_pooled_as_jiwer_pools_them():
         for low in (1, 0)
     )
     data, predictions = listed_dataset(50, text=said), [{"text": text} for text in heard]
-    scores = pooled(Speech().score(None, data, np.arange(50), predictions))
+    scores = scores_for(Speech(), data, predictions)
     assert scores == pytest.approx({"wer": jiwer.wer(said, heard), "cer": jiwer.cer(said, heard)})
 
 

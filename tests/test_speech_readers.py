@@ -74,9 +74,10 @@ def test_a_kaldi_directory_is_cut_into_its_segments(project, tmp_path):
     }
 
 
-def test_kaldi_skips_a_text_without_its_recording(tmp_path):
+def test_kaldi_lists_a_text_without_its_recording_as_absent(tmp_path):
     write(tmp_path, KALDI | {"segments": "u1 rec 0 1"})
-    assert [own.id for own in Kaldi().examples(tmp_path) if own.skipped] == ["u2"]
+    files = {example.id: example.media["audio"].name for example in Kaldi().examples(tmp_path)}
+    assert files["u2"] == "the recording of u2" != files["u1"]
 
 
 @pytest.mark.parametrize(

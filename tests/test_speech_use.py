@@ -17,17 +17,18 @@ from praatio import textgrid
 import mmflow
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
-from mmflow.config.schedule import Schedule
 from mmflow.core.files import read_json, read_jsonl
 from mmflow.data.shards import Dataset
 from mmflow.demo.speech import LEXICON
+from mmflow.experiment.results import write_results
+from mmflow.experiment.schedule import Schedule
+from mmflow.experiment.scoring import describe_models
 from mmflow.report.page import render_page
-from mmflow.report.results import describe_models, write_results
 from mmflow.stages.prepare import prepare
 from mmflow.tasks.speech.export import export_onnx
 from mmflow.tasks.speech.text import Units
 from mmflow.tasks.speech.timing import spell_out, time_words
-from mmflow.training.fit import run_job
+from mmflow.training.fit import run_fits
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +50,7 @@ def trained(tmp_path_factory, speech_params, speech_corpus):
         for name in "ep":
             schedule = Schedule(parse_experiment(project, name))
             for model in schedule.plan.models:
-                run_job(schedule.finals(model), 1)
+                run_fits(schedule.finals(model), 1)
             summaries[name] = write_results(project, schedule, describe_models(schedule))
     (folder / "report.html").write_text(render_page(folder / "results", summaries))
     return folder
@@ -224,7 +225,7 @@ def test_onnx_gives_the_same_outputs_at_any_length(trained, tmp_path, name):
     for row in range(0, len(data), 7):
         (found,) = session.run(None, {"features": data.arrays("audio")[row][None].astype("f4")})
         np.testing.assert_allclose(
-            np.exp(found[0]), np.exp(predictor.model.hear(data, row)), atol=2e-3
+            np.exp(found[0]), np.exp(predictor.model.emissions_of(data, row)), atol=2e-3
         )
     units = json.loads(session.get_modelmeta().custom_metadata_map["units"])
     assert units[1:] == predictor.model.units.symbols

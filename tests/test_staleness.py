@@ -23,13 +23,13 @@ import mmflow
 from mmflow import MmflowError
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
-from mmflow.config.schedule import Schedule
 from mmflow.core.files import read_json
 from mmflow.data.shards import Dataset
+from mmflow.experiment.schedule import Schedule
 from mmflow.stages import prepare as prepare_stage
 from mmflow.stages.prepare import prepare
 from mmflow.stages.train import train
-from mmflow.training.fit import run_job
+from mmflow.training.fit import run_fits
 
 # Lingers in its fit for as long as the project has a file named `hold`.
 SLOW = """
@@ -103,13 +103,13 @@ def slow_fit(tmp_path, monkeypatch):
 
 def test_a_fit_whose_named_file_changes_is_not_cached(slow_fit):
     with pytest.raises(MmflowError, match=r"table\.txt has changed since this stage began"):
-        run_job([slow_fit], 1)
+        run_fits([slow_fit], 1)
     assert not slow_fit.finished
 
 
 def test_a_worker_with_other_code_than_the_drivers_refuses_the_fit(slow_fit):
     with pytest.raises(MmflowError, match="own code has changed"):
-        run_job([replace(slow_fit, code="of an earlier install")], 1)
+        run_fits([replace(slow_fit, code="of an earlier install")], 1)
 
 
 def noise_project(folder, **dataset):

@@ -6,21 +6,23 @@ import time
 from concurrent.futures import Future
 from pathlib import Path
 
+import fsspec
 import pytest
+from fsspec.implementations.dirfs import DirFileSystem
 from helpers import TINY_CTC, folder_bytes, with_train, write_noise
 from moto.server import ThreadedMotoServer
 from pyarrow import fs
 
 from mmflow import MmflowError
 from mmflow.cluster import capacity
-from mmflow.cluster.capacity import Need, Node, Patience
+from mmflow.cluster.capacity import Node, Patience, ResourceRequest
 from mmflow.config.datasets import parse_dataset
 from mmflow.core import buckets
 from mmflow.core.files import find_files, read_json, read_jsonl
 from mmflow.core.storage import Storage
 from mmflow.stages.prepare import prepare
 from mmflow.stages.train import train
-from mmflow.training.neural import TrainSettings
+from mmflow.training.train_settings import TrainSettings
 
 
 @pytest.fixture(scope="module")
@@ -50,9 +52,30 @@ def upload():
     server.stop()
 
 
-@pytest.fixture(params=["folder", "bucket"])
-def storage(request, upload, tmp_path, monkeypatch):
+@pytest.fixture
+def other_cloud(tmp_path_factory):
+    """A folder, whose subfolders fsspec offers as the buckets of gs://."""
+    root = tmp_path_factory.mktemp("cloud")
+
+    class Cloud(DirFileSystem):
+        def __init__(self, **options):
+            super().__init__(str(root), fsspec.filesystem("file", auto_mkdir=True))
+
+    fsspec.register_implementation("gs", Cloud, clobber=True)
+    buckets.connect.cache_clear()
+    return root
+
+
+def test_a_corpus_in_another_cloud_gives_the_same_shards(other_cloud, prepared, speech_corpus):
+    shutil.copytree(speech_corpus, other_cloud / "bucket/speech")
+    local = prepared(corpus="sphinx", path=str(speech_corpus)).manifest["hash"]
+    assert prepared(corpus="sphinx", path="gs://bucket/speech").manifest["hash"] == local
+
+
+@pytest.fixture(params=["folder", "bucket", "other cloud"])
+def storage(request, upload, other_cloud, tmp_path, monkeypatch):
     place = tmp_path / "storage" if request.param == "folder" else f"s3://bucket/{tmp_path.name}"
+    place = "gs://bucket/storage" if request.param == "other cloud" else place
     monkeypatch.setenv("MMFLOW_STORAGE", str(place))
     return Storage.configured()
 
@@ -153,18 +176,24 @@ def test_work_in_the_storage_is_not_done_again(storage, project, speech_params, 
 
 def test_workers_get_the_cores_that_still_let_them_all_run():
     nodes = [Node(0, 0), Node(64, 0), Node(8, 2), Node(16, 2)]
-    assert Need.of(nodes, 2, "auto", 1).widened(nodes, 4) == Need(2, 1, cores=4)
-    assert Need.of(nodes, None, "auto", 0.1).places(nodes) == 8 + 16
-    assert Need.of(nodes, None, "cpu", 1).widened(nodes, 1) == Need(1, 0, cores=64)
-    assert Need.of(nodes, None, "cpu", 1).widened(nodes, 1_000) == Need(1, 0, cores=1)
+    assert ResourceRequest.of(nodes, 2, "auto", 1).widened(nodes, 4) == ResourceRequest(
+        2, 1, cores=4
+    )
+    assert ResourceRequest.of(nodes, None, "auto", 0.1).places(nodes) == 8 + 16
+    assert ResourceRequest.of(nodes, None, "cpu", 1).widened(nodes, 1) == ResourceRequest(
+        1, 0, cores=64
+    )
+    assert ResourceRequest.of(nodes, None, "cpu", 1).widened(nodes, 1_000) == ResourceRequest(
+        1, 0, cores=1
+    )
     with pytest.raises(MmflowError, match="is 5, and there are 4 GPUs and 88 cores"):
-        Need.of(nodes, 5, "auto", 1).refuse_if_impossible(nodes)
+        ResourceRequest.of(nodes, 5, "auto", 1).refuse_if_impossible(nodes)
     with pytest.raises(MmflowError, match="whole GPU"):
         TrainSettings.parse({"workers": 2, "gpu_share": 0.5}, "train")
 
 
 def test_a_cluster_that_can_grow_is_given_limited_time(monkeypatch):
-    nodes, need = [Node(0, 0, managed=True)], Need(2, 1)
+    nodes, need = [Node(0, 0, managed=True)], ResourceRequest(2, 1)
     need.refuse_if_impossible(nodes)
     monkeypatch.setattr(capacity, "living_nodes", lambda: nodes)
     monkeypatch.setattr(capacity, "_LOOK_SECONDS", 0)

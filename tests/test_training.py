@@ -10,11 +10,18 @@ from mmflow.core.files import read_jsonl
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.speech.conv_ctc import ConvCtc
 from mmflow.tasks.speech.task import Speech
-from mmflow.training.batches import plan_epoch
-from mmflow.training.feeder import Feeder
 from mmflow.training.model import Run
-from mmflow.training.neural import Neural, TrainSettings
-from mmflow.training.optimizer import Optimizer, lr_factor
+from mmflow.training.neural import Neural
+from mmflow.training.optimizer import (
+    load_optimizer_state,
+    lr_factor,
+    new_optimizer,
+    optimizer_state,
+    set_lr,
+)
+from mmflow.training.prefetcher import Prefetcher
+from mmflow.training.sampler import plan_epoch
+from mmflow.training.train_settings import TrainSettings
 
 
 class Stop(Exception):
@@ -117,7 +124,7 @@ def test_accumulating_gives_the_whole_batchs_gradient(speech_data, tmp_path):
 def test_feeding_ahead_changes_nothing(fit, tmp_path, monkeypatch):
     plain = fit(tmp_path / "plain")
     always_three = property(lambda _: 3, lambda *_: None)
-    monkeypatch.setattr(Feeder, "steps_ahead", always_three, raising=False)
+    monkeypatch.setattr(Prefetcher, "steps_ahead", always_three, raising=False)
     torch.testing.assert_close(fit(tmp_path / "ahead")[0], plain[0], atol=0, rtol=0)
 
 
@@ -133,7 +140,7 @@ def test_a_diverging_fit_names_the_setting(fit, tmp_path):
 
 @pytest.mark.parametrize("kind", ["adamw", "sgd"])
 @pytest.mark.parametrize("scaled", [False, True])
-def test_updates_are_those_of_torchs_optimizers(kind, scaled):
+def test_groups_have_their_own_rates_and_resume(kind, scaled):
     torch.manual_seed(0)
     layers = {name: torch.nn.Linear(3, 3) for name in ("backbone", "head", "rare")}
     theirs = copy.deepcopy(ours := torch.nn.ModuleDict(layers))
@@ -145,17 +152,18 @@ def test_updates_are_those_of_torchs_optimizers(kind, scaled):
     ]
     adamw, sgd = torch.optim.AdamW, torch.optim.SGD
     peer = sgd(groups, momentum=0.9) if kind == "sgd" else adamw(groups, betas=(0.9, 0.98))
-    optimizer, scaler = Optimizer(ours, settings), torch.amp.GradScaler("cpu", enabled=scaled)
+    optimizer, scaler = new_optimizer(ours, settings), torch.amp.GradScaler("cpu", enabled=scaled)
 
     def loss(model, x, step):
         return sum(layer(x).square().mean() for layer in [*model.values()][: 2 + step % 2])
 
     for step, x in enumerate(torch.randn(6, 5, 3)):
         if step == 3:
-            state, optimizer = optimizer.state_dict(), Optimizer(ours, settings)
-            optimizer.load_state_dict(state)
+            state, optimizer = optimizer_state(optimizer, ours), new_optimizer(ours, settings)
+            load_optimizer_state(optimizer, ours, state)
         scaler.scale(loss(ours, x, step)).backward()
-        scaler.step(optimizer, 0.5)
+        set_lr(optimizer, 0.5)
+        scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
         loss(theirs, x, step).backward()

@@ -7,7 +7,7 @@ import pytest
 import scipy.stats
 from scipy.special import expit, logit
 
-from mmflow.evaluation.scores import pooled
+from mmflow.evaluation.scores import score_of
 from mmflow.evaluation.uncertainty import compare, interval, paired_p
 
 TRIALS = 1_000
@@ -19,7 +19,7 @@ SIZES = {
 }
 
 
-def group_chances(random, mean, spread, shape):
+def group_probabilities(random, mean, spread, shape):
     """Each group's chance of a hit, and their mean over all possible groups."""
     every = expit(logit(mean) + spread * scipy.stats.norm.ppf(np.linspace(0, 1, 20_001)[1:-1]))
     return expit(logit(mean) + spread * random.normal(size=shape)), every.mean()
@@ -30,8 +30,8 @@ def group_chances(random, mean, spread, shape):
 def test_intervals_of_a_share_cover_the_truth(groups, sizes):
     random, sizes = np.random.default_rng(groups), SIZES[sizes](groups)
     for mean, spread in itertools.product([0.01, 0.5, 0.9, 0.99], [0, 1.5]):
-        chances, truth = group_chances(random, mean, spread, (TRIALS, groups))
-        sums = (np.stack([hits, sizes], axis=1) for hits in random.binomial(sizes, chances))
+        probabilities, truth = group_probabilities(random, mean, spread, (TRIALS, groups))
+        sums = (np.stack([hits, sizes], axis=1) for hits in random.binomial(sizes, probabilities))
         low, high = np.array([interval(own, np.arange(groups)) for own in sums]).T
         assert np.mean((low <= truth) & (truth <= high)) >= 0.93, (mean, spread)
 
@@ -43,7 +43,9 @@ def test_intervals_of_a_measurement_cover_the_truth(groups, sizes):
     for spread in 0, 1:
         means = 7 + random.normal(size=(2 * TRIALS, groups)) * np.sqrt(spread + 1 / sizes)
         sums = (np.stack([own * sizes, sizes], axis=1) for own in means)
-        low, high = np.array([interval(own, np.arange(groups), is_share=False) for own in sums]).T
+        low, high = np.array(
+            [interval(own, np.arange(groups), is_fraction=False) for own in sums]
+        ).T
         assert np.mean((low <= 7) & (high >= 7)) >= 0.93, spread
 
 
@@ -57,8 +59,8 @@ def test_equal_models_are_called_different_at_most_6_times_in_100(groups, sizes,
     alarms = {}
     for mean, spread in (0.02, 1), (0.5, 0), (0.7, 1), (0.98, 0):
         found = []
-        for chances in group_chances(random, mean, spread, (3 * TRIALS, 2, groups))[0]:
-            a, b = (hits(random, own[units], len(units)) for own in chances)
+        for probabilities in group_probabilities(random, mean, spread, (3 * TRIALS, 2, groups))[0]:
+            a, b = (hits(random, own[units], len(units)) for own in probabilities)
             found.append(paired_p(a, b, units) < 0.05)
         alarms[mean, spread] = np.mean(found)
     assert max(alarms.values()) <= 0.06, alarms
@@ -94,14 +96,14 @@ def test_the_interval_of_a_measurement_is_students():
     values = np.random.default_rng(0).normal(size=6)
     expected = scipy.stats.ttest_1samp(values, 0).confidence_interval()
     pairs = np.stack([values, np.ones(6)], axis=1)
-    assert interval(pairs, np.arange(6), is_share=False) == pytest.approx(expected)
+    assert interval(pairs, np.arange(6), is_fraction=False) == pytest.approx(expected)
 
 
 def test_what_cannot_be_said_is_not():
     perfect = np.ones((60, 2))
     assert interval(perfect, np.arange(60) % 6)[0] < 0.9
     assert interval(perfect, np.arange(60) % 2) is None
-    assert pooled({"f1": np.zeros((5, 2))}) == {"f1": None}
+    assert score_of(np.zeros(2)) is None
     assert compare({"a": np.zeros((5, 2)), "b": np.zeros((5, 2))}, np.arange(5)) == []
 
 

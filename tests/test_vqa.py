@@ -14,28 +14,31 @@ from typer.testing import CliRunner
 
 import mmflow
 from mmflow.cli import app
-from mmflow.cluster.stored_fits import FitOrder, Sender, restore_fits
+from mmflow.cluster.stored_fits import Job, Sender, restore_fits
 from mmflow.commands.evaluate import evaluate
 from mmflow.commands.inspect import inspect
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
-from mmflow.config.schedule import Schedule
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_json, read_jsonl
 from mmflow.core.storage import Storage
+from mmflow.data.clevr.programs import ATTRIBUTES, CLEVR
 from mmflow.demo.clevr import ClevrCorpus
+from mmflow.experiment.results import write_results
+from mmflow.experiment.schedule import Schedule
+from mmflow.experiment.scoring import describe_models
 from mmflow.report.page import render_page
-from mmflow.report.results import describe_models, write_results
 from mmflow.report.terminal import leaderboard
 from mmflow.stages.prepare import prepare
 from mmflow.stages.train import debug
 from mmflow.tasks.vqa.answers import credit, normalize
-from mmflow.tasks.vqa.attention.mfb import FactorizedPooling, Mfh
+from mmflow.tasks.vqa.attention.mfb import FactorizedPooling, Mfb
 from mmflow.tasks.vqa.encoders import Regions, Words
 from mmflow.tasks.vqa.objects import count_matches
-from mmflow.tasks.vqa.programs import ATTRIBUTES, CLEVR
-from mmflow.training.fit import new_model, run_job
+from mmflow.tasks.vqa.reasoning.parsing import shown_programs
+from mmflow.training.fit import new_model, run_fits
 from mmflow.training.seen import content_hashes
+from mmflow.training.trainer import total_loss
 
 BRIEF = {"train": {"epochs": 2, "batch_size": 16}}
 PARTS = {
@@ -73,7 +76,7 @@ def schedule_in(folder, params):
         prepare(project := Project(), "d")
         schedule = Schedule(parse_experiment(project, "e"))
     for fit in (fit for model in schedule.plan.models for fit in schedule.early(model)):
-        run_job([fit], 1)
+        run_fits([fit], 1)
     return project, schedule
 
 
@@ -96,10 +99,9 @@ def untrained(schedule, label):
 
 
 def trained_weights(schedule, label):
-    run_job([fit := schedule.finals(plan_of(schedule, label))[0]], 1)
-    return (fit.folder / "model/weights.safetensors").read_bytes(), read_jsonl(
-        fit.folder / "predictions.jsonl"
-    )
+    run_fits([fit := schedule.finals(plan_of(schedule, label))[0]], 1)
+    answers = [line | {"measures": None} for line in fit.predictions()]  # which use the truth
+    return (fit.folder / "model/weights.safetensors").read_bytes(), answers
 
 
 @pytest.fixture(scope="module")
@@ -149,10 +151,10 @@ def test_an_answer_outside_the_vocabulary_stays_in_the_denominator(zoo):
     plan, rows = plan_of(zoo, "question_only"), np.arange(len(zoo.data))
     config = plan.kind.Config(answers=1)
     model = plan.kind(config, plan.kind.survey(config, zoo.data, rows))
-    counts = zoo.plan.task.score(model, zoo.data, rows, model.predict(zoo.data, rows))
+    measured = zoo.plan.task.measure(zoo.data, zoo.plan.task.evaluate(model, zoo.data, rows))
     (only,) = model.facts["answers"]
-    assert counts["accuracy"].sum(0).tolist() == [zoo.data.values("label").count(only), 75]
-    assert counts["accuracy_exist"][:, 1].sum() == zoo.data.values("question_type").count("exist")
+    assert measured["accuracy"].sums() == [zoo.data.values("label").count(only), 75]
+    assert measured["accuracy_exist"].sums()[1] == zoo.data.values("question_type").count("exist")
 
 
 @pytest.mark.parametrize("label", MODELS)
@@ -182,7 +184,7 @@ def test_ban_is_its_equations(zoo):
 
 
 def test_mfb_is_a_low_rank_bilinear_form_with_a_finite_slope_at_zero():
-    pooling = FactorizedPooling((4, 5), Mfh.Config(factors=3, outputs=6), blocks=1)
+    pooling = FactorizedPooling((4, 5), Mfb.Config(factors=3, outputs=6), blocks=1)
     x, y = (100 * torch.randn(size) for size in (4, 5))
     u, v = (
         torch.cat([side[0].weight, side[0].bias[:, None]], 1)
@@ -199,7 +201,7 @@ def test_mfb_is_a_low_rank_bilinear_form_with_a_finite_slope_at_zero():
 
 def test_batched_iep_equals_a_recursion_over_plain_convolutions(zoo):
     model, rows = untrained(zoo, "iep"), np.arange(20)
-    batch, tokens = model.inputs(zoo.data, rows), model.given(zoo.data, rows)
+    batch, tokens = model.inputs(zoo.data, rows), model.collator.programs(zoo.data, rows)
     cells = model.regions(batch).values
 
     def convolve(bank, token, x, size):
@@ -228,11 +230,12 @@ def test_batched_iep_equals_a_recursion_over_plain_convolutions(zoo):
 def test_batched_modules_have_the_gradient_of_one_question_at_a_time(zoo, label):
     model, rows = untrained(zoo, label), zoo.splitter.folds[0].train[:15]
     if label != "nmn":
-        rows = rows[model.given(zoo.data, rows)[:, 0] >= 0]
+        rows = rows[model.collator.programs(zoo.data, rows)[:, 0] >= 0]
 
     def gradient(rows):
-        loss = model.loss(model.inputs(zoo.data, rows) | model.targets(zoo.data, rows))
-        return torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*model.parameters()])])
+        loss = total_loss(model.loss(model.inputs(zoo.data, rows) | model.targets(zoo.data, rows)))
+        gradients = torch.autograd.grad(loss, [*model.parameters()], materialize_grads=True)
+        return torch.cat([gradient.flatten() for gradient in gradients])
 
     apart = sum(gradient(rows[[n]]) for n in range(len(rows))) / len(rows)
     assert (gradient(rows) - apart).norm() < 1e-4 * apart.norm()
@@ -264,7 +267,7 @@ def test_scrambled_attributes_leave_all_but_their_learners_unchanged(zoo, corpus
 
 def test_only_the_programs_that_a_model_is_shown_matter(zoo, corpus, tmp_path):
     train = zoo.splitter.folds[0].train
-    shown = zoo.data.values("id", untrained(zoo, "ns_vqa").shown_programs(zoo.data, train))
+    shown = zoo.data.values("id", shown_programs(untrained(zoo, "ns_vqa"), zoo.data, train))
     assert len(shown) == 10
 
     def garble(question):
@@ -286,7 +289,7 @@ def test_only_the_programs_that_a_model_is_shown_matter(zoo, corpus, tmp_path):
     ("models", "message"),
     [
         ({"ban": {"detector": "d"}}, r"Add `d: \{model: detector\}`"),
-        (PARTS | {"ns_cl": {"detector": "detector"}}, "may see no attribute labels"),
+        (PARTS | {"ns_cl": {"detector": "detector"}}, "needs one with `attributes: false`"),
         (PARTS | {"ns_vqa": {"detector": "positions"}}, "`attributes: true`"),
         ({"detector": {"search": {"width": [4, 8]}}, "ban": ON_OBJECTS}, "has a `search`"),
     ],
@@ -301,22 +304,20 @@ def test_each_fold_gets_a_detector_that_has_not_seen_its_test_images(corpus, tmp
     split = {"method": "kfold", "folds": 3}
     project, schedule = schedule_in(tmp_path, params_for(corpus, models, split=split))
     for fit in schedule.finals(plan_of(schedule, "ban")):
-        seen = np.load(fit.uses["detector"] / "seen.npy")
+        seen = np.load(fit.dependencies["detector"] / "seen.npy")
         assert np.isin(content_hashes(schedule.data, fit.fold.train), seen).all()
         assert not np.isin(content_hashes(schedule.data, fit.fold.test), seen).any()
     monkeypatch.chdir(tmp_path)
     debug(project, "e", "ban")
 
     # As on a node that has none of the driver's files.
-    run_job([here := replace(fit, folder=tmp_path / "here")], 1)
-    order = FitOrder([fit], storage := Storage(tmp_path / "storage"), Sender(storage).send([fit]))
+    run_fits([here := replace(fit, folder=tmp_path / "here")], 1)
+    order = Job([fit], storage := Storage(tmp_path / "storage"), Sender(storage).send([fit]))
     shutil.rmtree(project.cache)
     shutil.rmtree(project.shards)
     order.run(1)
     restore_fits(storage, [fit])
-    assert read_jsonl(fit.folder / "predictions.jsonl") == read_jsonl(
-        here.folder / "predictions.jsonl"
-    )
+    assert fit.predictions() == here.predictions()
 
 
 def test_each_true_object_is_matched_once():
@@ -359,7 +360,7 @@ def learned(tmp_path_factory):
         folder, params_for(raw, models, (96, 64), split={"validation": 0})
     )
     for model in schedule.plan.models:
-        run_job(schedule.finals(model), 1)
+        run_fits(schedule.finals(model), 1)
     return project, write_results(project, schedule, describe_models(schedule))
 
 
@@ -449,7 +450,7 @@ def test_a_manifest_with_stored_regions_trains_and_predicts(tmp_path):
     )
     params["datasets"]["d"] |= {"corpus": "manifest", "features": {"regions": {}}}
     schedule = schedule_in(tmp_path, params)[1]
-    run_job([fit := schedule.finals(schedule.plan.models[0])[0]], 1)
+    run_fits([fit := schedule.finals(schedule.plan.models[0])[0]], 1)
     found = mmflow.load(fit.folder / "model").predict(
         tmp_path / "7.npz", question="Which?", out=tmp_path
     )

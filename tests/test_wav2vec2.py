@@ -11,11 +11,11 @@ import transformers
 
 import mmflow
 from mmflow.config.experiments import parse_experiment
-from mmflow.config.schedule import Schedule
 from mmflow.core.files import read_jsonl
+from mmflow.experiment.schedule import Schedule
 from mmflow.stages.prepare import prepare
 from mmflow.tasks.speech.export import export_onnx
-from mmflow.training.fit import run_job
+from mmflow.training.fit import run_fits
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -39,7 +39,7 @@ def fit(project, tmp_path, speech_params):
         params["datasets"]["d"]["features"] = {"audio": {"kind": kind}}
         prepare(opened := project(params), "d")
         schedule = Schedule(parse_experiment(opened, "e"))
-        run_job(fits := schedule.finals(schedule.plan.models[0]), 1)
+        run_fits(fits := schedule.finals(schedule.plan.models[0]), 1)
         return fits[0].folder, schedule.data
 
     return fit
@@ -57,7 +57,7 @@ def test_as_it_is_it_equals_the_library_and_needs_nothing_else(fit, tmp_path):
         samples = data.arrays("audio")[row]
         logits = network(**extractor(samples, sampling_rate=16_000, return_tensors="pt")).logits
         expected = logits[0, :, [12, *range(11)]].log_softmax(dim=1).detach()
-        np.testing.assert_allclose(predictor.model.hear(data, row), expected, atol=1e-4)
+        np.testing.assert_allclose(predictor.model.emissions_of(data, row), expected, atol=1e-4)
         np.testing.assert_allclose(
             session.run(None, {"features": samples[None]})[0][0], expected, atol=1e-3
         )

@@ -16,6 +16,8 @@ _LOOK_SECONDS = 2
 
 @dataclass(frozen=True)
 class Node:
+    """One machine of a cluster."""
+
     cores: float
     gpus: float
     name: str = ""
@@ -24,6 +26,7 @@ class Node:
 
 
 def living_nodes() -> list[Node]:
+    """Return the nodes of the Ray that this process has joined."""
     import ray
 
     return [
@@ -40,12 +43,13 @@ def living_nodes() -> list[Node]:
 
 
 def may_grow(nodes: list[Node]) -> bool:
+    """Return whether the cluster can add nodes by itself."""
     return any(node.managed for node in nodes)
 
 
 @dataclass(frozen=True)
-class Need:
-    """Of one job: so many workers, each with these cores and this share of a GPU."""
+class ResourceRequest:
+    """Of one job: so many workers, each with these cores and this fraction of a GPU."""
 
     workers: int = 1
     gpus: float = 0
@@ -53,6 +57,7 @@ class Need:
 
     @classmethod
     def of(cls, nodes: list[Node], workers: int | None, device: str, gpu_share: float) -> Self:
+        """Return what a fit with these `train` settings asks of these nodes."""
         on_gpu = device == "cuda" or (device == "auto" and any(node.gpus for node in nodes))
         return cls(workers or 1, gpu_share if on_gpu else 0)
 
@@ -73,6 +78,7 @@ class Need:
         return next((need for need in wider if need.places(nodes) >= least), self)
 
     def shortfall(self, nodes: list[Node]) -> str | None:
+        """Return why the nodes cannot run the job, or None if they can."""
         if self.places(nodes) >= self.workers:
             return None
         cores, gpus = sum(node.cores for node in nodes), sum(node.gpus for node in nodes)
@@ -99,7 +105,9 @@ class Patience:
             raise MmflowError("MMFLOW_WAIT_MINUTES is no number. Set it as in 20.") from None
         self._since: float | None = None
 
-    def wait(self, futures: Collection[Future[Any]], needs: Collection[Need]) -> set[Future[Any]]:
+    def wait(
+        self, futures: Collection[Future[Any]], needs: Collection[ResourceRequest]
+    ) -> set[Future[Any]]:
         """The futures that are done, of which there may be none after a moment."""
         if done := wait(futures, _LOOK_SECONDS, FIRST_COMPLETED).done:
             return done

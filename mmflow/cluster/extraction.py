@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from mmflow.cluster.capacity import Need, Patience, living_nodes, may_grow
+from mmflow.cluster.capacity import Patience, ResourceRequest, living_nodes, may_grow
 from mmflow.cluster.reach import check_reach
 from mmflow.cluster.session import cluster_address, in_background, ray_session
 from mmflow.cluster.stored_chunks import ChunkOrder, restore_chunk, stored_chunks
@@ -81,7 +81,9 @@ def _on_this_machine(chunks: list[Chunk]) -> Iterator[Chunk]:
 def _on_ray(chunks: list[Chunk], workers: int | None, project: Path) -> Iterator[Chunk]:
     with ray_session(), ThreadPoolExecutor(8) as fetcher:
         nodes, patience = living_nodes(), Patience()
-        need = Need.of(nodes, 1, "auto" if _uses_gpu(chunks[0]) else "cpu", _GPU_FRACTION)
+        need = ResourceRequest.of(
+            nodes, 1, "auto" if _uses_gpu(chunks[0]) else "cpu", _GPU_FRACTION
+        )
         need.refuse_if_impossible(nodes)
         orders = _orders(chunks, project)
         # A core idles for a tenth of a second between tasks, so each takes a few chunks. A cluster
@@ -122,7 +124,11 @@ def _orders(chunks: list[Chunk], project: Path) -> list[ChunkOrder]:
 
 
 def _receipts(
-    orders: list[ChunkOrder], tasks: int, workers: int | None, need: Need, patience: Patience
+    orders: list[ChunkOrder],
+    tasks: int,
+    workers: int | None,
+    need: ResourceRequest,
+    patience: Patience,
 ) -> Generator[dict[str, Any], None, None]:
     """Run the orders on Ray Data, and yield a receipt for each: its index, node and error.
 

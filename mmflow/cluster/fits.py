@@ -12,20 +12,26 @@ from typing import Any
 
 import torch
 
-from mmflow.cluster.capacity import Need, Node, Patience, living_nodes, may_grow
+from mmflow.cluster.capacity import Node, Patience, ResourceRequest, living_nodes, may_grow
 from mmflow.cluster.failures import LESS_MEMORY, WorkerLost, describe
 from mmflow.cluster.reach import check_reach
 from mmflow.cluster.session import cluster_address, in_background, ray_session
-from mmflow.cluster.stored_fits import FitOrder, Sender, inputs_of, restore_fits, restore_progress
+from mmflow.cluster.stored_fits import (
+    Job,
+    Sender,
+    inputs_of,
+    restore_fit,
+    restore_fits,
+    restore_progress,
+)
 from mmflow.core.code import load_class
 from mmflow.core.console import console
 from mmflow.core.machine import core_count, thread_count
-from mmflow.core.storage import Storage
+from mmflow.core.storage import Storage, side_by_side
 from mmflow.training.fit import Fit
-from mmflow.training.model import Batched, Model
+from mmflow.training.model import Batched, Estimator
 
-Job = list[Fit]  # one fit, or all those of a `Batched` model
-Outcome = tuple[Job, str | None]  # and what went wrong, if anything
+Outcome = tuple[list[Fit], str | None]  # and what went wrong, if anything
 
 _MOST_LOSSES = 4  # of a job's workers, in quick succession
 _HEALTHY_SECONDS = 600  # a job that ran this long was pre-empted, and did not crash
@@ -33,20 +39,21 @@ _PROGRESS_SECONDS = 2
 
 
 def this_machine() -> list[Node]:
+    """Return this machine as a cluster of one node."""
     return [Node(core_count(), torch.cuda.device_count())]
 
 
 @dataclass
 class _Attempt:
-    order: FitOrder
-    need: Need
+    job: Job
+    need: ResourceRequest
     losses: int = 0
     started: float = 0
     trainer: Any = None
 
     @property
     def is_trainer(self) -> bool:
-        return bool(self.order.job[0].workers)
+        return bool(self.job.fits[0].workers)
 
 
 class Runner(ExitStack):
@@ -67,10 +74,10 @@ class Runner(ExitStack):
 
     def run(self, models: list[list[Fit]]) -> Iterator[Outcome]:
         """Takes each model's fits, and yields jobs as they end. A failure stops no other job."""
-        here: list[Job] = []
-        spread: list[Job] = []
+        here: list[list[Fit]] = []
+        spread: list[list[Fit]] = []
         for fits in filter(None, models):
-            kind = load_class(fits[0].model, Model)
+            kind = load_class(fits[0].model, Estimator)
             if kind.instant:
                 here.append(fits)
             elif issubclass(kind, Batched):  # it keeps all of one machine's cores busy by itself
@@ -80,23 +87,23 @@ class Runner(ExitStack):
         # Ray has nothing to spread when a single fit has the machine to itself.
         if len(spread) == 1 and not (spread[0][0].workers or cluster_address()):
             here.append(spread.pop())
-        for job in [] if cluster_address() else here + spread:
-            _need(job, this_machine()).refuse_if_impossible(this_machine())
+        for fits in [] if cluster_address() else here + spread:
+            _need(fits, this_machine()).refuse_if_impossible(this_machine())
         attempts = self._prepare(spread) if spread else []
-        for job in here:
-            yield job, _attempt(FitOrder(job, self._storage), thread_count())
+        for fits in here:
+            yield fits, _attempt(Job(fits, self._storage), thread_count())
         yield from self._side_by_side(attempts)
 
-    def _prepare(self, jobs: list[Job]) -> list[_Attempt]:
+    def _prepare(self, jobs: list[list[Fit]]) -> list[_Attempt]:
         if not self._on_ray:
             self.enter_context(ray_session())
             self._on_ray = True
         nodes, first = living_nodes(), jobs[0][0]
-        needs = [_need(job, nodes) for job in jobs]
+        needs = [_need(fits, nodes) for fits in jobs]
         for need in set(needs):
             need.refuse_if_impossible(nodes)
         if cluster_address():
-            kinds = {id(job[0].settings): job[0] for job in jobs}.values()
+            kinds = {id(fits[0].settings): fits[0] for fits in jobs}.values()
             paths = [first.shards, *(path for fit in kinds for path in inputs_of(fit))]
             check_reach(self._storage, first.folder.parents[1], [] if self._storage else paths)
         wanted = sum(need.workers for need in needs)
@@ -104,12 +111,18 @@ class Runner(ExitStack):
         most = None if cluster_address() else thread_count()
         widened = {need: need.widened(nodes, wanted, most) for need in set(needs)}
         return [
-            _Attempt(FitOrder(job, self._storage, self._sent(job)), widened[need])
-            for job, need in zip(jobs, needs, strict=True)
+            _Attempt(Job(fits, self._storage, self._sent(fits)), widened[need])
+            for fits, need in zip(jobs, needs, strict=True)
         ]
 
-    def _sent(self, job: Job) -> dict[Any, Any]:
-        return self._sender.send(job) if self._sender else {}
+    def _fetch(self, fits: list[Fit]) -> bool:
+        """Bring back fits that have just finished elsewhere, and return whether all have come."""
+        assert self._storage
+        side_by_side(partial(restore_fit, self._storage), [fit.folder for fit in fits])
+        return all(fit.finished for fit in fits)
+
+    def _sent(self, fits: list[Fit]) -> dict[Any, Any]:
+        return self._sender.send(fits) if self._sender else {}
 
     def _side_by_side(self, attempts: list[_Attempt]) -> Iterator[Outcome]:
         waiting, patience, looked = deque(attempts), Patience(), time.monotonic()
@@ -135,16 +148,16 @@ class Runner(ExitStack):
                     else:
                         trainer.close()
                         trainer.ended.exception()
-                if self._sender and not error and self.unfinished(attempt.order.job):
+                if self._sender and not error and not self._fetch(attempt.job.fits):
                     error = "Its results went missing from MMFLOW_STORAGE. Run again."
-                yield attempt.order.job, error
+                yield attempt.job.fits, error
             if self._sender and self._storage and time.monotonic() - looked > _PROGRESS_SECONDS:
-                restore_progress(self._storage, (each.order.job[0] for each in running.values()))
+                restore_progress(self._storage, (each.job.fits[0] for each in running.values()))
                 looked = time.monotonic()
 
 
-def _need(job: Job, nodes: list[Node]) -> Need:
-    return Need.of(nodes, job[0].workers, job[0].device, job[0].gpu_share)
+def _need(fits: list[Fit], nodes: list[Node]) -> ResourceRequest:
+    return ResourceRequest.of(nodes, fits[0].workers, fits[0].device, fits[0].gpu_share)
 
 
 def _has_room(attempt: _Attempt, running: list[_Attempt], nodes: list[Node]) -> bool:
@@ -164,15 +177,15 @@ def _start(attempt: _Attempt) -> Future[str | None]:
         from mmflow.cluster.trainer import WarmTrainer
 
         attempt.trainer = attempt.trainer or WarmTrainer(need)
-        return in_background(partial(attempt.trainer.run, attempt.order))
+        return in_background(partial(attempt.trainer.run, attempt.job))
     # Without `max_calls`, Ray restarts a worker after each GPU task.
     task = ray.remote(num_cpus=need.cores, num_gpus=need.gpus, max_calls=0, max_retries=0)
-    return task(_attempt).remote(attempt.order, need.cores).future()
+    return task(_attempt).remote(attempt.job, need.cores).future()
 
 
-def _attempt(order: FitOrder, threads: int) -> str | None:
+def _attempt(job: Job, threads: int) -> str | None:
     try:
-        order.run(threads)
+        job.run(threads)
     except Exception as error:
         return describe(error)
     finally:

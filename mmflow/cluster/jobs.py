@@ -1,7 +1,6 @@
 """The Ray Jobs API."""
 
 import asyncio
-import logging
 import os
 import sys
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from mmflow.core.code import PACKAGE
 from mmflow.core.errors import MmflowError
+from mmflow.core.private_apis import quieten_ray_uploads
 
 _STOP_SECONDS = 60  # for a stopped job to close its MLflow runs, before it is killed
 
@@ -31,8 +31,7 @@ class Jobs:
         os.environ["RAY_API_SERVER_ADDRESS"] = self.address  # or RAY_ADDRESS would win over it
         from ray.job_submission import JobSubmissionClient
 
-        for name in "dashboard.modules.dashboard_sdk", "_private.runtime_env.packaging":
-            logging.getLogger(f"ray.{name}").setLevel(logging.ERROR)
+        quieten_ray_uploads()
         with self._explaining():
             self._client = JobSubmissionClient(self.address)
 

@@ -10,16 +10,15 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
-from unittest import mock
 
 from mmflow.core.code import PACKAGE
 from mmflow.core.errors import MmflowError
 from mmflow.core.machine import core_count
+from mmflow.core.private_apis import RAY_DATA_THREADS, ray_without_servers
 
 _Result = TypeVar("_Result")
 
 _BACKGROUND = "waiting for Ray"
-_STREAM_READERS = ("iter_threaded", "Prefetcher")  # Ray Data's threads, which it never joins
 _LONGEST_TMPDIR = 32  # bytes; Ray's sockets lie below it, and their paths can have only 103
 
 # Ray reads these when it is imported.
@@ -83,22 +82,12 @@ def ray_session() -> Iterator[None]:
                 "elsewhere, use `mmflow submit`. To work on this machine, unset RAY_ADDRESS."
             ) from None
     else:
-        # Even with the dashboard and usage statistics off, Ray's API server asks cloud metadata
-        # addresses where it runs. Nothing here needs that process, so it is never started.
-        # Without its dashboard's packages, Ray's agent serves no metrics and starts sooner.
-        # The two monitors would take a second each, and have nothing to scale or to print.
-        with (
-            mock.patch("ray._private.node.Node.start_api_server"),
-            mock.patch("ray._private.node.Node.start_monitor"),
-            mock.patch("ray._private.node.Node.start_log_monitor"),
-            mock.patch("ray._private.utils.get_dashboard_dependency_error"),
-        ):
+        with ray_without_servers():
             ray.init(
                 "local",
                 num_cpus=core_count(),
                 object_store_memory=512 << 20,  # only plans pass through it, never features
                 include_dashboard=False,
-                _system_config={"preload_python_modules": ["mmflow.cluster.preload"]},
                 **quiet,
             )
     try:
@@ -107,7 +96,7 @@ def ray_session() -> Iterator[None]:
         # Under a thread that is still using it, Ray would crash. It also shuts down at exit.
         if not any(thread.name == _BACKGROUND for thread in threading.enumerate()):
             for thread in threading.enumerate():
-                if thread.name in _STREAM_READERS:
+                if thread.name in RAY_DATA_THREADS:
                     thread.join(timeout=30)
             ray.shutdown()
 

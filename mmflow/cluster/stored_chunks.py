@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from mmflow.core.buckets import SCHEME
+from mmflow.core.buckets import SCHEMES
 from mmflow.core.files import read_json, write_json
 from mmflow.core.settings import with_paths
 from mmflow.core.storage import Blob, DamagedBlob, Storage, download, side_by_side
@@ -133,7 +133,7 @@ def _to_download(chunk: Chunk) -> list[Path]:
 
     A container is read where it lies, since a chunk needs only a part of it.
     """
-    if not (files := {file for file in chunk.files() if file.startswith(SCHEME)}):
+    if not (files := {file for file in chunk.files() if file.startswith(SCHEMES)}):
         return []
     for name in chunk.examples.media_inputs:
         sources = chunk.examples.sources[name]

@@ -11,47 +11,63 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-from mmflow.core.code import load_class, own_files, user_file
+from mmflow.core.code import kinds_in, load_class, own_files, user_file, with_kinds
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_json, remove
 from mmflow.core.settings import with_paths
 from mmflow.core.storage import Bundle, Storage, side_by_side
 from mmflow.training.checkpoint import SLOTS
-from mmflow.training.fit import Fit, run_job
-from mmflow.training.model import Model
+from mmflow.training.fit import Fit, run_fits
+from mmflow.training.model import Estimator
 
 _LIVE = ("curve.jsonl", "progress.json")
 _COPY_SECONDS = 1
 
 
 def restore_fits(storage: Storage, fits: list[Fit]) -> None:
-    """Copy those that the storage has finished into the project's cache."""
-    keys = storage.keys("fits") if len(fits) > 1 else set(map(_key, fits))
-    side_by_side(lambda fit: _restore(storage, fit), [fit for fit in fits if _key(fit) in keys])
+    """Copy those that the storage has finished into the project's cache.
+
+    For any other that saves its model, copy those that differ from it only in their test.
+    """
+    stored: dict[str, list[str]] = {}
+    for key in sorted(storage.keys("fits")):
+        stored.setdefault(Path(key).stem.partition("-")[0], []).append(Path(key).stem)
+    folders = set()
+    for fit in fits:
+        names = stored.get(fit.training_key, [])
+        if fit.folder.name in names:
+            folders.add(fit.folder)
+        elif fit.saves_model:
+            folders.update(map(fit.folder.with_name, names))
+    absent = [folder for folder in folders if not (folder / "fit.json").exists()]
+    side_by_side(partial(restore_fit, storage), absent)
 
 
 def restore_progress(storage: Storage, fits: Iterable[Fit]) -> None:
+    """Copy the curves and the progress of running fits into the project's cache."""
     files = {f"running/{f.folder.name}/{name}": f.folder / name for f in fits for name in _LIVE}
     with suppress(MmflowError):  # an outage only stops the progress bars
         side_by_side(lambda key: storage.get(key, files[key]), storage.keys("running") & {*files})
 
 
-def _key(fit: Fit) -> str:
-    return f"fits/{fit.folder.name}.zip"
+def _key(folder: Path) -> str:
+    return f"fits/{folder.name}.zip"
 
 
-def _restore(storage: Storage, fit: Fit) -> None:
-    fit.folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=fit.folder) as scratch, suppress(zipfile.BadZipFile):
-        if storage.get(_key(fit), archive := Path(scratch, "fit.zip")):
+def restore_fit(storage: Storage, folder: Path) -> None:
+    """Copy one fit into its folder in the project's cache, if the storage has it whole."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, suppress(zipfile.BadZipFile):
+        if storage.get(_key(folder), archive := Path(scratch, "fit.zip")):
             with zipfile.ZipFile(archive) as packed:
                 packed.extractall(unpacked := Path(scratch, "fit"))
             for path in sorted(unpacked.iterdir(), key=lambda path: path.name == "fit.json"):
                 if path.is_dir():
-                    remove(fit.folder / path.name)
-                path.replace(fit.folder / path.name)
+                    remove(folder / path.name)
+                path.replace(folder / path.name)
 
 
 def _store(storage: Storage, fit: Fit) -> None:
@@ -60,14 +76,15 @@ def _store(storage: Storage, fit: Fit) -> None:
             for file in fit.folder.rglob("[!.]*"):
                 if file.is_file() and file.name != "lock":
                     packed.write(file, file.relative_to(fit.folder))
-        storage.put(archive, _key(fit))
+        storage.put(archive, _key(fit.folder))
 
 
 def inputs_of(fit: Fit) -> dict[Path, dict[str, Path]]:
     """Each file or folder that a fit names, with the files that go with it, by relative path."""
-    config = load_class(fit.model, Model).Config.model_validate(fit.settings)
-    inputs = {code: own_files(code)} if (code := user_file(fit.model)) else {}
-    for path in *config.files(), *fit.uses.values():
+    config = load_class(fit.model, Estimator).Config.model_validate(fit.settings)
+    references = fit.model, fit.task, fit.metric or "", *kinds_in(fit.settings)
+    inputs = {file: own_files(file) for name in references if (file := user_file(name))}
+    for path in *config.files(), *fit.dependencies.values(), *filter(None, [fit.trained]):
         files = filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]
         inputs[path] = {file.relative_to(path.parent).as_posix(): file for file in files}
     return inputs
@@ -80,10 +97,11 @@ class Sender:
         self._storage = storage
         self._sent: dict[Path, Bundle] = {}
 
-    def send(self, job: list[Fit]) -> dict[Path, Bundle]:
+    def send(self, fits: list[Fit]) -> dict[Path, Bundle]:
+        """Return what the storage holds for each file or folder that these fits need."""
         inputs: dict[Path, dict[str, Path]] = {}
-        shards = job[0].shards
-        for fit in {id(fit.settings): fit for fit in job}.values():
+        shards = fits[0].shards
+        for fit in {(id(fit.settings), fit.trained): fit for fit in fits}.values():
             inputs |= inputs_of(fit)
         for path in inputs.keys() - self._sent.keys():
             self._sent[path] = self._storage.put_bundle(inputs[path])
@@ -100,38 +118,53 @@ class Sender:
 
 
 @dataclass(frozen=True)
-class FitOrder:
-    """A job, with what its workers need if they have none of the driver's files."""
+class Job:
+    """One fit, or all those of a `Batched` model.
 
-    job: list[Fit]
+    Attributes:
+        fits: The fits.
+        storage: Where their results go too, if anywhere.
+        sent: What it holds of the driver's files, for workers that have none of them.
+    """
+
+    fits: list[Fit]
     storage: Storage | None
     sent: dict[Path, Bundle] = field(default_factory=dict)
 
     def run(self, threads: int, rank: int = 0, workers: int = 1) -> None:
+        """Run the fits in this process, with the arguments of `run_fits`."""
         if not (storage := self.storage):
-            return run_job(self.job, threads, rank, workers)
+            return run_fits(self.fits, threads, rank, workers)
         with tempfile.TemporaryDirectory(prefix="mmflow-") as scratch:
-            job = self._fetched(storage, Path(scratch)) if self.sent else self.job
-            with _mirrored(storage, job[0].folder) if rank == 0 else nullcontext():
-                run_job(job, threads, rank, workers)
+            fits = self._fetched(storage, Path(scratch)) if self.sent else self.fits
+            with _mirrored(storage, fits[0].folder) if rank == 0 else nullcontext():
+                run_fits(fits, threads, rank, workers)
             if rank == 0:
-                side_by_side(lambda fit: _store(storage, fit), job)
-                storage.delete(f"running/{job[0].folder.name}")
+                side_by_side(partial(_store, storage), fits)
+                storage.delete(f"running/{fits[0].folder.name}")
 
     def _fetched(self, storage: Storage, scratch: Path) -> list[Fit]:
         here = {str(path): str(storage.local_copy(b) / path.name) for path, b in self.sent.items()}
-        source, _, name = self.job[0].model.rpartition(":")
-        return [
-            replace(
+
+        def moved(reference: str) -> str:
+            source, colon, name = reference.rpartition(":")
+            return here.get(source, source) + colon + name
+
+        def fetched(fit: Fit) -> Fit:
+            encoders = {kind: moved(kind) for kind in kinds_in(fit.settings)}
+            return replace(
                 fit,
                 folder=scratch / fit.folder.name,
                 shards=Path(here[str(fit.shards)]),
-                model=f"{here.get(source, source)}:{name}",
-                settings=with_paths(fit.settings, here),
-                uses={key: Path(here[str(folder)]) for key, folder in fit.uses.items()},
+                task=moved(fit.task),
+                metric=fit.metric and moved(fit.metric),
+                model=moved(fit.model),
+                settings=with_kinds(with_paths(fit.settings, here), encoders),
+                dependencies={key: Path(here[str(path)]) for key, path in fit.dependencies.items()},
+                trained=fit.trained and Path(here[str(fit.trained)]),
             )
-            for fit in self.job
-        ]
+
+        return list(map(fetched, self.fits))
 
 
 @contextmanager

@@ -15,11 +15,12 @@ from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.util.queue import Empty, Queue
 
-from mmflow.cluster.capacity import Need
+from mmflow.cluster.capacity import ResourceRequest
 from mmflow.cluster.failures import WorkerLost, describe, lost_a_peer
 from mmflow.cluster.session import cluster_address, in_background
-from mmflow.cluster.stored_fits import FitOrder
+from mmflow.cluster.stored_fits import Job
 from mmflow.core.errors import MmflowError
+from mmflow.core.private_apis import ray_train_cause
 from mmflow.training.sharing import from_first_worker
 
 
@@ -55,33 +56,32 @@ def _join(rank: int, backend: str, file: str, size: int) -> None:
 class WarmTrainer:
     """One Ray Train run. It takes fit after fit, since starting it costs some 20 seconds."""
 
-    def __init__(self, need: Need) -> None:
+    def __init__(self, need: ResourceRequest) -> None:
         here = {"label_selector": {"ray.io/node-id": ray.get_runtime_context().get_node_id()}}
-        self._orders, self._receipts = (
-            Queue(actor_options=here | {"num_cpus": 0}) for _ in range(2)
-        )
+        self._jobs, self._receipts = (Queue(actor_options=here | {"num_cpus": 0}) for _ in range(2))
         # In the main thread, Ray Train would take Ctrl-C over, and exit with success.
         self.ended = in_background(partial(self._serve, need))
 
-    def run(self, order: FitOrder) -> str | None:
+    def run(self, job: Job) -> str | None:
         """Returns what went wrong, if anything. After that, it takes no more."""
-        self._orders.put(order)
+        self._jobs.put(job)
         while not self.ended.done():
             with suppress(Empty):
                 return self._receipts.get(timeout=0.5)
         return self.ended.result()
 
     def close(self) -> None:
-        self._orders.put(None)
+        """Let the workers end once they are idle."""
+        self._jobs.put(None)
 
-    def _serve(self, need: Need) -> str | None:
+    def _serve(self, need: ResourceRequest) -> str | None:
         logging.getLogger("ray.train").setLevel(logging.ERROR)
         backend = "nccl" if need.gpus else "gloo"
         resources = {"CPU": need.cores} | ({"GPU": need.gpus} if need.gpus else {})
         # Checkpoints are the fits' own, so Ray Train gets a fresh folder with nothing to resume.
         with tempfile.TemporaryDirectory(prefix="mmflow-", ignore_cleanup_errors=True) as scratch:
             trainer = TorchTrainer(
-                partial(_work, self._orders, self._receipts, need.cores),
+                partial(_work, self._jobs, self._receipts, need.cores),
                 torch_config=TorchConfig(backend)
                 if cluster_address() and need.workers > 1
                 else _FileRendezvous(backend, file=f"{scratch}/rendezvous"),
@@ -96,21 +96,21 @@ class WarmTrainer:
                 trainer.fit()
             except ray.train.TrainingFailedError as error:
                 failures = getattr(error, "worker_failures", {}).values()
-                for failure in (getattr(failure, "_base_exc", failure) for failure in failures):
+                for failure in map(ray_train_cause, failures):
                     if isinstance(failure, MmflowError):
                         return str(failure)
                 raise WorkerLost(error) from None
         return None
 
 
-def _work(orders: Queue, receipts: Queue, threads: int) -> None:
+def _work(jobs: Queue, receipts: Queue, threads: int) -> None:
     context = ray.train.get_context()
     rank, workers = context.get_world_rank(), context.get_world_size()
     if torch.cuda.is_available() and ray.get_gpu_ids():
         torch.cuda.set_device(ray.train.torch.get_device())
-    while order := from_first_worker(orders.get, rank, workers):
+    while job := from_first_worker(jobs.get, rank, workers):
         try:
-            order.run(threads, rank, workers)
+            job.run(threads, rank, workers)
         except Exception as error:
             if lost_a_peer(error):
                 raise

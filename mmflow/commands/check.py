@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mmflow.cluster.capacity import Need, living_nodes
+from mmflow.cluster.capacity import ResourceRequest, living_nodes
 from mmflow.cluster.fits import this_machine
 from mmflow.cluster.reach import check_reach
 from mmflow.cluster.session import cluster_address, ray_session
@@ -18,6 +18,7 @@ from mmflow.commands.describe import (
     describe_gaps,
     describe_targets,
 )
+from mmflow.commands.reruns import describe_reruns, why_prepare
 from mmflow.config.datasets import DatasetPlan, parse_dataset, require
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.generators import parse_generator
@@ -29,6 +30,7 @@ from mmflow.data.chunks import libraries_of
 from mmflow.data.example_table import ExampleTable
 from mmflow.data.shards import Dataset
 from mmflow.data.tables.table import TEXT
+from mmflow.experiment.splitting import split_dataset
 from mmflow.stages.further_datasets import require_same_features
 from mmflow.training.model import Features
 
@@ -36,10 +38,11 @@ from mmflow.training.model import Features
 def check(project: Project) -> None:
     """Reports every entry's first mistake, not just the first entry's."""
     listed: dict[str, Dataset] = {}  # the datasets whose examples are known, without features
+    outdated: dict[str, str | None] = {}  # why each will be prepared again
     checks: dict[Section, Callable[[Project, str], str]] = {
         "generate": _generator,
-        "datasets": partial(_dataset, listed=listed),
-        "experiments": partial(_experiment, listed=listed),
+        "datasets": partial(_dataset, listed=listed, outdated=outdated),
+        "experiments": partial(_experiment, listed=listed, outdated=outdated),
     }
     mistakes = []
     with ray_session() if cluster_address() else nullcontext():
@@ -77,7 +80,9 @@ def _generator(project: Project, name: str) -> str:
     return "ok"
 
 
-def _dataset(project: Project, name: str, listed: dict[str, Dataset]) -> str:
+def _dataset(
+    project: Project, name: str, listed: dict[str, Dataset], outdated: dict[str, str | None]
+) -> str:
     plan = parse_dataset(project, name)
     path: Path = plan.settings.path
     if project.generator_of(path) and not path.exists():
@@ -90,7 +95,11 @@ def _dataset(project: Project, name: str, listed: dict[str, Dataset]) -> str:
     if not layout.examples_table:
         listed[name] = data = _without_features(plan.with_column_names(examples), examples)
         lines += [*describe_targets(data), *describe_gaps(data)]
-    return "\n  ".join([*lines, *describe_faults(examples.faults)])
+    lines += describe_faults(examples.faults)
+    outdated[name] = why_prepare(project, plan)
+    if outdated[name]:
+        lines.append(f"It will be prepared again, because {outdated[name]}.")
+    return "\n  ".join(lines)
 
 
 def _without_features(plan: DatasetPlan, examples: ExampleTable) -> Dataset:
@@ -109,7 +118,9 @@ def _without_features(plan: DatasetPlan, examples: ExampleTable) -> Dataset:
     )
 
 
-def _experiment(project: Project, name: str, listed: dict[str, Dataset]) -> str:
+def _experiment(
+    project: Project, name: str, listed: dict[str, Dataset], outdated: dict[str, str | None]
+) -> str:
     def features_of(dataset: str) -> Features:
         data = listed.get(dataset)
         return data.features if data else parse_dataset(project, dataset).feature_settings
@@ -120,13 +131,13 @@ def _experiment(project: Project, name: str, listed: dict[str, Dataset]) -> str:
         require_same_features(plan, features, further, features_of(further))
     notes = []
     if (data := listed.get(plan.settings.dataset)) is not None:
-        notes = (splitter := plan.split(data)).notes
+        notes = (splitter := split_dataset(plan, data)).notes
     nodes = living_nodes() if cluster_address() else this_machine()
     for model in plan.models:
         for train in {getattr(candidate.config, "train", None) for candidate in model.candidates}:
             try:
                 if train:
-                    need = Need.of(nodes, train.workers, train.device, train.gpu_share)
+                    need = ResourceRequest.of(nodes, train.workers, train.device, train.gpu_share)
                     need.refuse_if_impossible(nodes)
             except MmflowError as error:
                 where = f"params.yaml: experiments.{name}.models.{model.label}"
@@ -143,4 +154,5 @@ def _experiment(project: Project, name: str, listed: dict[str, Dataset]) -> str:
         f" after {folds * searched * (split.inner_folds or 1)} search trials" if searched else ""
     )
     labels = ", ".join(model.label for model in plan.models)
-    return "\n  ".join([f"{fits} fits{trials}{each} ({labels})", *notes])
+    reruns = describe_reruns(project, plan, outdated)
+    return "\n  ".join([f"{fits} fits{trials}{each} ({labels})", *notes, *reruns])

@@ -10,11 +10,10 @@ import pyarrow.compute as pc
 
 from mmflow.core.figures import shorten
 from mmflow.data.example_table import Fault
-from mmflow.data.shards import Dataset, evenly_spaced
-from mmflow.tasks.speech.text import alterations
+from mmflow.data.shards import Dataset
+from mmflow.tasks.descriptions import altered_targets
 
 _LISTED = 10
-_TRANSCRIPTS_READ = 20_000
 _SPLITS = ("train", "validation", "test", None)
 
 
@@ -52,12 +51,8 @@ def describe_targets(data: Dataset) -> Iterator[str]:
         for name, target in zip(data.manifest.get("targets") or (), values.T, strict=False):
             low, high, mean = np.nanmin(target), np.nanmax(target), np.nanmean(target)
             yield f"Target {name}: {low:g} to {high:g}, mean {mean:.3g}"
-    if "audio" in data.features and "text" not in data.features and data.has("text").any():
-        rows = evenly_spaced(len(data), _TRANSCRIPTS_READ)
-        texts = filter(None, data.values("text", rows))
-        among = f", among {len(rows):,} of them" if len(rows) < len(data) else ""
-        for change, counts in alterations(texts, data.language).items():
-            yield f"In transcripts{among}, {change}: {commonest(counts)}"
+    for heading, counts in altered_targets(data):
+        yield f"{heading}: {commonest(counts)}"
 
 
 def _classes(values: pa.ChunkedArray, where: str) -> str:

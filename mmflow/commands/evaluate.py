@@ -6,12 +6,11 @@ from typing import Any
 from mmflow.config.project import Project
 from mmflow.core.errors import MmflowError
 from mmflow.data.shards import Dataset
-from mmflow.evaluation.scores import pooled
+from mmflow.evaluation.measurement import intervals_of, score_subsets, scores_of
 from mmflow.evaluation.slices import named_sets_of
 from mmflow.evaluation.units import units_of
 from mmflow.predictor import Predictor
-from mmflow.report.breakdown import score_parts
-from mmflow.training.fit import check_features
+from mmflow.training.same_features import check_features
 from mmflow.training.unseen import unseen_rows
 
 
@@ -41,8 +40,9 @@ def evaluate(
     data.manifest = {**data.manifest, "features": predictor.settings}  # it may have more
 
     rows, units = unseen.rows, units_of(data)[unseen.rows]
-    counts = task.score(model, data, rows, model.predict(data, rows))
-    found = pooled(counts) | {"intervals": task.intervals(counts, units), "examples": len(rows)}
+    measurements = task.measure(data, task.evaluate(model, data, rows))
+    found: dict[str, Any] = scores_of(measurements)
+    found |= {"intervals": intervals_of(measurements, units), "examples": len(rows)}
     if sets := named_sets_of(data, rows):
-        found["test_sets"] = score_parts(task, counts, units, sets)
+        found["test_sets"] = score_subsets(measurements, units, sets)
     return found | {key: value for key, value in vars(unseen).items() if key != "rows"}

@@ -23,7 +23,7 @@ from mmflow.core.machine import user_cache
 from mmflow.core.storage import Storage, inside, side_by_side
 from mmflow.stages.dvc_cache import dvc_cache, run_dvc
 from mmflow.stages.report import report
-from mmflow.training.model_dir import trust_code_in
+from mmflow.training.stored_code import trust_code_in
 
 FORMAT = 1
 _DVC_CACHE = ".dvc/cache/"

@@ -4,11 +4,12 @@ from pathlib import Path
 
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
-from mmflow.config.schedule import Schedule
 from mmflow.core.code import user_file
 from mmflow.core.console import console
 from mmflow.core.files import read_json, remove
 from mmflow.data.shards import Dataset
+from mmflow.experiment.reuse import with_trained_models
+from mmflow.experiment.schedule import Schedule
 
 
 def prune(project: Project) -> None:
@@ -24,12 +25,15 @@ def prune(project: Project) -> None:
         schedule = Schedule(parse_experiment(project, name))
         kept |= {project.further / own for own in schedule.plan.settings.further_datasets}
         kept.add(schedule.plan.shards)
+        kept |= {file.parent for copy in schedule.snapshots.values() if (file := user_file(copy))}
         for model in schedule.plan.models:
-            kept |= {fit.folder for fit in schedule.trials(model) + schedule.finals(model)}
-            kept |= {
-                file.parent for fit in schedule.finals(model) if (file := user_file(fit.model))
-            }
+            fits = schedule.trials(model) + schedule.finals(model)
+            kept |= {fit.folder for fit in fits}
+            unfinished = with_trained_models([fit for fit in fits if not fit.finished])
+            kept |= {fit.trained for fit in unfinished if fit.trained}
+    kept |= {project.cache / "rows" / f"{shard}.npy" for shard in used}
     unused = {
+        *project.cache.glob("rows/*"),
         *project.cache.glob("code/*"),
         *project.cache.glob("shards/*/*"),
         *project.cache.glob("fits/*"),

@@ -6,26 +6,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pydantic
 from pydantic import NonNegativeInt, PositiveFloat
 
 from mmflow.config.project import Project, check_names
-from mmflow.core.code import load_class, resolve
+from mmflow.core.code import load_class, resolve, user_file
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.settings import Settings, dotted
-from mmflow.data.shards import Dataset
-from mmflow.evaluation.slices import slices_of
-from mmflow.evaluation.splits import SplitSettings, Splitter
+from mmflow.evaluation.splits import SplitSettings
 from mmflow.tasks import TASKS
-from mmflow.training.model import Features, Model, Task, require_features
+from mmflow.training.model import Estimator, Features, dependency_labels, require_features
+from mmflow.training.task import Task
 
 MAX_CANDIDATES = 1_000
 
 
 class ExperimentSettings(Settings):
+    """The keys of an experiment. docs/configuration.md explains each."""
+
     dataset: str
     task: str
+    metric: str | None = None  # ranks models, and picks epochs and settings
+    metrics: list[str] = []  # further ones of the user's, which are only reported
     train_on: dict[str, PositiveFloat] = {}  # further datasets, and how much their examples count
     test_on: list[str] = []  # further datasets, each of which gets its own scores
     slices: list[str] = []  # columns, each of whose values gets its own scores
@@ -33,7 +35,7 @@ class ExperimentSettings(Settings):
     seeds: list[NonNegativeInt] = pydantic.Field([0], min_length=1)
     models: dict[Any, dict[str, Any] | None] = pydantic.Field(min_length=1)
 
-    @pydantic.field_validator("train_on", "test_on", "slices", mode="before")
+    @pydantic.field_validator("train_on", "test_on", "slices", "metrics", mode="before")
     @classmethod
     def _short_forms(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
         """One name stands for a list of it, and a list of datasets for weights of 1."""
@@ -52,29 +54,42 @@ class ExperimentSettings(Settings):
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """One combination of a model's searched settings."""
+
     point: dict[str, Any]  # its value of each searched key
     config: Settings
 
 
 @dataclass(frozen=True, eq=False)
 class ModelPlan:
+    """One label of an experiment."""
+
     label: str
     name: str  # as in params.yaml
     reference: str
-    kind: type[Model]
+    kind: type[Estimator]
     candidates: list[Candidate]  # one, unless there is a `search`
     seeds: list[int]
 
+    def references(self) -> list[str]:
+        """To its own class, and to those of its encoders."""
+        encoders = (name for candidate in self.candidates for name in candidate.config.references())
+        return [self.reference, *dict.fromkeys(encoders)]
+
     def files(self) -> list[Path]:
+        """Every file or folder that its settings name."""
         return sorted({path for candidate in self.candidates for path in candidate.config.files()})
 
 
 @dataclass(frozen=True)
 class ExperimentPlan:
+    """An experiment's settings, with the classes that they name."""
+
     name: str
     settings: ExperimentSettings
     task_reference: str
     task: Task
+    users_metrics: list[str]  # references
     models: list[ModelPlan]
     shards: Path  # of `dataset`, with those of `train_on`
     cache: Path
@@ -95,58 +110,9 @@ class ExperimentPlan:
                 except MmflowError as error:
                     raise MmflowError(f"{where}.models.{model.label}: {error}") from None
 
-    def split(self, data: Dataset) -> Splitter:
-        """Divide the dataset, and refuse a division that would give misleading scores."""
-        where = f"params.yaml: experiments.{self.name}"
-        self.task.require_targets(data, f"params.yaml: datasets.{self.settings.dataset}")
-        learned = {
-            model.label: model.kind.pretrained_on(model.candidates[0].config, data)
-            for model in self.models
-        }
-        train_only = np.unique(np.concatenate(list(learned.values())))
-        labels = " and ".join(label for label, rows in learned.items() if len(rows))
-        if np.sum(train_only < data.own_size) == data.own_size:
-            raise MmflowError(
-                f"{where}: the published weights of {labels} have learned from all of these "
-                "examples, so none can test them. Add a dev or test subset to the corpus, or take "
-                "that model out."
-            )
-        try:
-            splitter = self.task.splitter(
-                data, self.settings.split, train_only, self.task.usable(data)
-            )
-        except MmflowError as error:
-            raise MmflowError(f"{where}.split: {error}") from None
-        splitter.notes[:0] = self._unusable_notes(data)
-        tested = np.concatenate([fold.test for fold in splitter.folds])
-        for column in self.settings.slices:
-            try:
-                slices_of(data, column, tested)
-            except MmflowError as error:
-                raise MmflowError(f"{where}.slices: {error}") from None
-        if labels and splitter.method != "given":
-            splitter.notes.append(
-                f"{len(train_only)} examples are never tested on, because the published weights "
-                f"of {labels} have learned from them."
-            )
-        try:
-            splitter.notes += self.task.review(data, splitter.folds, [m.kind for m in self.models])
-        except MmflowError as error:
-            raise MmflowError(f"{where}: {error}") from None
-        return splitter
-
-    def _unusable_notes(self, data: Dataset) -> list[str]:
-        notes, column = [], self.task.target(data)
-        if count := np.sum(~data.has(column)):
-            role = self.task.target_role or column
-            notes.append(f"{count} examples have no {role}, and are in no score.")
-        if count := np.sum(~self.task.has_inputs(data)):
-            needs = " or ".join(self.task.needs)
-            notes.append(f"{count} examples lack {needs}, and are in no score.")
-        return notes
-
 
 def parse_experiment(project: Project, name: str) -> ExperimentPlan:
+    """Return an entry under `experiments`. Raises `MmflowError` for any mistake in it."""
     where = f"params.yaml: experiments.{name}"
     block = project.block("experiments", name)
     split = block.pop("split", None)  # whose keys depend on the task
@@ -155,12 +121,16 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
         ("dataset", [settings.dataset], project.names("datasets")),
         ("train_on", list(settings.train_on), project.names("datasets")),
         ("test_on", settings.test_on, project.names("datasets")),
-        ("task", [settings.task], list(TASKS)),
     ]:
         for value in values:
             if value not in choices:
                 raise MmflowError(f"{where}.{key}: {value!r} is unknown. {suggest(value, choices)}")
-    task = load_class(TASKS[settings.task], Task)()
+    task_reference = resolve(settings.task, TASKS, f"{where}.task")
+    metric, users_metrics = settings.metric, []
+    if metric and user_file(metric):
+        users_metrics.append(metric := resolve(metric, {}, f"{where}.metric"))
+    users_metrics += [resolve(name, {}, f"{where}.metrics") for name in settings.metrics]
+    task = load_class(task_reference, Task)(metric, users_metrics)
     split = task.splitter.Settings.parse(split, f"{where}.split")
     settings = settings.model_copy(update={"split": split})
     for path in settings.split.files():
@@ -177,7 +147,8 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
     for label, block in blocks.items():
         whole = _reusing(block, blocks, f"{where}.{label}")
         models.append(model := _parse_model(task, label, whole, settings.seeds, f"{where}.{label}"))
-        if "reuse" in block and (extra := block.keys() - {"reuse", *model.kind.reuses_with}):
+        reuse = model.kind.dependencies.get("reuse") if "reuse" in block else None
+        if reuse and (extra := block.keys() - {"reuse", *reuse.free_settings}):
             raise MmflowError(
                 f"{where}.{label}.{min(extra)} would need training, which `reuse` does without. "
                 "Take one of them out."
@@ -186,10 +157,18 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
             _check_file(project, path, f"{where}.{label}")
     for model in models:
         for candidate in model.candidates:
-            _check_uses(model.kind, candidate.config, models, f"{where}.{model.label}")
+            _check_dependencies(model.kind, candidate.config, models, f"{where}.{model.label}")
     shards = project.combined / name if settings.train_on else project.shards / settings.dataset
     return ExperimentPlan(
-        name, settings, TASKS[settings.task], task, models, shards, project.cache, project.redo_mark
+        name,
+        settings,
+        task_reference,
+        task,
+        users_metrics,
+        models,
+        shards,
+        project.cache,
+        project.redo_mark,
     )
 
 
@@ -209,7 +188,7 @@ def _parse_model(
         raise MmflowError(f"{where}.model is missing. {suggest(label, task.models)}")
     name = str(block.pop("model", label))
     reference = resolve(name, task.models, f"{where}.model")
-    kind = load_class(reference, Model)
+    kind, block = load_class(reference, Estimator), task.presets.get(name, {}) | block
     candidates = [
         Candidate(point, kind.Config.parse(_with_values(block, point), where, ["model", "search"]))
         for point in _grid(block.pop("search", None) or {}, f"{where}.search")
@@ -218,20 +197,36 @@ def _parse_model(
     return ModelPlan(label, name, reference, kind, candidates, seeds)
 
 
-def _check_uses(kind: type[Model], config: Settings, models: list[ModelPlan], where: str) -> None:
-    parts = {model.label: model for model in models if model.kind.serves}
-    for key, label in kind.uses(config).items():
-        try:
-            if label not in parts:
-                fix = suggest(label, parts) if parts else f"Add `{label}: {{model: {key}}}`."
-                raise ValueError(f"the experiment has no {key} with the label {label!r}. {fix}")
-            if len(parts[label].candidates) > 1:
-                raise ValueError(f"{label} has a `search`. Run that first, and keep its choice.")
-            if parts[label].kind.uses(parts[label].candidates[0].config):
-                raise ValueError(f"{label} needs another model itself. Name one that does not.")
-            kind.check_used(parts[label].candidates[0].config)
-        except ValueError as error:
-            raise MmflowError(f"{where}.{key}: {error}") from None
+def _check_dependencies(
+    kind: type[Estimator], config: Settings, models: list[ModelPlan], where: str
+) -> None:
+    for key, label in dependency_labels(kind, config).items():
+        dependency, place = kind.dependencies[key], f"{where}.{key}"
+        fitting = {
+            model.label: model
+            for model in models
+            if issubclass(model.kind, dependency.kind or Estimator)
+        }
+        if label not in fitting:
+            fix = suggest(label, fitting) if fitting else f"Add `{label}: {{model: {key}}}`."
+            raise MmflowError(
+                f"{place}: the experiment has no {key} with the label {label!r}. {fix}"
+            )
+        first, *others = fitting[label].candidates
+        if others:
+            raise MmflowError(
+                f"{place}: {label} has a `search`. Run that first, and keep its choice."
+            )
+        if dependency_labels(fitting[label].kind, first.config):
+            raise MmflowError(
+                f"{place}: {label} needs another model itself. Name one that does not."
+            )
+        for setting, value in dependency.requires.items():
+            if getattr(first.config, setting) != value:
+                raise MmflowError(
+                    f"{place}: this model needs one with `{setting}: {str(value).lower()}`. "
+                    f"Give {label} that, or name another."
+                )
 
 
 def _grid(search: Any, where: str) -> list[dict[str, Any]]:

@@ -4,7 +4,6 @@ A *reference* is `package.module:Name` for built-in code, or `/path/to/file.py:N
 References, not classes, travel to workers and into keys.
 """
 
-import ast
 import contextlib
 import functools
 import importlib
@@ -17,16 +16,17 @@ from typing import Any
 
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.files import replacing
-from mmflow.core.hashing import digest, digest_file
+from mmflow.core.hashing import digest
 from mmflow.core.machine import expanded
+from mmflow.core.syntax import outline
 
 PACKAGE = Path(__file__).parents[1]
 
 
 def resolve(name: str, built_in: Mapping[str, str], where: str) -> str:
     """The reference for a built-in name or for `my_file.py:Name`."""
-    if name in built_in:
-        return built_in[name]
+    if name in built_in and not user_file(name := built_in[name]):
+        return name
     if (file := user_file(name)) is None:
         raise MmflowError(
             f"{where}: {name!r} is unknown. {suggest(name, built_in)} "
@@ -38,11 +38,18 @@ def resolve(name: str, built_in: Mapping[str, str], where: str) -> str:
 
 
 def user_file(reference: str) -> Path | None:
+    """Return the absolute path of the file in a user's reference, or None for any other text."""
     source = reference.rpartition(":")[0]
     return expanded(source).absolute() if source.endswith(".py") else None
 
 
-def load_class(reference: str, base: type) -> Any:
+def load_class(reference: str | type, base: type) -> Any:
+    """Return the class behind a reference. Raises `MmflowError` unless it derives from `base`.
+
+    A class stands for itself.
+    """
+    if isinstance(reference, type):
+        return reference
     source, _, name = reference.rpartition(":")
     file = user_file(reference)
     module = _run_file(file, digest_code(f"{file}:")) if file else importlib.import_module(source)
@@ -51,7 +58,8 @@ def load_class(reference: str, base: type) -> Any:
         raise MmflowError(f"{source} defines no {name!r}. {suggest(name, classes)}")
     found = getattr(module, name)
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise MmflowError(f"{reference} must be a subclass of {base.__module__}.{base.__name__}.")
+        wanted = getattr(base, "public_bases", f"{base.__module__}.{base.__name__}")
+        raise MmflowError(f"{reference} must be a subclass of {wanted}.")
     return found
 
 
@@ -145,7 +153,9 @@ def source_files(*references: str) -> dict[str, Path]:
             found[file] = file.relative_to(root).as_posix()
             package = file.relative_to(root).parts[:-1]
             is_ours = file.is_relative_to(PACKAGE)
-            for module in _imports(file, file.read_bytes(), package):
+            for level, name in outline(file.read_bytes(), file).imports:
+                parent = package[: len(package) - level + 1] if level else ()
+                module = ".".join([*parent, name])
                 # Once mmflow is installed, its neighbours are every other library.
                 if is_ours and module.partition(".")[0] != PACKAGE.name:
                     continue
@@ -156,32 +166,44 @@ def source_files(*references: str) -> dict[str, Path]:
 
 
 def digest_code(*references: str) -> str:
-    return digest(
-        [
-            (
-                reference.rpartition(":")[2],
-                {name: digest_file(file) for name, file in source_files(reference).items()},
-            )
-            for reference in references
-        ]
-    )
+    """Return a hash of the code behind references or module names, with all that it imports.
+
+    Comments, docstrings and layout do not count.
+    """
+    parts = []
+    for reference in references:
+        files = source_files(reference)
+        hashes = {name: outline(file.read_bytes(), file).digest for name, file in files.items()}
+        parts.append((reference.rpartition(":")[2], hashes))
+    return digest(parts)
 
 
-@functools.cache
-def _imports(file: Path, source: bytes, package: tuple[str, ...]) -> list[str]:
-    try:
-        tree = ast.parse(source, file)
-    except SyntaxError as error:
-        raise MmflowError(f"{file}, line {error.lineno}: {error.msg}. Mend it.") from None
-    modules = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            modules += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            parent = package[: len(package) - node.level + 1] if node.level else ()
-            prefix = [*parent, node.module] if node.module else parent
-            modules += [".".join([*prefix, alias.name]) for alias in node.names]
-    return modules
+def digest_sources(sources: Mapping[str, str]) -> str:
+    """Return a hash of what `read_sources` gave, in which only the code counts."""
+    hashes = {
+        name: outline(text.encode(errors="surrogateescape"), Path(name)).digest
+        for name, text in sources.items()
+    }
+    return digest(hashes)
+
+
+def kinds_in(settings: Any) -> Iterator[str]:
+    """Yield each reference to a user's class that stands under a key `kind` in nested blocks."""
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from kinds_in(value)
+        elif key == "kind" and isinstance(value, str) and user_file(value):
+            yield value
+
+
+def with_kinds(settings: Any, replacements: Mapping[str, str]) -> Any:
+    """Return a copy of nested blocks in which some of what `kinds_in` yields is replaced."""
+    if not (replacements and isinstance(settings, dict)):
+        return settings
+    copy = {key: with_kinds(value, replacements) for key, value in settings.items()}
+    if isinstance(kind := copy.get("kind"), str):
+        copy["kind"] = replacements.get(kind, kind)
+    return copy
 
 
 def _module_files(module: str, root: Path) -> Iterator[tuple[Path, Path]]:

@@ -74,6 +74,22 @@ def _config_file(repository: str, revision: str | None) -> Path | None:
         return None
 
 
+@functools.cache
+def timm_repository(name: str) -> str | None:
+    """Return the hub repository of a timm model's weights, or None if timm knows of none."""
+    name = name.removeprefix("timm/")
+    if downloaded_config(usual := f"timm/{name}"):  # importing timm would take seconds
+        return usual
+    quieten_hub()
+    import timm
+
+    try:
+        published = timm.get_pretrained_cfg(name)
+    except RuntimeError:  # an unknown tag
+        return None
+    return published.hf_hub_id if published else None
+
+
 def read_config(source: str, revision: str | None) -> dict[str, Any] | None:
     """Read the config.json of a folder or of a model on the hub. Return None if there is none."""
     file = Path(source, _CONFIG) if os.path.isdir(source) else _config_file(source, revision)

@@ -12,7 +12,7 @@ from mmflow.core.machine import expanded
 
 # Absolute, because Ray workers do not share the driver's working folder.
 UserPath = Annotated[Path, pydantic.AfterValidator(lambda path: expanded(path).absolute())]
-Share = Annotated[float, pydantic.Field(ge=0, lt=1)]
+Fraction = Annotated[float, pydantic.Field(ge=0, lt=1)]
 
 
 class Settings(pydantic.BaseModel):
@@ -59,13 +59,21 @@ class Settings(pydantic.BaseModel):
 
         Such choices are the revision of pretrained weights, and the precision that they run in.
         """
-        inner = {key: value.pinned() for key, value in self if isinstance(value, Settings)}
-        return self.model_copy(update=inner)
+        return self.model_copy(update={key: _pinned(value) for key, value in self})
 
     def revisions(self) -> list[str | None]:
         """Return the revision of each model that these settings take from the hub."""
-        inner = (value for _, value in self if isinstance(value, Settings))
-        return [revision for settings in inner for revision in settings.revisions()]
+        return [revision for inner in self._nested() for revision in inner.revisions()]
+
+    def references(self) -> list[str]:
+        """Return a reference to each class that these settings name, such as an encoder."""
+        return [reference for inner in self._nested() for reference in inner.references()]
+
+    def _nested(self) -> Iterator["Settings"]:
+        for _, value in self:
+            for item in value.values() if isinstance(value, dict) else [value]:
+                if isinstance(item, Settings):
+                    yield item
 
     def identity(self) -> dict[str, Any]:
         """Return the settings that decide a result, with each path replaced by its content's hash.
@@ -85,6 +93,12 @@ def _explain(where: str, error: Any) -> str:
     expected = "Input should be a block of `key: value` lines"
     message = expected if error["type"] in ("model_type", "dict_type") else error["msg"]
     return f"{place.rstrip(':')}: {message}, not {error['input']!r}."
+
+
+def _pinned(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _pinned(item) for key, item in value.items()}
+    return value.pinned() if isinstance(value, Settings) else value
 
 
 def _paths_in(value: Any) -> Iterator[Path]:

@@ -33,6 +33,7 @@ _TRANSFERS = 16  # at once; a bucket is slow to answer, and answers many
 
 
 def side_by_side(transfer: Callable[[_Item], Any], items: Iterable[_Item]) -> list[Any]:
+    """Call `transfer` on every item, in threads, and return the results in order."""
     pool = ThreadPoolExecutor(_TRANSFERS)
     try:
         return list(pool.map(transfer, items))
@@ -41,10 +42,12 @@ def side_by_side(transfer: Callable[[_Item], Any], items: Iterable[_Item]) -> li
 
 
 def blob_of(file: Path) -> Blob:
+    """Return a file's hash and size."""
     return digest_file(file), file.stat().st_size
 
 
 def download(source: Path, target: Path) -> None:
+    """Copy a file, which can be in a bucket, to a local one that is then whole or absent."""
     with replacing(target) as scratch, source.open("rb") as stream, scratch.open("wb") as file:
         shutil.copyfileobj(stream, file, 8 << 20)
 
@@ -57,23 +60,20 @@ class Storage:
 
     @classmethod
     def configured(cls) -> Self | None:
+        """Return the one that MMFLOW_STORAGE names, if it is set."""
         try:
             return cls(locate(url)) if (url := os.environ.get("MMFLOW_STORAGE")) else None
         except ValueError as error:
             raise MmflowError(f"MMFLOW_STORAGE: {error}") from None
 
     def put(self, file: Path, key: str) -> None:
+        """Store a local file under a key."""
         target = self.root / key
         with self._explaining():
-            if not isinstance(target, BucketPath):
-                return download(file, target)
-            import pyarrow as pa
-
-            # One write, which Ctrl-C cannot split: pyarrow would commit half an upload on closing.
-            with pa.memory_map(str(file)) as source:
-                content = source.read_buffer()
-            with target.filesystem.open_output_stream(target.key, compression=None) as stream:
-                stream.write(content)
+            if isinstance(target, BucketPath):
+                target.filesystem.put_file(str(file), target.key)
+            else:
+                download(file, target)
 
     def get(self, key: str, file: Path) -> bool:
         """False if there is no such file."""
@@ -83,6 +83,7 @@ class Storage:
         return False
 
     def put_json(self, value: Any, key: str) -> None:
+        """Store a value as a JSON file."""
         with tempfile.TemporaryDirectory() as scratch:
             write_json(file := Path(scratch, "value.json"), value)
             self.put(file, key)
@@ -106,19 +107,21 @@ class Storage:
         target = self.root / key
         with self._explaining(), suppress(FileNotFoundError):
             if isinstance(target, BucketPath):
-                target.filesystem.delete_dir(target.key)
+                target.filesystem.rm(target.key, recursive=True)
             else:
                 remove(target)
 
     def delete_file(self, key: str) -> None:
+        """Delete one file, if it exists."""
         target = self.root / key
         with self._explaining(), suppress(FileNotFoundError):
             if isinstance(target, BucketPath):
-                target.filesystem.delete_file(target.key)
+                target.filesystem.rm_file(target.key)
             else:
                 target.unlink()
 
     def put_blob(self, file: Path, blob: Blob | None = None) -> Blob:
+        """Store a file under its hash, unless it is there. `blob` saves hashing it again."""
         content, size = blob = blob or blob_of(file)
         with self._explaining(), suppress(FileNotFoundError):
             if (self.root / "blobs" / content).stat().st_size == size:
@@ -127,6 +130,7 @@ class Storage:
         return blob
 
     def get_blob(self, blob: Blob, file: Path) -> None:
+        """Copy a blob to a local file. Raises `DamagedBlob` if it is absent or damaged."""
         if has_digest(file, blob[0]):
             return
         key = f"blobs/{blob[0]}"
@@ -136,6 +140,7 @@ class Storage:
                 raise DamagedBlob(f"{self.root}/{key} is absent or damaged. Run again.")
 
     def put_bundle(self, files: Mapping[str, Path]) -> Bundle:
+        """Store files as blobs, and return each one's by its name."""
         return dict(zip(files, side_by_side(self.put_blob, files.values()), strict=True))
 
     def local_copy(self, bundle: Bundle) -> Path:
@@ -158,13 +163,13 @@ class Storage:
         try:
             yield
         except OSError as error:
-            bucket = "the bucket, AWS_ENDPOINT_URL and this machine's AWS keys"
+            bucket = "the bucket and this machine's keys, and for S3 any AWS_ENDPOINT_URL"
             fix = bucket if isinstance(self.root, BucketPath) else "the mount and its permissions"
             raise MmflowError(f"Cannot use {self.root} ({error}). Check {fix}.") from None
 
 
 class DamagedBlob(MmflowError):
-    pass
+    """A file in the storage does not have the hash that it is stored under."""
 
 
 def inside(folder: Path, name: str) -> Path:

@@ -13,11 +13,9 @@ import numpy as np
 import soundfile
 import soxr
 
+from mmflow.data.audio_blocks import Blocks, frame_range, refuse_beyond
 from mmflow.data.example import BadMedia, Span
 from mmflow.data.segments import require_covered
-
-# Samples as (frames,) or (frames, channels), each block with the file's rate.
-Blocks = Iterator[tuple[np.ndarray, int]]
 
 _BLOCK_FRAMES = 1 << 20  # channels are mixed down a block at a time, to bound memory
 # How WAV, RF64, Wave64, AIFF, FLAC, SPHERE, AU and CAF files begin.
@@ -164,21 +162,3 @@ def _one_channel(block: np.ndarray, channel: int | None) -> np.ndarray:
     if len(channels) == 2 and mean @ mean < _CANCELLED * (first @ first):
         return np.ascontiguousarray(first)
     return mean
-
-
-def frame_range(span: Span | None, rate: int) -> tuple[int, float]:
-    """Return a segment's first sample and the one after its last, or infinity if it has no end."""
-    start, duration = span or (0, None)
-    first = round(start * rate)
-    if duration is None:
-        return first, math.inf
-    return first, round((start + duration) * rate)
-
-
-def refuse_beyond(max_seconds: float, seconds: float) -> None:
-    """Raise `BadMedia` if audio that lasts `seconds` is over the limit of `max_seconds`."""
-    if seconds > max_seconds:
-        raise BadMedia(
-            f"lasts {seconds:.0f} s or more, over the limit of {max_seconds:g} s. "
-            "Cut it up, or raise the audio features' `max_seconds`"
-        )

@@ -12,7 +12,7 @@ import av
 import numpy as np
 
 from mmflow.core.hashing import stamp_of
-from mmflow.data.audio import Blocks, frame_range, refuse_beyond
+from mmflow.data.audio_blocks import Blocks, frame_range, refuse_beyond
 from mmflow.data.containers import open_container, sound_delay
 from mmflow.data.example import BadMedia, Span
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,14 @@ import xxhash
 
 from mmflow.core.files import read_json, write_json
 from mmflow.core.hashing import digest
-from mmflow.data.embedded import Embedded, read_embedded
+from mmflow.core.machine import core_count
+from mmflow.data.embedded import Embedded, read_in_order
 from mmflow.data.example_table import ExampleTable, files_in
 from mmflow.data.file_hashes import FileHashes, hash_files
 from mmflow.data.tables.table import TEXT, join_texts
 
 _TIMED = ("audio", "video", "array")  # the modalities that a segment is cut from
+_CONTAINERS_AT_ONCE = 4  # each holds a row group in memory
 _BYTES_A_SECOND = 32_000  # about what a segment would take as a file
 
 
@@ -150,31 +153,40 @@ def _hash_input(
     )
     known = dict(zip(names.to_pylist(), hashes_and_sizes, strict=True))
     others: list[str | None] = [None] * len(sources)
+    embedded: list[tuple[str, list[int]]] = []  # each container, with its rows
     for container, run in itertools.groupby(rows, lambda row: files_in(sources[row])):
         run_rows = list(run)
         if file := next((file for file in container if file in files.faults), None):
             faults |= dict.fromkeys(run_rows, (file, files.faults[file]))
         elif isinstance(sources[run_rows[0]], Embedded):
-            members = _hash_members(sources[run_rows], known[container[0]][0], memo.parent)
-            for row, (member_hash, member_size) in zip(run_rows, members, strict=True):
-                others[row], sizes[row] = member_hash, member_size
-                if not 0 < sizes[row] <= max_bytes:
-                    cause = "over `max_file_mb`" if sizes[row] else "empty"
-                    faults[row] = (container[0], f"holds a file that is {cause}")
+            embedded.append((container[0], run_rows))
         else:
             frames = [known[file][0] for file in container]
             for row in run_rows:
                 others[row] = digest(frames) if frames[1:] else frames[0]
                 sizes[row] = sum(known[file][1] for file in container)
+
+    def hash_members(run: tuple[str, list[int]]) -> list[Any]:
+        return _hash_members(list(sources[run[1]]), known[run[0]][0], memo.parent)
+
+    with ThreadPoolExecutor(min(core_count(), _CONTAINERS_AT_ONCE)) as pool:
+        for (file, run_rows), members in zip(
+            embedded, pool.map(hash_members, embedded), strict=True
+        ):
+            for row, (member_hash, member_size) in zip(run_rows, members, strict=True):
+                others[row], sizes[row] = member_hash, member_size
+                if not 0 < member_size <= max_bytes:
+                    cause = "over `max_file_mb`" if member_size else "empty"
+                    faults[row] = (file, f"holds a file that is {cause}")
     return _Media(pc.coalesce(hashes, pa.array(others, TEXT)), sizes, faults)
 
 
-def _hash_members(members: np.ndarray, container_hash: str, folder: Path) -> list[Any]:
+def _hash_members(members: list[Embedded], container_hash: str, folder: Path) -> list[Any]:
     """Return the hash and size of some files inside one container, cached in `folder`."""
     memo = folder / f"{digest(container_hash, [member[1:3] for member in members])}.json"
     if memo.exists():
         return read_json(memo)
-    contents = (read_embedded(member) or b"" for member in members)
+    contents = read_in_order(members)
     hashes_and_sizes = [(xxhash.xxh3_128_hexdigest(content), len(content)) for content in contents]
     write_json(memo, hashes_and_sizes)
     return hashes_and_sizes

@@ -3,7 +3,7 @@
 import functools
 import tarfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +17,8 @@ from mmflow.core.hashing import stamp_of
 
 _ROWS_AT_ONCE = 16  # few, since each can be a long video
 _READ_AHEAD = 1 << 20  # bytes. Without it, pyarrow would load a whole row group
+
+Content = bytes | memoryview
 
 
 class Embedded(NamedTuple):
@@ -52,8 +54,8 @@ def open_archive(path: Path) -> Iterator[tarfile.TarFile]:
         raise MmflowError(f"{path} is no whole tar archive ({cause}). Copy it again.") from None
 
 
-def read_embedded(file: Embedded) -> bytes | None:
-    """Return an embedded file's bytes, or None for an empty Parquet cell.
+def read_embedded(file: Embedded) -> Content:
+    """Return an embedded file's bytes, of which an empty Parquet cell has none.
 
     The container stays open between calls, so reading its files in order takes a single pass.
     """
@@ -62,8 +64,18 @@ def read_embedded(file: Embedded) -> bytes | None:
     return _cursor(path, stamp, file.column).read(file)
 
 
+def read_in_order(files: Sequence[Embedded]) -> Iterator[Content]:
+    """Yield the bytes of files that lie in one container and column. Threads may each call this."""
+    cursor = _new_cursor(locate(files[0].container), files[0].column)
+    return map(cursor.read, files)
+
+
 @functools.lru_cache(4)  # one for each of an example's inputs
 def _cursor(path: Path, stamp: str, column: str | None) -> "_ParquetCursor | _ArchiveCursor":
+    return _new_cursor(path, column)
+
+
+def _new_cursor(path: Path, column: str | None) -> "_ParquetCursor | _ArchiveCursor":
     return _ParquetCursor(path, column) if column else _ArchiveCursor(path)
 
 
@@ -88,20 +100,23 @@ class _ParquetCursor:
         self._batches: Iterator[pa.Array] = iter(())
         self._held, self._first, self._group = pa.array([]), 0, -1
 
-    def read(self, file: Embedded) -> bytes | None:
+    def read(self, file: Embedded) -> Content:
         group = int(np.searchsorted(self._starts, file.position, "right")) - 1
         if file.position < self._first or group > self._group + 1 or self._group < 0:
-            self._batches = self._batches_from(group)
+            self._batches = _batches_from(self._path, self._column, group)
             self._held, self._first = pa.array([]), int(self._starts[group])
         self._group = group
         while file.position >= self._first + len(self._held):
             self._first += len(self._held)
             self._held = next(self._batches)
-        return self._held[file.position - self._first].as_py()
+        cell = self._held[file.position - self._first]
+        return memoryview(cell.as_buffer()) if cell.is_valid else b""
 
-    def _batches_from(self, first_group: int) -> Iterator[pa.Array]:
-        with open_parquet(self._path) as file:
-            for group in range(first_group, file.num_row_groups):
-                for batch in file.iter_batches(_ROWS_AT_ONCE, [group], [self._column], False):
-                    cells = batch.column(0)
-                    yield cells.flatten()[0] if pa.types.is_struct(cells.type) else cells
+
+def _batches_from(path: Path, column: str, first_group: int) -> Iterator[pa.Array]:
+    """No method, since a cursor that its own generator holds would keep its row group in memory."""
+    with open_parquet(path) as file:
+        for group in range(first_group, file.num_row_groups):
+            for batch in file.iter_batches(_ROWS_AT_ONCE, [group], [column], False):
+                cells = batch.column(0)
+                yield cells.flatten()[0] if pa.types.is_struct(cells.type) else cells

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from mmflow.core.buckets import SCHEME, BucketPath, locate
+from mmflow.core.buckets import SCHEMES, BucketPath, locate
 from mmflow.core.errors import MmflowError
 from mmflow.data.embedded import Embedded
 from mmflow.data.example import IN_CELLS, SPLIT_NAMES, Example
@@ -183,7 +183,7 @@ def files_in(source: Any) -> tuple[str, ...]:
 
 def as_path(file: str) -> Path:
     """Convert an absolute file name from a listing to a path, on a disk or in a bucket."""
-    return locate(file) if file.startswith(SCHEME) else Path(file)
+    return locate(file) if file.startswith(SCHEMES) else Path(file)
 
 
 def _with_paths(source: Any) -> Any:

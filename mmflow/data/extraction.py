@@ -133,7 +133,7 @@ class _Extraction:
             if isinstance(source := example.media.get(name), Embedded):
                 if source not in files:
                     files[source] = self._scratch / f"{next(self._file_numbers)}{source.suffix}"
-                    files[source].write_bytes(read_embedded(source) or b"")
+                    files[source].write_bytes(read_embedded(source))
                 example.media[name] = files[source]
         return list(files.values())
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mmflow.core.buckets import SCHEME, BucketPath
+from mmflow.core.buckets import SCHEMES, BucketPath
 from mmflow.core.hashing import digest_file, settled_before
 from mmflow.core.machine import core_count
 from mmflow.core.storage import side_by_side
@@ -39,7 +39,7 @@ class FileHashes:
 
     def changed(self, files: list[str]) -> list[str]:
         """Return the local files among these that have been written to since they were hashed."""
-        files = [file for file in files if not file.startswith(SCHEME)]
+        files = [file for file in files if not file.startswith(SCHEMES)]
         before = self.stamps[self.places(pa.array(files, TEXT)).to_numpy()]
         return [files[row] for row in np.flatnonzero((_stamps(files, {}) != before).any(axis=1))]
 
@@ -52,7 +52,9 @@ def hash_files(files: pa.Array, size_limits: np.ndarray, memo: Path) -> FileHash
         size_limits: The most bytes that each file may have, of shape (files,).
         memo: The file that caches the hashes between runs.
     """
-    in_buckets = files.filter(pc.starts_with(files, SCHEME)).to_pylist()
+    in_buckets = files.filter(
+        pc.match_substring_regex(files, f"^({'|'.join(SCHEMES)})")
+    ).to_pylist()
     # One request tells of a thousand files.
     side_by_side(BucketPath.iterdir, {BucketPath(file).parent for file in in_buckets})
     settled, faults = settled_before(), dict[str, str]()
@@ -82,7 +84,7 @@ def _stamps(files: list[str], faults: dict[str, str]) -> np.ndarray:
     stamps: list[int] = []
     for file in files:
         try:
-            status = BucketPath(file).stat() if file.startswith(SCHEME) else os.stat(file)
+            status = BucketPath(file).stat() if file.startswith(SCHEMES) else os.stat(file)
         except (FileNotFoundError, NotADirectoryError):
             faults[file] = MISSING
         except (OSError, ValueError) as error:
@@ -109,7 +111,7 @@ def _cached_hashes(memo: Path, files: pa.Array, stamps: np.ndarray) -> pa.Array:
 
 def _hash_all(files: pa.Array, sizes: np.ndarray, threads: int, faults: dict[str, str]) -> pa.Array:
     def hash_one(file: str) -> str | None:
-        if file.startswith(SCHEME):  # where an outage must not pass for a bad file
+        if file.startswith(SCHEMES):  # where an outage must not pass for a bad file
             return digest_file(BucketPath(file))
         try:
             return digest_file(file)
@@ -130,7 +132,7 @@ def in_stored_form(file: str) -> str:
 
     macOS writes é as two characters, while tables usually write it as one.
     """
-    if file.isascii() or file.startswith(SCHEME) or os.path.lexists(file):
+    if file.isascii() or file.startswith(SCHEMES) or os.path.lexists(file):
         return file
     resolved = "/"
     for part in Path(file).parts[1:]:

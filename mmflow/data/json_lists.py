@@ -1,71 +1,60 @@
 """The items of one long list in a JSON file, read in constant memory."""
 
-import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
+
+import ijson
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import open_text
 
 LONGEST_ITEM = 1 << 21  # characters
-_SPACE = re.compile(r"\s*")
-_decode = json.JSONDecoder().raw_decode
+_DEEPEST = 10_000  # brackets; the parser's memory grows with the square of their number
 
 
 def read_json_list(path: Path, key: str) -> Iterator[dict[str, Any]]:
-    """The objects in `{key: [...]}`."""
-    with open_text(path) as file:
-        text = _Text(file)
-        try:
-            text.expect("{")
-            while text.value() != key:
-                text.expect(":")
-                text.value()
-                if text.expect(",}") == "}":
-                    raise MmflowError(
-                        f'{path} has no list "{key}". Check that it is the right file.'
-                    )
-            text.expect(":")
-            text.expect("[")
-            while text.peek() != "]":
-                if text.peek() != "{":
-                    raise json.JSONDecodeError("Expecting an object", text.held, text.at)
-                yield text.value()
-                if text.expect(",]") == "]":
-                    return
-        except (json.JSONDecodeError, RecursionError) as error:
-            at = text.passed + getattr(error, "pos", text.at)
-            cause = getattr(error, "msg", "Too deeply nested")
+    """Yield the objects in `{key: [...]}`."""
+    count = 0
+    try:
+        with open_text(path) as file:
+            source = _Limited(file)
+            for count, item in enumerate(ijson.items(source, f"{key}.item", use_float=True), 1):
+                if not isinstance(item, dict):
+                    raise ijson.JSONError(f"item {count} is no object")
+                source.since_item = 0
+                yield item
+        if not (count or _has_list(path, key)):
             raise MmflowError(
-                f"{path} is damaged or cut off at character {at:,} ({cause}). It should hold "
-                f'{{"{key}": [...]}}, each item under {LONGEST_ITEM:,} characters. Fetch it again.'
-            ) from None
+                f'{path} has no list "{key}". It should hold {{"{key}": [...]}}. '
+                "Check that it is the right file."
+            )
+    except ijson.JSONError as error:
+        cause = str(error).strip().splitlines()[0]
+        raise MmflowError(
+            f"{path} is damaged or cut off after {count:,} items ({cause}). It should hold "
+            f'{{"{key}": [...]}}, each item under {LONGEST_ITEM:,} characters. Fetch it again.'
+        ) from None
 
 
-class _Text:
-    """A window on a file, which always reaches at least one longest item ahead."""
+def _has_list(path: Path, key: str) -> bool:
+    with open_text(path) as file:
+        events = ijson.parse(_Limited(file))
+        return any(prefix == key and event == "start_array" for prefix, event, _ in events)
+
+
+class _Limited:
+    """A text file as the bytes that the parser takes, which refuses endless length or depth."""
 
     def __init__(self, file: IO[str]) -> None:
-        self._file, self._ended = file, False
-        self.held, self.at, self.passed = "", 0, 0
+        self._file, self._depth, self.since_item = file, 0, 0
 
-    def peek(self) -> str:
-        if len(self.held) - self.at < LONGEST_ITEM and not self._ended:
-            more = self._file.read(2 * LONGEST_ITEM)
-            self._ended, self.passed = not more, self.passed + self.at
-            self.held, self.at = self.held[self.at :] + more, 0
-        self.at = _SPACE.match(self.held, self.at).end()  # type: ignore[union-attr]
-        return self.held[self.at : self.at + 1]
-
-    def expect(self, marks: str) -> str:
-        if not (mark := self.peek()) or mark not in marks:
-            raise json.JSONDecodeError(f"Expecting {' or '.join(marks)}", self.held, self.at)
-        self.at += 1
-        return mark
-
-    def value(self) -> Any:
-        self.peek()
-        value, self.at = _decode(self.held, self.at)
-        return value
+    def read(self, size: int) -> bytes:
+        if self.since_item > LONGEST_ITEM:
+            raise ijson.JSONError("an item is too long")
+        text = self._file.read(min(size, LONGEST_ITEM // 8))
+        self.since_item += len(text)
+        self._depth += text.count("[") + text.count("{") - text.count("]") - text.count("}")
+        if self._depth > _DEEPEST:
+            raise ijson.JSONError("it is too deeply nested")
+        return text.encode()

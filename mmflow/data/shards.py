@@ -49,6 +49,7 @@ def evenly_spaced(size: int, count: int) -> np.ndarray:
 
 
 def shard_schema(features: Mapping[str, Feature], metadata: Iterable[str] = ()) -> pa.Schema:
+    """Return the schema of a shard with these inputs' features and these metadata columns."""
     columns = LISTED_COLUMNS | dict.fromkeys(metadata, pa.large_string())
     for name, feature in features.items():
         columns |= input_columns(name, feature)
@@ -56,10 +57,12 @@ def shard_schema(features: Mapping[str, Feature], metadata: Iterable[str] = ()) 
 
 
 def schema_of(columns: Mapping[str, pa.DataType]) -> pa.Schema:
+    """Return a schema of these columns, marked with the format version."""
     return pa.schema(columns, metadata={"mmflow.format": str(FORMAT)})
 
 
 def to_batch(records: Sequence[Mapping[str, Any]], schema: pa.Schema) -> pa.RecordBatch:
+    """Return rows as an Arrow batch. A column that a row lacks is null there."""
     columns = [_to_arrow([row.get(field.name) for row in records], field.type) for field in schema]
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
@@ -78,11 +81,13 @@ def by_bytes(records: Iterable[Record], limit: int) -> Iterator[list[Record]]:
 
 
 def write_shard(path: Path, batch: pa.RecordBatch) -> None:
+    """Write a batch as an Arrow IPC file, atomically."""
     with replacing(path) as scratch, pa.ipc.new_file(str(scratch), batch.schema) as writer:
         writer.write_batch(batch)
 
 
 def describe_shard(path: Path, rows: int) -> dict[str, Any]:
+    """Return a shard's entry in manifest.json."""
     size = path.stat().st_size
     return {"file": path.name, "rows": rows, "bytes": size, "hash": digest_file(path)}
 
@@ -194,6 +199,7 @@ class Dataset:
 
     @classmethod
     def open(cls, folder: Path) -> "Dataset":
+        """Open a folder of shards of any format version, memory-mapped."""
         fix = f"Run `dvc repro`, or outside DVC `mmflow prepare {folder.name}`."
         if not (folder / "manifest.json").is_file():
             raise MmflowError(f"{folder} holds no shards. {fix}")
@@ -234,6 +240,7 @@ class Dataset:
         return [name.removeprefix(METADATA) for name in names if name.startswith(METADATA)]
 
     def values(self, column: str, rows: Rows | None = None) -> list[Any]:
+        """A column's values as Python objects, for these rows or for all."""
         chosen = self._whole(column)
         return (chosen if rows is None else chosen.take(rows)).to_pylist()
 

@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ImageDraw
 from pydantic import PositiveInt
 
-from mmflow.core.settings import Share
+from mmflow.core.settings import Fraction
 from mmflow.demo import Generator
 from mmflow.demo.backdrops import blotches
 
@@ -37,7 +37,7 @@ class ActionCorpus(Generator):
 
     actors: PositiveInt = 12
     clips: PositiveInt = 6  # of each actor
-    anomalous: Share = 0.15
+    anomalous: Fraction = 0.15
 
     def write(self, folder: Path) -> None:
         from mmflow.data.video_writer import write_video

@@ -9,11 +9,11 @@ import numpy as np
 import pydantic
 from pydantic import PositiveInt
 
+from mmflow.data.clevr.programs import ATTRIBUTES
 from mmflow.data.questions import RELATIONS
 from mmflow.demo import Generator
 from mmflow.demo.clevr_questions import ask
 from mmflow.demo.clevr_render import RADII, Camera
-from mmflow.tasks.vqa.programs import ATTRIBUTES
 
 _DIRECTIONS = dict(zip(RELATIONS, ([-1, 0, 0], [1, 0, 0], [0, -1, 0], [0, 1, 0]), strict=True))
 _MARGIN = 0.4  # between any two objects along each direction, as in CLEVR

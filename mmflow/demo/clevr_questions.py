@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from mmflow.data.clevr.executor import execute
+from mmflow.data.clevr.programs import ATTRIBUTES, CLEVR, SYNONYMS, VALUES, Programs, as_nodes
+from mmflow.data.clevr.scenes import Scenes
 from mmflow.data.questions import CLEVR_TYPES, RELATIONS
-from mmflow.tasks.vqa.executor import execute
-from mmflow.tasks.vqa.programs import ATTRIBUTES, CLEVR, VALUES, Programs, as_nodes
-from mmflow.tasks.vqa.scenes import Scenes
-from mmflow.tasks.vqa.wording import SYNONYMS
 
 Phrase = tuple[str, list[str]]  # words, and their program in prefix order
 

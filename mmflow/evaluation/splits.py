@@ -9,7 +9,7 @@ import pydantic
 import xxhash
 
 from mmflow.core.errors import MmflowError
-from mmflow.core.settings import Settings, Share, UserPath
+from mmflow.core.settings import Fraction, Settings, UserPath
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.kept_split import KeptSplit
 from mmflow.evaluation.slices import slices_of
@@ -30,6 +30,8 @@ Method = Literal["given", "holdout", "kfold", "leave_one_out", "leave_group_out"
 
 @dataclass(frozen=True, eq=False)
 class Fold:
+    """The rows that one fit trains on, picks its epoch by, and is tested on."""
+
     number: int
     train: Rows
     validation: Rows
@@ -37,16 +39,19 @@ class Fold:
 
     @functools.cached_property
     def key(self) -> str:
+        """A hash of its row numbers."""
         parts = (self.train, self.validation, self.test)
         return " ".join(xxhash.xxh3_128_hexdigest(rows.tobytes()) for rows in parts)
 
 
 class SplitSettings(Settings):
+    """An experiment's `split` block. docs/evaluation.md explains each key."""
+
     # By default `given` where the corpus has a test split, and `holdout` elsewhere.
     method: Method | None = None
     folds: int = pydantic.Field(5, ge=2, le=MAX_FOLDS)
     test: float = pydantic.Field(0.2, gt=0, lt=1)
-    validation: Share = 0.1  # of what is not test; unused where the corpus gives its own
+    validation: Fraction = 0.1  # of what is not test; unused where the corpus gives its own
     inner_folds: int | None = pydantic.Field(None, ge=2, le=MAX_FOLDS)  # for `search`
     column: str | None = None  # of the corpus's table, which names the fold that tests each row
     grouped: bool = True

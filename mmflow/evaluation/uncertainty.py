@@ -28,17 +28,17 @@ _ENOUGH_UNITS = 30  # with scores between 0 and 1, to halve that second allowanc
 
 
 def interval(
-    pairs: np.ndarray, units: np.ndarray, is_share: bool = True
+    pairs: np.ndarray, units: np.ndarray, is_fraction: bool = True
 ) -> tuple[float, float] | None:
     """The 95% interval of a pooled score.
 
     Args:
         pairs: (examples, 2), each example's numerator and denominator.
         units: (examples,), each example's unit.
-        is_share: Whether the score is a percentage, such as an accuracy or an error rate.
+        is_fraction: Whether the score is a percentage, such as an accuracy or an error rate.
 
     Returns:
-        The two bounds. None with fewer than `LEAST_UNITS` units, or if a score that is no share
+        The two bounds. None with fewer than `LEAST_UNITS` units, or if a score that is no fraction
         does not vary between them.
     """
     sums = _sums_by_unit(pairs, units)
@@ -47,17 +47,17 @@ def interval(
         return None
     score = float(ratio(sums.sum(axis=0)))
     # Insertions can take an error rate past 1, which matters only where it is high.
-    if is_share and (score < 0.5 or ratio(sums).max() <= 1):
-        return _share_interval(sums)
+    if is_fraction and (score < 0.5 or ratio(sums).max() <= 1):
+        return _fraction_interval(sums)
     weights = sums[:, 1] / sums[:, 1].sum()
     variance = _robust_variance(weights * (ratio(sums) - score), weights)
     if variance < 1e-20:
         return None
     margin = float(stdtrit(_degrees_of_freedom(weights), 1 - _TAIL) * np.sqrt(variance))
-    return max(score - margin, 0 if is_share else -np.inf), score + margin
+    return max(score - margin, 0 if is_fraction else -np.inf), score + margin
 
 
-def _share_interval(sums: np.ndarray) -> tuple[float, float]:
+def _fraction_interval(sums: np.ndarray) -> tuple[float, float]:
     """Clopper and Pearson's interval, on the effective sample size (Korn and Graubard, 1998)."""
     count, sizes, scores = len(sums), sums[:, 1], ratio(sums)
     total, score = sizes.sum(), float(ratio(sums.sum(axis=0)))
@@ -90,7 +90,7 @@ def _robust_variance(influences: np.ndarray, weights: np.ndarray) -> float:
 
 
 def _kept_variance(weights: np.ndarray) -> np.ndarray:
-    """The share of each unit's variance that is left once the pooled score is subtracted."""
+    """The fraction of each unit's variance that is left once the pooled score is subtracted."""
     return np.maximum(1 - 2 * weights + weights @ weights, 1e-12)
 
 

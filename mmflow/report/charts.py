@@ -12,7 +12,7 @@ _MOST_LINES = 10
 
 
 def draw_curves(curves: list[Curve]) -> "Figure":
-    """The loss, and the validation score that picks the epoch."""
+    """The loss, the first fit's named terms, and the validation score that picks the epoch."""
     validated = [name for point in curves[0] for name in point if name.startswith("validation_")]
     names = ["loss", *validated[:1]]
     figure, panels = new_figure(columns=len(names))
@@ -21,6 +21,11 @@ def draw_curves(curves: list[Curve]) -> "Figure":
             points = [(point["epoch"], point[name]) for point in curve if name in point]
             panel.plot(*zip(*points, strict=True), marker="." if len(points) < 10 else None)
         panel.set(xlabel="epoch", ylabel="training loss" if name == "loss" else spoken(name))
+    terms = dict.fromkeys(name for point in curves[0] for name in point if name.startswith("loss_"))
+    for name in terms if len(terms) > 1 else ():
+        points = [(point["epoch"], point[name]) for point in curves[0] if name in point]
+        panels[0].plot(*zip(*points, strict=True), ":", label=spoken(name.removeprefix("loss_")))
+        panels[0].legend(frameon=False, fontsize=8)
     return figure
 
 

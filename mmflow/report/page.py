@@ -25,6 +25,8 @@ from mmflow.report.terminal import (
 
 
 def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> str:
+    """Return report.html, given the folder of results and each experiment's summary, if any."""
+
     @functools.cache
     def figures(experiment: str, label: str | None = None, kind: str = "png") -> Any:
         files = (results / experiment).glob(f"{label}/figures/*.{kind}" if label else f"*.{kind}")

@@ -8,13 +8,14 @@ import soxr
 from PIL import Image
 
 from mmflow.core.files import replacing
-from mmflow.training.model import Recording
+from mmflow.training.presentation import Recording
 
 _RATE = 22_050  # one that MP3 has
 _HEIGHT = 128
 
 
 def save_recording(recording: Recording, stem: Path) -> None:
+    """Write a sound as an MP3 file, or with its picture as an MP4 file, named after `stem`."""
     samples = soxr.resample(recording.samples.astype(np.float32), recording.sample_rate, _RATE)
     samples /= max(1, np.abs(samples).max())
     if (frames := recording.frames) is None:

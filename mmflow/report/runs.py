@@ -17,6 +17,7 @@ Curve = list[dict[str, float]]
 
 
 def read_summary(folder: Path) -> dict[str, Any] | None:
+    """Return an experiment's summary.json in the present format, or None if it has none."""
     file = folder / "summary.json"
     if not file.exists():
         return None
@@ -31,11 +32,13 @@ def read_summary(folder: Path) -> dict[str, Any] | None:
 
 
 def read_curve(folder: Path) -> Curve:
+    """Return the points of a folder's curve.jsonl, if it has one."""
     file = folder / "curve.jsonl"
     return read_jsonl(file) if file.exists() else []
 
 
 def git_state() -> dict[str, str]:
+    """Return MLflow's tags for the project's commit, and for whether it has been edited since."""
     if submitted := os.environ.get("MMFLOW_GIT_STATE"):  # a job runs outside the repository
         return json.loads(submitted)
 
@@ -88,6 +91,7 @@ def _known_scores(entry: dict[str, Any]) -> dict[str, float]:
 
 
 def finished_records(folder: Path, summary: dict[str, Any]) -> list[Record]:
+    """Return the MLflow run of each model in an experiment's results."""
     records = []
     for label, entry in summary["models"].items():
         curves: dict[Any, Curve] = {(fit["fold"], fit["seed"]): [] for fit in entry["fits"]}

@@ -47,6 +47,7 @@ def format_score(entry: dict[str, Any], metric: str) -> tuple[str, str]:
 
 
 def format_value(entry: dict[str, Any], metric: str, value: float) -> str:
+    """Return a number as that metric of a model's entry is shown, without its unit."""
     unit = entry.get("units", {}).get(metric)
     if unit is None:
         return f"{value:.1%}"
@@ -106,6 +107,7 @@ def overview(summaries: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
 
 
 def print_overview(summaries: Mapping[str, Any]) -> None:
+    """Print one table of every experiment's models, each beside the best baseline."""
     labels, scores = Column("", overflow="fold"), Column("test", justify="right", no_wrap=True)
     table = Table(labels, scores, "best baseline", box=box.SIMPLE_HEAD)
     for name, metric, label, score, baseline in overview(summaries):
@@ -117,6 +119,7 @@ def print_overview(summaries: Mapping[str, Any]) -> None:
 
 
 def print_scores(summary: dict[str, Any]) -> None:
+    """Print an experiment's leaderboard, its test sets and slices, and its notes."""
     metrics, ranked = leaderboard(summary)
     labels = Column(summary["experiment"], no_wrap=True)
     table, metrics = Table(labels, box=box.SIMPLE_HEAD, collapse_padding=True), metrics[:LEADING]

@@ -4,6 +4,7 @@ import hashlib
 import subprocess
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import ruamel.yaml
 
@@ -58,11 +59,16 @@ def damaged_shards(project: Project, name: str) -> list[Path]:
     return damaged_files(folder, hashes, project.verified)
 
 
+def locked_stages(project: Project) -> dict[str, Any]:
+    """Return what dvc.lock says of each stage's last run."""
+    if not (lock := project.root / "dvc.lock").exists():
+        return {}
+    return ruamel.yaml.YAML(typ="safe", pure=True).load(lock).get("stages", {})
+
+
 def _locked_folders(project: Project, folders: list[Path]) -> list[str]:
     """Return the hashes, from dvc.lock, under which DVC caches these folders' file lists."""
-    if not (folders and (lock := project.root / "dvc.lock").exists()):
-        return []
-    stages = ruamel.yaml.YAML(typ="safe", pure=True).load(lock).get("stages", {})
+    stages = locked_stages(project) if folders else {}
     outputs = (output for stage in stages.values() for output in stage.get("outs", []))
     return [output["md5"] for output in outputs if project.root / output["path"] in folders]
 

@@ -17,6 +17,7 @@ from mmflow.tracking.local_store import follow_move
 
 
 def fingerprint(project: Project) -> None:
+    """Check params.yaml, and write each later stage's fingerprint."""
     datasets = {name: parse_dataset(project, name) for name in project.names("datasets")}
     protect_other_files(project)
     drop_damaged_outputs(project)

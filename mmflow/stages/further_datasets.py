@@ -15,8 +15,8 @@ from mmflow.core.files import link, replacing, write_json
 from mmflow.core.hashing import digest
 from mmflow.data.shards import Dataset
 from mmflow.stages.prepare import prepare_fingerprint, write_dataset
-from mmflow.training.fit import differing_feature
 from mmflow.training.model import Features
+from mmflow.training.same_features import differing_feature
 
 
 def gather_datasets(project: Project, plan: ExperimentPlan) -> dict[str, str]:

@@ -16,11 +16,13 @@ from mmflow.tracking import Tracker
 
 
 def report_fingerprint(project: Project) -> str:
+    """Return a hash of all that the stage uses, but for the results, which DVC watches."""
     page = digest_file(PACKAGE / "report" / "page.html")
     return digest(digest_code(__name__), page, project.names("experiments"), project.redo_mark)
 
 
 def report(project: Project) -> None:
+    """Write results/report.html, bring MLflow up to date, and print the overview."""
     protect_other_files(project)
     if under_dvc():
         write_fingerprint(project, "report", report_fingerprint(project))

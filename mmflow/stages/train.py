@@ -1,30 +1,32 @@
 """Fit and score an experiment's models."""
 
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from mmflow.cluster.fits import Runner
 from mmflow.config.experiments import ExperimentPlan, ModelPlan, parse_experiment
 from mmflow.config.outputs import protect_other_files
 from mmflow.config.project import Project
-from mmflow.config.schedule import Schedule
-from mmflow.core.code import digest_code
+from mmflow.core.code import digest_code, with_kinds
 from mmflow.core.console import console
 from mmflow.core.errors import MmflowError, suggest
-from mmflow.core.files import read_jsonl
 from mmflow.core.hashing import digest
 from mmflow.core.machine import thread_count
 from mmflow.data.shards import evenly_spaced
 from mmflow.evaluation.splits import Fold
-from mmflow.report.results import describe_models, write_results
+from mmflow.experiment.results import write_results
+from mmflow.experiment.reuse import restore_from_results
+from mmflow.experiment.running import run_schedule
+from mmflow.experiment.schedule import Schedule
+from mmflow.experiment.scoring import describe_models
+from mmflow.report.runs import read_curve
 from mmflow.report.terminal import print_scores
 from mmflow.stages.dvc_cache import damaged_shards
 from mmflow.stages.further_datasets import gather_datasets
 from mmflow.stages.used_inputs import digest_block, digest_contents, under_dvc, write_fingerprint
 from mmflow.stages.watch import Watch
-from mmflow.training.fit import Fit, run_job
+from mmflow.training.fit import run_fits
 
 _DEBUG_EXAMPLES = 16
 _DEBUG_EPOCHS = 2
@@ -35,10 +37,12 @@ def train_fingerprint(project: Project, plan: ExperimentPlan, datasets: Mapping[
 
     `datasets` holds the fingerprints of its further datasets, by name.
     """
-    models = [model.reference for model in plan.models]
+    task, code = plan.task, [plan.task_reference, *plan.users_metrics]
+    code += [reference for model in plan.models for reference in model.references()]
+    code += [task.illustrator] if isinstance(task.illustrator, str) else []
     return digest(
         digest_block(project, "experiments", plan.name),
-        digest_code(__name__, plan.task_reference, plan.task.illustrator, *models),
+        digest_code(__name__, *dict.fromkeys(code)),
         digest_contents(project, plan.files()),
         [own.config.revisions() for model in plan.models for own in model.candidates],
         [datasets[name] for name in plan.settings.further_datasets],
@@ -46,6 +50,7 @@ def train_fingerprint(project: Project, plan: ExperimentPlan, datasets: Mapping[
 
 
 def train(project: Project, name: str) -> None:
+    """Run an entry under `experiments`, and write its results. Raises if any fit fails."""
     plan = parse_experiment(project, name)
     protect_other_files(project)
     if (project.shards / plan.settings.dataset / "manifest.json").exists() and (
@@ -56,6 +61,7 @@ def train(project: Project, name: str) -> None:
     if under_dvc():
         write_fingerprint(project, f"train-{name}", train_fingerprint(project, plan, datasets))
     schedule = Schedule(plan)
+    restore_from_results(schedule, project.results / name)
     entries = describe_models(schedule)
     with Watch(project, name, entries) as watch:
         failures = run_schedule(schedule, watch.follow)
@@ -65,41 +71,6 @@ def train(project: Project, name: str) -> None:
     if failures:
         count = f"{len(failures)} jobs failed. Finished fits are kept."
         raise MmflowError("\n".join([*failures[:3], count]))
-
-
-def run_schedule(schedule: Schedule, starting: Callable[[dict[str, list[Fit]]], None]) -> list[str]:
-    """Runs what is not cached, and returns what failed. `starting` hears each label's next fits."""
-    plan, failures, failed = schedule.plan, [], set[Path]()
-
-    def is_ready(fit: Fit) -> bool:
-        return failed.isdisjoint([fit.folder, *(part.parent for part in fit.uses.values())])
-
-    with Runner() as runner:
-        for noun, fits_of in [
-            ("fit{} of parts", schedule.early),
-            ("search trial{}", schedule.trials),
-            ("fit{}", schedule.finals),
-        ]:
-            fits = {m.label: list(filter(is_ready, fits_of(m))) for m in plan.models}
-            # Two labels with equal settings share their fits.
-            owners = {fit.folder: label for label, own in fits.items() for fit in own}
-            pending = [
-                runner.unfinished(
-                    [*{f.folder: f for f in own if owners[f.folder] == label}.values()]
-                )
-                for label, own in fits.items()
-            ]
-            if owners:
-                count = sum(map(len, pending))
-                todo = f"{count} {noun.format('s' * (count != 1))}"
-                console.print(f"{plan.name}: {todo} to run, {len(owners) - count} reused")
-                starting(fits)
-            for (fit, *others), error in runner.run(pending):
-                if error:
-                    failed.add(fit.folder)
-                    which = "" if others else f" (fold {fit.fold.number}, seed {fit.seed})"
-                    failures.append(f"{plan.name}.{owners[fit.folder]}{which} failed. {error}")
-    return failures
 
 
 def debug(project: Project, name: str, label: str | None) -> None:
@@ -121,16 +92,18 @@ def debug(project: Project, name: str, label: str | None) -> None:
 
 
 def _debug_model(schedule: Schedule, model: ModelPlan, fold: Fold, folder: Path) -> None:
-    fit = schedule.fit(model, model.candidates[0], fold, model.seeds[0], "model")
-    settings = dict(fit.settings)
+    fit = schedule.fit(model, model.candidates[0], fold, model.seeds[0], "first")
+    # From the user's own files, where breakpoints and tracebacks are expected.
+    originals = {copy: reference for reference, copy in schedule.snapshots.items()}
+    settings = with_kinds(dict(fit.settings), originals)
     if "train" in settings:
         settings["train"] = settings["train"] | {"epochs": _DEBUG_EPOCHS}
-    for key, part in schedule.parts_of(model, model.candidates[0]).items():
-        _debug_model(schedule, part, fold, folder / key)
-    uses = {key: folder / key / "model" for key in fit.uses}
-    # From the user's own file, where breakpoints and tracebacks are expected.
-    fit = replace(fit, folder=folder, model=model.reference, settings=settings, uses=uses)
-    run_job([fit], thread_count())
-    for file in "curve.jsonl", "predictions.jsonl":
-        for line in read_jsonl(path) if (path := folder / file).exists() else []:
-            console.print(f"{model.label}: {line}")
+    dependencies = {}
+    for key, other in schedule.dependencies_of(model, model.candidates[0]).items():
+        _debug_model(schedule, other, fold, folder / key)
+        dependencies[key] = folder / key / "model"
+    fit = replace(fit, folder=folder, settings=settings, dependencies=dependencies)
+    fit = replace(fit, model=model.reference, task=schedule.plan.task_reference)
+    run_fits([fit], thread_count())
+    for line in *read_curve(folder), *fit.predictions():
+        console.print(f"{model.label}: {line}")

@@ -18,6 +18,8 @@ _SAMPLED_FITS = 100  # of one model, to judge its progress by
 
 
 class Watch:
+    """Within its block, shows an experiment's progress in the terminal and in MLflow."""
+
     def __init__(self, project: Project, name: str, entries: dict[str, Any]) -> None:
         self._project, self._entries = project, entries
         self._fits: dict[str, list[Fit]] = {}
@@ -35,11 +37,13 @@ class Watch:
         return self
 
     def follow(self, fits: dict[str, list[Fit]]) -> None:
+        """Turn to each label's next fits."""
         self._fits = fits
         for label, bar in self._bar.items():
             self._bars.reset(bar, visible=bool(fits[label]), status="")
 
     def finish(self, summary: dict[str, Any]) -> None:
+        """Take the final scores, which MLflow gets when the block ends."""
         self._finished = finished_records(self._project.results / summary["experiment"], summary)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -55,7 +59,7 @@ class Watch:
         """A fit has a run of its own from when it has a curve."""
         records = []
         for label, entry in self._entries.items():
-            fits = [fit for fit in self._fits.get(label, [])[:MAX_NESTED] if fit.keep != "scores"]
+            fits = [fit for fit in self._fits.get(label, [])[:MAX_NESTED] if fit.role != "trial"]
             curves = {(fit.fold.number, fit.seed): read_curve(fit.folder) for fit in fits}
             records.append(record_of(label, entry, {k: c for k, c in curves.items() if c}, status))
         return records
@@ -95,7 +99,7 @@ def _share_done(fit: Fit) -> float:
 
 def _status(fits: list[Fit]) -> str:
     if len(fits) > 1:
-        return f"of {len(fits)} " + ("search trials" if fits[0].keep == "scores" else "fits")
+        return f"of {len(fits)} " + ("search trials" if fits[0].role == "trial" else "fits")
     if not (curve := read_curve(fits[0].folder)):
         return "starting"
     shown = {name: value for name, value in curve[-1].items() if name not in ("step", "lr")}

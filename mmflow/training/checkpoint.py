@@ -1,4 +1,4 @@
-"""The checkpoint format: one safetensors file, with the position in training as its metadata."""
+"""The checkpoint format: one safetensors file, with the trainer's state as its metadata."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -18,12 +18,16 @@ Tensors = dict[str, torch.Tensor]
 
 
 @dataclass
-class Position:
+class TrainerState:
+    """How far a fit has come, and all else but tensors that it needs in order to resume."""
+
     threads: int  # sums round differently with another thread count, so a resumed fit keeps it
     workers: int | None = None  # as long as this stays the same
     saves: int = 0
     step: int = 0  # batches consumed
     losses: list[float] = field(default_factory=list)  # since the last point of the curve
+    # For the same steps, each named term's sum and weight.
+    terms: dict[str, tuple[float, float]] = field(default_factory=dict)
     curve: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int = 0
     best_score: float | None = None
@@ -37,7 +41,18 @@ def copy_tensors(tensors: Tensors) -> Tensors:
     return {k: v.detach().to("cpu", copy=True, memory_format=layout) for k, v in tensors.items()}
 
 
+def current_names(tensors: Tensors, model: Any) -> Tensors:
+    """Stored tensors under the names that they have now, by the model's `moved_weights`."""
+    moved = getattr(model, "moved_weights", {})
+    renamed = {}
+    for name, tensor in tensors.items():
+        module, dot, rest = name.partition(".")
+        renamed[moved.get(module, module) + dot + rest] = tensor
+    return renamed
+
+
 def save_tensors(path: Path, tensors: Tensors, metadata: dict[str, str] | None = None) -> None:
+    """Write a safetensors file atomically."""
     with replacing(path) as scratch:
         scratch.touch()
         usual_mode = scratch.stat().st_mode  # safetensors would let only the owner read the file
@@ -45,23 +60,24 @@ def save_tensors(path: Path, tensors: Tensors, metadata: dict[str, str] | None =
         scratch.chmod(usual_mode)
 
 
-def save_checkpoint(folder: Path, position: Position, groups: dict[str, Tensors]) -> None:
+def save_checkpoint(folder: Path, state: TrainerState, groups: dict[str, Tensors]) -> None:
+    """Write the state and named groups of tensors over the older of a fit's two checkpoints."""
     flat = {
         f"{group}/{name}": t for group, tensors in groups.items() for name, t in tensors.items()
     }
-    slot, position.saves = SLOTS[position.saves % 2], position.saves + 1
-    metadata = {"format": str(FORMAT), "position": json.dumps(asdict(position))}
+    slot, state.saves = SLOTS[state.saves % 2], state.saves + 1
+    metadata = {"format": str(FORMAT), "position": json.dumps(asdict(state))}
     save_tensors(folder / slot, flat, metadata)
 
 
-def load_checkpoint(folder: Path) -> tuple[Position, dict[str, Tensors]] | None:
-    """The latest that is whole."""
+def load_checkpoint(folder: Path) -> tuple[TrainerState, dict[str, Tensors]] | None:
+    """Return the state and the groups of tensors of the latest whole checkpoint, if any."""
     whole = {}
     for path in (folder / name for name in SLOTS if (folder / name).exists()):
         try:
             with safetensors.safe_open(path, "pt") as file:
                 check_format(path, int(file.metadata()["format"]), FORMAT)
-                whole[path] = Position(**json.loads(file.metadata()["position"]))
+                whole[path] = TrainerState(**json.loads(file.metadata()["position"]))
         except safetensors.SafetensorError:
             console.print(f"{path} is damaged, so this fit goes back to before it.")
     if not whole:

@@ -1,12 +1,14 @@
 """Fits, from shards to a folder each in the cache. They run the same in any process.
 
 progress.json, curve.jsonl, checkpoint*.safetensors   while it trains
-model/, *.jsonl of predictions, counts.npy            at the end, where they are kept
+predictions.json, and perhaps model/, unlabelled.jsonl   at the end
 fit.json                                              last, to mark it finished
 """
 
 import functools
+import json
 import platform
+import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -19,95 +21,164 @@ import filelock
 import numpy as np
 import torch
 
-from mmflow.core.code import digest_code, load_class
+from mmflow.core.code import digest_code, load_class, user_file
 from mmflow.core.devices import pick_device
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import remove, save_array, write_json, write_jsonl
-from mmflow.core.hashing import digest_path
+from mmflow.core.files import read_json, remove, write_json, write_jsonl, write_text
+from mmflow.core.hashing import digest, digest_path
 from mmflow.core.machine import library_versions
-from mmflow.data.features.text import tokenize
-from mmflow.data.shards import Dataset
+from mmflow.data.shards import Dataset, Rows
+from mmflow.evaluation.measurement import Measurement
 from mmflow.evaluation.splits import Fold
+from mmflow.training import building
 from mmflow.training.checkpoint import SLOTS
-from mmflow.training.model import Batched, Features, Model, Prediction, Request, Run, Task
-from mmflow.training.model_dir import load_facts, load_weights, read_card, save_model
+from mmflow.training.model import Answer, Batched, Estimator, Predict, Prediction, Request, Run
+from mmflow.training.model_dir import load_facts, load_weights, save_model
 from mmflow.training.seen import content_hashes, load_seen, seen_hashes
 from mmflow.training.sharing import predict_shared
+from mmflow.training.task import Task
 from mmflow.version import __version__
 
 _PROGRESS_SECONDS = 0.5
 _LIBRARIES = ("numba", "numpy", "scikit-learn", "scipy", "timm", "torch", "transformers")
-# Feature settings that can differ between a model and the data that it is given.
-_FREE_FEATURE_KEYS = ("max_seconds", "precision")
 
 
 @dataclass(frozen=True)
 class Fit:
-    folder: Path  # named by a hash of the data, code, settings, fold and seed
+    """One model, trained on one fold with one seed and then tested.
+
+    Attributes:
+        folder: In the cache. Its name is a hash of all that training depends on, a hyphen, and a
+            hash of all that the test depends on besides.
+        shards: The dataset's folder.
+        task: A reference to the task.
+        metric: The experiment's `metric`.
+        model: A reference to the model.
+        settings: The model's settings.
+        about: The start of its model.json.
+        fold: Its rows.
+        seed: Of every random draw.
+        role: A `trial` of a search, the `first` final fit, whose model is the label's, or `other`.
+        saves_model: Whether its folder gets a MODEL_DIR.
+        dependencies: The MODEL_DIRs that it needs, by the key that names them in its settings.
+        trained: The folder of a fit that differs only in its test. Its model is tested again.
+        code: What `code_of_fit` gave when the folder was named.
+        scorer: What `code_of_scores` gave then.
+        files: The hash that each file in its settings had then.
+    """
+
+    folder: Path
     shards: Path
-    task: str  # a reference
-    model: str  # a reference
+    task: str
+    metric: str | None
+    model: str
     settings: Mapping[str, Any]
-    about: Mapping[str, Any]  # for model.json
+    about: Mapping[str, Any]
     fold: Fold
     seed: int
-    keep: Literal["scores", "predictions", "model"]  # each includes those before it
-    uses: Mapping[str, Path] = field(default_factory=dict)  # other fits' models, by settings key
-    # What the folder's name stands for: a hash of the code, and of each file in the settings.
+    role: Literal["trial", "first", "other"]
+    saves_model: bool
+    dependencies: Mapping[str, Path] = field(default_factory=dict)
+    trained: Path | None = None
     code: str | None = None
+    scorer: str | None = None
     files: tuple[str, ...] = ()
 
     @property
     def finished(self) -> bool:
+        """Whether its folder is complete."""
         return (self.folder / "fit.json").exists()
 
     @property
+    def training_key(self) -> str:
+        """The first half of its folder's name."""
+        return self.folder.name.partition("-")[0]
+
+    @property
     def workers(self) -> int | None:
-        return self.settings.get("train", {}).get("workers")
+        """How many Ray Train workers it asks for, if any."""
+        return None if self.trained else self.settings.get("train", {}).get("workers")
 
     @property
     def device(self) -> str:
+        """Its setting `train.device`."""
         return self.settings.get("train", {}).get("device", "cpu")
 
     @property
     def gpu_share(self) -> float:
+        """Its setting `train.gpu_share`."""
         return self.settings.get("train", {}).get("gpu_share", 1)
 
+    def predictions(self) -> list[Prediction]:
+        """What the task's test gave for each test row, once the fit has finished."""
+        return read_json(self.folder / "predictions.json")
 
-def run_job(fits: Sequence[Fit], threads: int, rank: int = 0, workers: int = 1) -> None:
-    """Fits of one model. With several workers, each calls this once torch.distributed is set up."""
+
+def code_of_fit(model: str, encoders: Sequence[str]) -> str:
+    """Return a hash of the code that trains a model, given references to it and its encoders."""
+    return digest_code(building.__name__, model, *encoders)
+
+
+def code_of_scores(task: str, metric: str | None) -> str:
+    """Return a hash of the code that gives an experiment's main score."""
+    if metric and user_file(metric):
+        return digest_code(task, metric)
+    return digest(digest_code(task), metric)
+
+
+def run_fits(fits: Sequence[Fit], threads: int, rank: int = 0, workers: int = 1) -> None:
+    """Run fits of one model. With several workers, each calls this once they are connected.
+
+    Args:
+        fits: All have the same dataset, task and class of model.
+        threads: How many PyTorch may use.
+        rank: This worker's number.
+        workers: How many workers share each fit.
+    """
     torch.set_num_threads(threads)
-    if fits[0].code not in (None, code_of_fit(fits[0].task, fits[0].model)):
-        raise MmflowError("mmflow's own code has changed since this stage began. Run it again.")
-    data, task = Dataset.open(fits[0].shards), load_class(fits[0].task, Task)()
-    kind = load_class(fits[0].model, Model)
+    first = fits[0]
+    kind = load_class(first.model, Estimator)
+    _require_same_code(first, kind)
+    data, task = Dataset.open(first.shards), load_class(first.task, Task)(first.metric)
     if issubclass(kind, Batched):
-        configs = (kind.Config.model_validate(fit.settings) for fit in fits)
-        requests = [
-            Request(c, f.fold, f.keep == "model") for c, f in zip(configs, fits, strict=True)
-        ]
-        for answer in kind.fit_together(data, requests):
-            fit = fits[answer.request]
-            _predict_unlabelled(fit, data, answer.model, Run(task, fit.folder, fit.seed))
-            _keep(fit, task, data, answer.model, answer.predictions, answer.summary)
-        return
+        _fit_together([fit for fit in fits if not fit.trained], kind, task, data)
+        fits = [fit for fit in fits if fit.trained]
     for fit in fits:
         # The workers of a killed run can outlive it by a moment. Only the first touches the folder.
         with filelock.FileLock(fit.folder / "lock") if rank == 0 else nullcontext():
             if workers == 1 and fit.finished:
                 continue
             run = Run(task, fit.folder, fit.seed, pick_device(fit.device), rank, workers)
-            run = replace(run, progress=_reporter(fit.folder)) if rank == 0 else run
-            if (
-                run.device.type == "cuda"
-            ):  # so that the fit that outgrows its share is the one to fail
+            if rank == 0:
+                run = replace(run, progress=_reporter(fit.folder))
+            if run.device.type == "cuda":  # so that a fit which takes too much is the one to fail
                 torch.cuda.set_per_process_memory_fraction(float(fit.gpu_share), run.device)
-            _fit_alone(fit, kind, data, run)
+            _fit_alone(fit, kind, task, data, run)
 
 
-def code_of_fit(task: str, model: str) -> str:
-    """A hash of all the code that a fit of this task and model runs, given their references."""
-    return digest_code(__name__, task, model)
+def new_model(fit: Fit, kind: type[Estimator], data: Dataset) -> Any:
+    """Return a fit's model as it is before training."""
+    config = kind.Config.model_validate(fit.settings)
+    _require_same_files(fit, config)
+    task = load_class(fit.task, Task)
+    rows = fit.fold.train
+    return building.build_model(kind, config, data, rows, fit.seed, fit.dependencies, task)
+
+
+def main_sums(
+    task: Task, kind: type[Estimator], data: Dataset, rows: Rows, predictions: list[Prediction]
+) -> list[float]:
+    """Return the numerator and denominator of the main metric, by which a trial is judged."""
+    records = task.records(data, rows, predictions)
+    metric = next(iter(task.ordered_metrics(data, records, kind).values()))
+    return Measurement.of(metric, records).sums()
+
+
+def _require_same_code(fit: Fit, kind: type[Estimator]) -> None:
+    encoders = kind.Config.model_validate(fit.settings).references()
+    same_training = fit.code in (None, code_of_fit(fit.model, encoders))
+    if not (same_training and fit.scorer in (None, code_of_scores(fit.task, fit.metric))):
+        raise MmflowError("mmflow's own code has changed since this stage began. Run it again.")
 
 
 def _require_same_files(fit: Fit, config: Any) -> None:
@@ -117,115 +188,92 @@ def _require_same_files(fit: Fit, config: Any) -> None:
             raise MmflowError(f"{path} has changed since this stage began. Run it again.")
 
 
-def new_model(fit: Fit, kind: type[Model], data: Dataset) -> Model:
-    config = kind.Config.model_validate(fit.settings)
-    _require_same_files(fit, config)
-    torch.manual_seed(fit.seed)
-    if start := getattr(config, "init_from", None):
-        check_features(start, read_card(start)["features"], data)
-        model = kind(config, load_facts(start))
-        load_weights(model, start)
+def _fit_alone(fit: Fit, kind: type[Estimator], task: Task, data: Dataset, run: Run) -> None:
+    model: Any
+    if fit.trained:
+        stored = fit.trained / "model"
+        model = kind(kind.Config.model_validate(fit.settings), load_facts(stored, trust_code=True))
+        load_weights(model, stored)
+        model.to(run.device).eval()
+        summary = read_json(fit.trained / "fit.json")
+        if (fit.trained / "curve.jsonl").exists():
+            shutil.copyfile(fit.trained / "curve.jsonl", fit.folder / "curve.jsonl")
     else:
-        used = {
-            key: {"settings": read_card(folder)["settings"], "facts": read_card(folder)["facts"]}
-            for key, folder in fit.uses.items()
-        }
-        model = kind(config, kind.survey(config, data, fit.fold.train) | used)
-    for key, folder in fit.uses.items():
-        model.take(key, folder)
-    return model
-
-
-def _fit_alone(fit: Fit, kind: type[Model], data: Dataset, run: Run) -> None:
-    model, fold = new_model(fit, kind, data), fit.fold
-    summary = model.to(run.device).fit(data, replace(fold, test=fold.test[:0]), run)
-    predictions = predict_shared(partial(model.predict, data), fold.test, run)
-    _predict_unlabelled(fit, data, model, run)
+        model = new_model(fit, kind, data).to(run.device)
+        summary = model.fit(data, replace(fit.fold, test=fit.fold.test[:0]), run)
+    predict = partial(predict_shared, partial(model.predict, data), run=run)
+    _finish(fit, task, data, model, predict, summary, run.rank)
     if run.rank == 0:
-        _keep(fit, run.task, data, model, predictions, summary)
         for name in SLOTS:
             remove(fit.folder / name)
 
 
-def _predict_unlabelled(fit: Fit, data: Dataset, model: Model, run: Run) -> None:
-    """The examples without a target are in no score, and a model that is kept predicts them."""
-    is_unlabelled = ~data.has(run.task.target(data)) & run.task.has_inputs(data)
-    rows = np.flatnonzero(is_unlabelled[: data.own_size])
-    if fit.keep != "model" or model.is_part or not len(rows):
-        return
-    answers = predict_shared(partial(model.predict, data), rows, run)
-    lines = ({"id": n} | own for n, own in zip(data.values("id", rows), answers, strict=True))
-    if run.rank == 0:
-        write_jsonl(fit.folder / "unlabelled.jsonl", lines)
+def _fit_together(fits: Sequence[Fit], kind: type[Batched], task: Task, data: Dataset) -> None:
+    def predict(answer: Answer, rows: Rows) -> list[Prediction]:
+        is_answered = rows is fits[answer.request].fold.test
+        return answer.predictions if is_answered else answer.model.predict(data, rows)
+
+    requests = [
+        Request(kind.Config.model_validate(fit.settings), fit.fold, fit.saves_model) for fit in fits
+    ]
+    for answer in kind.fit_together(data, requests) if requests else ():
+        fit = fits[answer.request]
+        _finish(fit, task, data, answer.model, partial(predict, answer), answer.summary)
 
 
-def _keep(
+def _finish(
     fit: Fit,
     task: Task,
     data: Dataset,
-    model: Model,
-    predictions: list[Prediction],
+    model: Estimator,
+    predict: Predict,
     summary: dict[str, Any],
+    rank: int = 0,
 ) -> None:
+    """Test a trained model on every worker, and write the fit's files on the first."""
+    fold = fit.fold
+    predictions = task.test(model, data, fold.test, predict)
+    if fit.role == "first" and not task.is_component(type(model)):
+        _predict_unlabelled(fit, data, task.unlabelled(data), predict, rank)
+    if rank > 0:
+        return
     _require_same_files(fit, model.config)
-    fold, counts = fit.fold, task.score(model, data, fit.fold.test, predictions)
-    summary = summary | {
-        "sums": {name: pairs.sum(axis=0).tolist() for name, pairs in counts.items()}
-    }
-    earlier = np.zeros(0, np.uint64)
+    summary = {key: value for key, value in summary.items() if key not in ("sums", "scorer")}
+    seen_earlier = np.zeros(0, np.uint64)
     if start := getattr(model.config, "init_from", None):
-        earlier = load_seen(start)
-        summary["test_seen_before"] = int(np.isin(content_hashes(data, fold.test), earlier).sum())
-    earlier = np.concatenate([earlier, *map(load_seen, fit.uses.values())])
-    if fit.keep != "scores":
-        summary["libraries"] = _libraries()
-        write_jsonl(fit.folder / "predictions.jsonl", predictions)
-        save_array(fit.folder / "counts.npy", np.stack(list(counts.values())))
-    if fit.keep == "model":
-        seen = np.concatenate([seen_hashes(data, model.learned_from(fold), fold.test), earlier])
-        about = {**fit.about, "libraries": _libraries()}
-        feature_code = data.manifest.get("feature_code", {})
-        save_model(fit.folder / "model", model, fit.model, about, seen, feature_code)
+        seen_earlier = load_seen(start)
+        is_seen = np.isin(content_hashes(data, fold.test), seen_earlier)
+        summary["test_seen_before"] = int(is_seen.sum())
+    if fit.role == "trial":
+        summary["sums"] = main_sums(task, type(model), data, fold.test, predictions)
+        summary["scorer"] = fit.scorer
+    if fit.role != "trial" or fit.saves_model:
+        summary.setdefault("libraries", _libraries())
+    if fit.saves_model:
+        learned = seen_hashes(data, model.learned_from(fold), fold.test)
+        seen = np.concatenate([learned, seen_earlier, *map(load_seen, fit.dependencies.values())])
+        about = {**fit.about, "libraries": summary["libraries"]}
+        about |= {
+            key: getattr(fit, key) for key in ("task", "model") if user_file(getattr(fit, key))
+        }
+        save_model(fit.folder / "model", model, about, seen, data.manifest.get("feature_code", {}))
+    write_text(fit.folder / "predictions.json", json.dumps(predictions))
     write_json(fit.folder / "fit.json", summary)
+
+
+def _predict_unlabelled(fit: Fit, data: Dataset, rows: Rows, predict: Predict, rank: int) -> None:
+    """Examples without a target are in no score, and the label's stored model predicts them."""
+    if len(rows):
+        pairs = zip(data.values("id", rows), predict(rows), strict=True)
+        if rank == 0:
+            lines = ({"id": name} | prediction for name, prediction in pairs)
+            write_jsonl(fit.folder / "unlabelled.jsonl", lines)
 
 
 @functools.cache
 def _libraries() -> dict[str, str]:
-    return {"mmflow": __version__, "python": platform.python_version()} | library_versions(
-        _LIBRARIES
-    )
-
-
-def check_features(model: Path, expected: Features, data: Dataset) -> None:
-    """Refuse a dataset whose features are not those that the model was trained on."""
-    found = dict(data.features)
-    if "word_breaks" in expected.get("text", ()) and "text" in found and _word_breaks_agree(data):
-        found["text"] = {**found["text"], "word_breaks": expected["text"]["word_breaks"]}
-    if place := differing_feature(expected, found):
-        name, key = place
-        raise MmflowError(
-            f"{model} was trained with features.{name}.{key} = {expected[name][key]!r}, and the "
-            f"dataset has {found.get(name, {}).get(key)!r}. Give the dataset the model's features."
-        )
-
-
-def differing_feature(expected: Features, found: Features) -> tuple[str, str] | None:
-    """An input's name and a key in which `found` is not as expected, if there is one."""
-    for name, settings in expected.items():
-        own = found.get(name, {})
-        for key, value in settings.items():
-            # Shards from before format 3 do not say which revision made them.
-            if key in _FREE_FEATURE_KEYS or (own and key == "revision" and key not in own):
-                continue
-            if own.get(key) != value:
-                return name, key
-    return None
-
-
-def _word_breaks_agree(data: Dataset) -> bool:
-    """Whether both rules find the same words in all of its texts, as they do in English."""
-    texts = (text for text in data.values("text") if text and not text.isascii())
-    return all(tokenize(text, "simple") == tokenize(text, "unicode") for text in texts)
+    versions = {"mmflow": __version__, "python": platform.python_version()}
+    return versions | library_versions(_LIBRARIES)
 
 
 def _reporter(folder: Path) -> Callable[[int, int], None]:

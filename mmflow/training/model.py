@@ -1,10 +1,9 @@
-"""The contracts that every model and task meet."""
+"""The model contract: what a model declares, how it is fitted, and how it predicts."""
 
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -12,20 +11,17 @@ from torch import nn
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.settings import Settings
-from mmflow.data.example import Example
 from mmflow.data.features import is_users_kind
 from mmflow.data.shards import Dataset, Rows
-from mmflow.evaluation.scores import Counts
-from mmflow.evaluation.splits import Fold, Splitter
-from mmflow.evaluation.uncertainty import interval
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from mmflow.evaluation.splits import Fold
 
 Prediction = dict[str, Any]  # JSON, such as {"text": "hello"}
+Predict = Callable[[Rows], list[Prediction]]  # gives a model's predictions for rows of one dataset
 # What a model notes about its training rows, such as a vocabulary: JSON values and NumPy arrays.
 Facts = dict[str, Any]
 Features = Mapping[str, Mapping[str, Any]]  # each input's settings, such as its `kind`
+# By a metric's name, (rows, 2): each row's numerator and denominator.
+Measures = Mapping[str, np.ndarray]
 Needs = Mapping[str, tuple[str, ...]]  # modalities, each with the kinds of feature that will do
 
 
@@ -34,166 +30,43 @@ def require_features(needs: Needs, features: Features, who: str) -> None:
     for modality, kinds in needs.items():
         kind = features.get(modality, {}).get("kind", "")
         if kind not in kinds and not is_users_kind(kind):  # which may well fill the same columns
-            others = f", or the kind {' or '.join(kinds[1:])}" * (len(kinds) > 1)
+            others = f", or the kind {' or '.join(kinds[1:])}" if kinds[1:] else ""
             raise MmflowError(
                 f"{who} needs `{modality}: {{kind: {kinds[0]}}}`{others}. "
                 "Set that under the dataset's `features`."
             )
 
 
-class Task:
-    """A kind of problem: its models and how their predictions are scored."""
+class Validation(NamedTuple):
+    """The scores of validation rows. The first of them picks the epoch."""
 
-    models: ClassVar[Mapping[str, str]]  # name: reference
-    baselines: ClassVar[tuple[str, ...]]  # trivial models, which join every experiment
-    roles: ClassVar[Mapping[str, str]] = {}  # name: a further "baseline", or a "ceiling"
-    units: ClassVar[Mapping[str, str]] = {}  # of metrics that are not shown as percentages
-    needs: ClassVar[Needs] = {}
-    lower_is_better: ClassVar[bool] = False
-    splitter: ClassVar[type[Splitter]] = Splitter
-    target_role: ClassVar[str | None] = None  # a manifest's name for the target, if it differs
-    caveats: ClassVar[tuple[str, ...]] = ()  # shown with every table of its scores
-    illustrator: ClassVar[str]  # a reference, so that editing a figure retrains nothing
-    presenter: ClassVar[str | None] = None  # a reference, if `predict` can do more than the model
-
-    def target(self, data: Dataset) -> str:
-        """The column that predictions are compared with."""
-        raise NotImplementedError
-
-    def has_inputs(self, data: Dataset) -> np.ndarray:
-        """(rows,), true for those that lack none of the inputs that the task needs."""
-        found = np.ones(len(data), bool)
-        for name in self.needs:
-            found &= ~data.lacks(name)
-        return found
-
-    def usable(self, data: Dataset) -> np.ndarray:
-        """(rows,), true for those that can be trained on and scored."""
-        return data.has(self.target(data)) & self.has_inputs(data)
-
-    def require_targets(self, data: Dataset, where: str) -> None:
-        """Refuse a dataset in which no example has what predictions are compared with."""
-        if not data.has(column := self.target(data)).any():
-            role = self.target_role or column
-            raise MmflowError(
-                f"{where}: no example has any {role}. Fill it in. In a manifest, name its column "
-                f"with `columns: {{{role}: NAME}}`."
-            )
-
-    def prompts(self, model: "Model") -> tuple[str, ...]:
-        """The names of texts, such as a question, that `predict` needs beside each input."""
-        return ()
-
-    def with_prompts(self, examples: Dataset, prompts: list[dict[str, str]]) -> Dataset:
-        """The dataset that a model predicts, given raw inputs' features and each one's prompts."""
-        return examples
-
-    def review(self, data: Dataset, folds: list[Fold], models: list[type["Model"]]) -> list[str]:
-        """Before any fit, refuse targets that would make scores meaningless. Returns notes.
-
-        It may read only the listed columns, since `mmflow check` calls it without features.
-        """
-        return []
-
-    def count(self, model: "Model", truths: list[Any], predictions: list[Prediction]) -> Counts:
-        """The first metric picks epochs and settings, and orders the report."""
-        raise NotImplementedError
-
-    def score(
-        self, model: "Model", data: Dataset, rows: Rows, predictions: list[Prediction]
-    ) -> Counts:
-        return self.count(model, data.values(self.target(data), rows), predictions)
-
-    def intervals(self, counts: Counts, units: np.ndarray) -> dict[str, tuple[float, float] | None]:
-        """Each metric's 95% interval, given each example's unit."""
-        return {
-            metric: interval(pairs, units, is_share=metric not in self.units)
-            for metric, pairs in counts.items()
-        }
+    scores: dict[str, float | None]
+    lower_is_better: bool
 
 
-@dataclass(frozen=True)
-class Recording:
-    """Sound for the report to play, and perhaps its picture."""
+class Validator(Protocol):
+    """What training knows of a task. It imports no metric, so editing one trains nothing again."""
 
-    samples: np.ndarray
-    sample_rate: int
-    frames: np.ndarray | None = None  # (frames, height, width, 3), which last as long
-
-
-@dataclass(frozen=True)
-class Marked:
-    """Named texts for the report, each as runs of what is right, missed and added."""
-
-    lines: list[tuple[str, list[tuple[str, str, str]]]]
-
-
-class Illustrator:
-    def figures(
-        self, model: "Model", data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
-    ) -> Iterator[tuple[str, "Figure | Recording | Marked"]]:
-        """Named media of the model of `fold`, and of all folds' predictions for `rows`."""
-        raise NotImplementedError
-
-    def overview(self, entries: Mapping[str, Any]) -> Iterator[tuple[str, "Figure"]]:
-        """Named pictures that compare models, from each label's entry in summary.json."""
-        return iter(())
-
-    def compare(
-        self, models: Mapping[str, Callable[[], Any]], data: Dataset, fold: Fold
-    ) -> Iterator[tuple[str, "Figure"]]:
-        """The same, from a function that loads each label's model of `fold`."""
-        return iter(())
-
-
-@dataclass(frozen=True)
-class Case:
-    """A raw input, and where its features are."""
-
-    example: Example
-    data: Dataset
-    row: int
-    prediction: Prediction = field(default_factory=dict)  # the model's own
-
-
-@dataclass
-class Presenter:
-    """Adds to a raw input's prediction, from a reference; and writes media into `out`."""
-
-    takes: ClassVar[tuple[str, ...]] = ()  # the modalities of an input, if not all of the model's
-    refers_to: ClassVar[tuple[str, ...]] = ()  # those of a reference
-    streams: ClassVar[bool] = False  # it has `read`, and no features are extracted for it
-
-    class Options(Settings):
-        """Further arguments of `predict`."""
-
-    model: Any
-    features: Mapping[str, Any]
-    reference: Case | None
-    out: Path | None
-    options: Any
-
-    def present(self, case: Case) -> Prediction:
-        raise NotImplementedError
-
-    def read(self, example: Example) -> Prediction:
-        """The whole prediction, from files of any length, a window at a time."""
-        raise NotImplementedError
-
-    def file_for(self, example: Example, suffix: str) -> Path:
-        """A name in `out` that no file has yet."""
-        assert self.out
-        stem = example.id or "input"
-        names = (stem + f"-{n}" * (n > 1) + suffix for n in itertools.count(1))
-        return next(file for name in names if not (file := self.out / name).exists())
+    def validate(self, model: Any, data: Dataset, rows: Rows, predict: Predict) -> Validation:
+        """Test a model on some rows, and return its scores."""
 
 
 @dataclass(frozen=True)
 class Run:
-    """The circumstances of one fit, as one of its workers sees them."""
+    """The circumstances of one fit, as one of its workers sees them.
 
-    task: Task
-    folder: Path  # for the checkpoint and the curve
+    Attributes:
+        task: Scores the validation rows.
+        folder: Gets the checkpoints and the learning curve.
+        seed: Of every random draw.
+        device: Where this worker computes.
+        rank: This worker's number, from 0.
+        workers: How many workers share the fit.
+        progress: Is told the number of each finished step, and of all steps.
+    """
+
+    task: Validator
+    folder: Path
     seed: int
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     rank: int = 0
@@ -201,24 +74,71 @@ class Run:
     progress: Callable[[int, int], None] = lambda step, steps: None
 
 
-class Model(nn.Module):
-    """Built from its settings and its facts; with its state dict, these are all that is saved."""
+@dataclass(frozen=True)
+class Dependency:
+    """Another model of the experiment, which mmflow trains first and on the same fold.
+
+    Attributes:
+        kind: The class that the other model must have. By default any will do.
+        requires: Settings that it must have.
+        use: What becomes of it. For `submodule`, its `settings` and `facts` come in `facts[KEY]`,
+            the model builds a submodule named KEY from them, and mmflow loads its weights. For
+            `teacher`, it is loaded as `teachers[KEY]` while the model trains, and is not saved.
+            For `weights`, the model takes its settings and weights in place of training.
+        free_settings: With `weights`, the settings that the model can still change.
+    """
+
+    kind: type["Estimator"] | None = None
+    requires: Mapping[str, Any] = field(default_factory=dict)
+    use: Literal["submodule", "teacher", "weights"] = "submodule"
+    free_settings: tuple[str, ...] = ()
+
+
+class Estimator:
+    """What mmflow asks of every model. Subclass `Model` or `Neural`, which are torch modules too.
+
+    A model is built from its settings and its facts. Only those and its state dict are saved.
+
+    Args:
+        config: An instance of `Config`, whose fields are the model's keys in params.yaml.
+        facts: What `survey` gave.
+    """
 
     class Config(Settings):
-        pass
+        """The model's settings."""
 
+    public_bases = "mmflow.training.model.Model or mmflow.training.neural.Neural"  # for messages
     needs: ClassVar[Needs] = {}
+    # By the key in `Config` that holds the other model's label. An unset key is no dependency.
+    dependencies: ClassVar[Mapping[str, Dependency]] = {}
     instant: ClassVar[bool] = False  # fits faster than it could be sent to a worker
-    serves: ClassVar[bool] = False  # another model can name it, so every fold's fit is kept
-    is_part: ClassVar[bool] = False  # it only serves, and has scores of its own
-    reuses_with: ClassVar[tuple[str, ...]] = ()  # the keys that can stand beside `reuse: LABEL`
     seeded: ClassVar[bool] = True  # false if every seed gives the same model
     embeds: ClassVar[bool] = False  # takes any one modality too, and gives its `embeddings`
     stops_early: ClassVar[bool] = False  # if so, it gets validation rows, and trains on fewer
+    # Submodules that an earlier release stored under other names: the old name, and the present.
+    moved_weights: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__()
         self.config, self.facts = config, facts
+        self.teachers: dict[str, Any] = {}
+
+    @classmethod
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+        """What must be known of the training rows before the model can be built."""
+        return {}
+
+    def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
+        """Learn from the fold, whose test rows are withheld. Returns figures worth recording."""
+        return {}
+
+    def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
+        """One prediction for each row, in order."""
+        raise NotImplementedError
+
+    def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Measures:
+        """Further scores that only this model has. They may use all that is known of the rows."""
+        return {}
 
     @classmethod
     def check_features(cls, config: Any, features: Features) -> None:
@@ -235,43 +155,24 @@ class Model(nn.Module):
         """The rows that its published weights are known to have learned from."""
         return np.zeros(0, int)
 
-    @classmethod
-    def uses(cls, config: Any) -> dict[str, str]:
-        """Keys that name another label of the experiment, whose fit of the same fold it needs.
-
-        That fit's settings and facts come as `facts[key]`, and its folder goes to `take`.
-        """
-        return {}
-
-    def take(self, key: str, folder: Path) -> None:
-        from mmflow.training.model_dir import load_weights
-
-        if not getattr(self.config, "init_from", None):  # which has brought its own
-            load_weights(self.get_submodule(key), folder)
-
-    @classmethod
-    def check_used(cls, other: Any) -> None:
-        """Raise `ValueError` if a model with the settings `other` will not do."""
-
-    @classmethod
-    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        """What must be known of the training rows before the model can be built."""
-        return {}
-
-    def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
-        """Learn from the fold, whose test rows are withheld. Returns figures worth recording."""
-        return {}
-
     def learned_from(self, fold: Fold) -> Rows:
+        """The rows that `fit` has used, on which the model is never scored later."""
         return np.concatenate([fold.train, fold.validation])
 
-    def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
-        """One prediction for each row, in order."""
-        raise NotImplementedError
+
+class Model(Estimator, nn.Module):
+    """A model that fits itself. A subclass defines `predict`, and learns in `survey` or `fit`."""
+
+
+def dependency_labels(kind: type[Estimator], config: Any) -> dict[str, str]:
+    """The labels that these settings give for the model's `dependencies`, by their keys."""
+    return {key: label for key in kind.dependencies if (label := getattr(config, key))}
 
 
 @dataclass(frozen=True)
 class Request:
+    """One fit that is asked of a `Batched` model."""
+
     config: Any
     fold: Fold
     keep: bool  # whether the model will be saved, and so needs all its facts
@@ -279,7 +180,9 @@ class Request:
 
 @dataclass(frozen=True)
 class Answer:
-    request: int
+    """The outcome of one `Request`."""
+
+    request: int  # its place among the requests
     model: Model
     predictions: list[Prediction]  # for the fold's test rows
     summary: dict[str, Any] = field(default_factory=dict)

@@ -4,10 +4,9 @@ model.json             format version, task, model, settings, facts, features, f
 weights.safetensors    the state dict, and under `facts/` those facts that are arrays
 seen.npy               a hash of each example and group that the fit learned from
 MLmodel                lets MLflow load the folder as a pyfunc model
-code/                  a user's own model files, if any; and in features/INPUT/, their features'
+code/                  a user's own files, if any
 """
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,25 +15,30 @@ import numpy as np
 import safetensors
 import torch
 
-from mmflow.core.code import load_class, read_sources, user_file, write_sources
+from mmflow.core.code import load_class, user_file, write_sources
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_versioned, replacing, write_json
-from mmflow.core.machine import user_cache
 from mmflow.data.features import Feature, is_users_kind, parse_features
 from mmflow.data.shards import with_simple_word_breaks
-from mmflow.training.checkpoint import save_tensors
-from mmflow.training.model import Facts, Model
+from mmflow.training.checkpoint import current_names, save_tensors
+from mmflow.training.model import Estimator, Facts
+from mmflow.training.stored_code import (
+    FEATURE_CODE,
+    Card,
+    locate_code,
+    require_inside,
+    require_trust,
+    store_code,
+)
 
 FORMAT = 2
 _FACTS = "facts/"
-_FEATURE_CODE = "code/features"
 _MLMODEL = "flavors:\n  python_function:\n    loader_module: mmflow.pyfunc\n"
 
 
 def save_model(
     folder: Path,
-    model: Model,
-    reference: str,
+    model: Any,
     about: Mapping[str, Any],
     seen: np.ndarray,
     feature_code: Mapping[str, Mapping[str, str]],
@@ -44,8 +48,8 @@ def save_model(
     Args:
         folder: Where to write it.
         model: The trained model.
-        reference: To the model's class.
-        about: The card's `task`, `model`, `features`, `fit` and `libraries`.
+        about: The card's `task`, `model`, `features`, `fit` and `libraries`. The first two are
+            built-in names, or references to a user's classes.
         seen: Hashes of what it has learned from.
         feature_code: For each input with a feature of the user's, the text of each file.
     """
@@ -58,16 +62,14 @@ def save_model(
         scratch.mkdir()
         save_tensors(scratch / "weights.safetensors", tensors)
         np.save(scratch / "seen.npy", np.unique(seen))
-        if file := user_file(reference):
-            card["model"] = f"code/{file.name}:{reference.rpartition(':')[2]}"
-            write_sources(read_sources(file), scratch / "code")
         for name, sources in feature_code.items():
-            write_sources(sources, scratch / _FEATURE_CODE / name)
-        write_json(scratch / "model.json", card)
+            write_sources(sources, scratch / FEATURE_CODE / name)
+        write_json(scratch / "model.json", store_code(card, scratch))
         (scratch / "MLmodel").write_text(_MLMODEL)
 
 
-def read_card(folder: Path) -> dict[str, Any]:
+def read_card(folder: Path) -> Card:
+    """Return a MODEL_DIR's model.json, as the present format has it. No code is run."""
     if not (folder / "model.json").is_file():
         raise MmflowError(
             f"{folder} has no model.json. A model's folder is results/EXPERIMENT/LABEL."
@@ -75,8 +77,7 @@ def read_card(folder: Path) -> dict[str, Any]:
     card = read_versioned(folder / "model.json", FORMAT, "task", "model", "features", "settings")
     if card["format"] == 1:  # its vocabulary was made before text was cut by Unicode's rules
         card["features"] = with_simple_word_breaks(card["features"])
-        if card["task"] == "vqa":
-            card["facts"]["word_breaks"] = "simple"
+        card.setdefault("facts", {}).setdefault("word_breaks", "simple")
     return card
 
 
@@ -89,14 +90,18 @@ def _read_tensors(folder: Path, facts: bool) -> dict[str, torch.Tensor]:
         raise MmflowError(f"Cannot read {path} ({error}). Copy the model again.") from None
 
 
-def load_facts(folder: Path) -> Facts:
+def load_facts(folder: Path, trust_code: bool = False) -> Facts:
+    """Return a stored model's facts. `trust_code` matters if they name a user's encoder."""
+    card = read_card(folder)
+    card = locate_code({key: card[key] for key in ("format", "facts")}, folder, trust_code)
     arrays = {name: tensor.numpy() for name, tensor in _read_tensors(folder, facts=True).items()}
-    return read_card(folder)["facts"] | arrays
+    return card["facts"] | arrays
 
 
-def load_weights(model: torch.nn.Module, folder: Path) -> None:
+def load_weights(model: Any, folder: Path) -> None:
+    """Put a stored model's weights into a module with the same layers."""
     try:
-        model.load_state_dict(_read_tensors(folder, facts=False))
+        model.load_state_dict(current_names(_read_tensors(folder, facts=False), model))
     except RuntimeError as error:
         raise MmflowError(
             f"The weights in {folder} do not fit this model. Use the sizes in its model.json.\n"
@@ -104,15 +109,21 @@ def load_weights(model: torch.nn.Module, folder: Path) -> None:
         ) from None
 
 
-def load_model(folder: Path, built_in: Mapping[str, str], trust_code: bool) -> Model:
-    card = read_card(folder)
-    if not (reference := built_in.get(card["model"])):
-        reference = f"{folder.absolute()}/{card['model']}"
-        if not (Path(card["model"]).parent == Path("code") and user_file(reference)):
-            raise MmflowError(f"{folder} holds an unknown model {card['model']!r}. Upgrade mmflow.")
-        _require_trust(folder, trust_code)
-    kind = load_class(reference, Model)
-    model = kind(kind.Config.parse(card["settings"], f"{folder}/model.json:"), load_facts(folder))
+def load_model(folder: Path, task: Any, trust_code: bool) -> Any:
+    """Return a stored model, in evaluation mode and on the CPU.
+
+    Args:
+        folder: The MODEL_DIR.
+        task: Its task, which knows the built-in models.
+        trust_code: Whether to run code in it that this user has not trained.
+    """
+    card = locate_code(read_card(folder), folder, trust_code)
+    name = card["model"]
+    if not (user_file(name) or name in task.models):
+        raise MmflowError(f"{folder} holds an unknown model {name!r}. Upgrade mmflow.")
+    kind = load_class(task.models.get(name, name), Estimator)
+    settings = task.presets.get(name, {}) | card["settings"]
+    model = kind(kind.Config.parse(settings, f"{folder}/model.json:"), load_facts(folder, True))
     load_weights(model, folder)
     return model.eval()
 
@@ -126,33 +137,8 @@ def load_features(
         if block.get("precision") == "bf16":  # which some machines take many times as long for
             block["precision"] = "auto"
         if is_users_kind(kind := block["kind"]):
-            _require_trust(folder, trust_code)
-            file = folder.absolute() / _FEATURE_CODE / name / kind
-            if not file.resolve().is_relative_to(folder.resolve() / _FEATURE_CODE):
-                raise MmflowError(f"{folder} names code outside itself. Copy the model again.")
+            require_trust(folder, trust_code)
+            file = folder.absolute() / FEATURE_CODE / name / kind
+            require_inside(file, folder / FEATURE_CODE)
             block["kind"] = str(file)
     return parse_features(blocks, f"{folder}/model.json: features")
-
-
-def _require_trust(folder: Path, trust_code: bool) -> None:
-    if not (trust_code or _trust_mark(folder).exists()):
-        raise MmflowError(
-            f"{folder} was trained elsewhere, and loading it runs the Python in its code/ "
-            "folder. Read that, then pass --trust-code (in Python, trust_code=True)."
-        )
-
-
-def trust_code_in(folder: Path) -> None:
-    """Note that this user has run the model's code already, so that loading it need not ask."""
-    if (folder / "code").is_dir():
-        mark = _trust_mark(folder)
-        mark.parent.mkdir(parents=True, exist_ok=True)
-        mark.touch()
-
-
-def _trust_mark(folder: Path) -> Path:
-    state = hashlib.sha256()
-    for path in sorted((folder / "code").rglob("*")):
-        content = hashlib.sha256(path.read_bytes() if path.is_file() else b"").hexdigest()
-        state.update(f"{path.relative_to(folder)}\0{path.is_symlink()}{content}".encode())
-    return user_cache() / "trusted-code" / state.hexdigest()

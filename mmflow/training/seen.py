@@ -14,10 +14,12 @@ _COLUMNS = ("group", "recording")
 
 
 def load_seen(folder: Path) -> np.ndarray:
+    """Return the uint64 hashes in a MODEL_DIR's seen.npy."""
     return np.load(folder / "seen.npy")
 
 
 def content_hashes(data: Dataset, rows: Rows) -> np.ndarray:
+    """Return (rows,) uint64 hashes of the rows' raw content."""
     return np.array([int(text[:16], 16) for text in data.values("content", rows)], np.uint64)
 
 

@@ -15,11 +15,11 @@ def predict_shared(predict: Callable[[Rows], list[Prediction]], rows: Rows, run:
     """Each worker predicts its own rows, and all get every row's prediction, once and in order."""
     if run.workers == 1:
         return predict(rows)
-    shares: list[Any] = [None] * run.workers
-    distributed.all_gather_object(shares, predict(rows[run.rank :: run.workers]))
+    by_worker: list[Any] = [None] * run.workers
+    distributed.all_gather_object(by_worker, predict(rows[run.rank :: run.workers]))
     predictions: list[Any] = [None] * len(rows)
-    for rank, share in enumerate(shares):
-        predictions[rank :: run.workers] = share
+    for rank, gathered in enumerate(by_worker):
+        predictions[rank :: run.workers] = gathered
     return predictions
 
 

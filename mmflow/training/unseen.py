@@ -7,12 +7,15 @@ import numpy as np
 
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.data.shards import Dataset, Rows
-from mmflow.training.model import Model, Task
+from mmflow.training.model import Estimator
 from mmflow.training.seen import content_hashes, in_seen_groups, load_seen
+from mmflow.training.task import Task
 
 
 @dataclass
 class UnseenRows:
+    """The rows to score, the split that they are from, and counts of the examples left out."""
+
     rows: Rows
     split: str
     unscored: int  # examples of that split which were rejected, skipped or cannot be scored
@@ -23,7 +26,7 @@ class UnseenRows:
 
 def unseen_rows(
     task: Task,
-    models: dict[Path, Model],
+    models: dict[Path, Estimator],
     data: Dataset,
     name: str,
     split: str | None = None,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mmflow.core.buckets import SCHEME, locate
+from mmflow.core.buckets import SCHEMES, locate
 from mmflow.data.example import SUFFIXES
 
 
@@ -49,7 +49,7 @@ class Roots:
 
     def find(self, name: str) -> Path:
         """Return a listed file's path, which may not exist. The latest root is tried first."""
-        if name.startswith(("/", SCHEME)):
+        if name.startswith(("/", *SCHEMES)):
             return locate(name)
         if not (self._latest / name).exists():
             self._latest = next((r for r in self._roots if (r / name).exists()), self._latest)

@@ -8,7 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from mmflow.core.code import load_class, read_sources, resolve, user_file, write_sources
+from mmflow.core.code import (
+    digest_sources,
+    load_class,
+    read_sources,
+    resolve,
+    user_file,
+    write_sources,
+)
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.hashing import digest
 from mmflow.core.machine import user_cache
@@ -83,6 +90,9 @@ class Feature(Settings):
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         """Return a feature of the same class with these settings instead, after validating them."""
         return self.model_validate({**settings, "modality": self.modality, "code": self.code})
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"code": digest_sources(self.code)}
 
     def __reduce__(self) -> Any:
         """A user's class cannot be imported in another process, so its code travels with it."""

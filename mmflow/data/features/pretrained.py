@@ -3,9 +3,7 @@
 import functools
 from typing import Any, Literal, Self
 
-import pydantic
-
-from mmflow.core.hub import FromHub, downloaded_config, quieten_hub
+from mmflow.core.hub import FromHub, timm_repository
 from mmflow.core.settings import UserPath
 from mmflow.data.features import Feature
 
@@ -42,54 +40,6 @@ class TimmFeature(PretrainedFeature):
             map_stride: The pixels to a cell of its feature map, or None for pooled features.
         """
         return _network(self.name, self.weights, self.revision, self.precision, size, map_stride)
-
-
-class OptionalBackbone(FromHub):
-    """The settings of a model that can be built on a timm model."""
-
-    backbone: str | None = None
-    weights: UserPath | None = None  # the backbone's, in place of the hub's
-
-    @pydantic.model_validator(mode="after")
-    def _weights_need_a_backbone(self) -> Self:
-        if self.weights and not self.backbone:
-            raise ValueError("`weights` goes with `backbone`. Name that too.")
-        return self
-
-    def repository(self) -> str | None:
-        return timm_repository(self.backbone) if self.backbone and not self.weights else None
-
-    def new_backbone(self, size: int, map_stride: int | None, dilated: bool = False) -> Any:
-        """Build a `Backbone` without its published weights, which are fetched before training.
-
-        Args:
-            size: The side of its square input, in pixels.
-            map_stride: The pixels to a cell of its feature map, or None for pooled features.
-            dilated: Whether to reach that stride by dilating the later stages instead of dropping
-                them.
-        """
-        from mmflow.data.features.timm_network import Backbone
-
-        assert self.backbone
-        return Backbone(
-            self.backbone, size, self.weights, map_stride, False, dilated, self.revision
-        )
-
-
-@functools.cache
-def timm_repository(name: str) -> str | None:
-    """Return the hub repository of a timm model's weights, or None if timm knows of none."""
-    name = name.removeprefix("timm/")
-    if downloaded_config(usual := f"timm/{name}"):  # importing timm would take seconds
-        return usual
-    quieten_hub()
-    import timm
-
-    try:
-        published = timm.get_pretrained_cfg(name)
-    except RuntimeError:  # an unknown tag
-        return None
-    return published.hf_hub_id if published else None
 
 
 @functools.cache

@@ -11,8 +11,7 @@ from torch import nn
 
 from mmflow.core.devices import pick_device, runs_in_bfloat16
 from mmflow.core.errors import MmflowError, suggest
-from mmflow.core.hub import quieten_hub
-from mmflow.data.features.pretrained import timm_repository
+from mmflow.core.hub import quieten_hub, timm_repository
 
 
 class Backbone(nn.Module):
@@ -83,6 +82,7 @@ class Backbone(nn.Module):
         return stage
 
     def blank(self) -> torch.Tensor:
+        """One black picture of the size that it takes."""
         return torch.zeros(1, *self.view["input_size"][1:], 3, dtype=torch.uint8)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
@@ -104,6 +104,8 @@ class Backbone(nn.Module):
 
 
 class TimmNetwork:
+    """A frozen backbone on the fastest device, with its batch norms folded in."""
+
     def __init__(self, backbone: Backbone, precision: str) -> None:
         self.view, self.device = backbone.view, pick_device()
         self.backbone = _fold_batch_norms(backbone).to(self.device)
@@ -116,6 +118,7 @@ class TimmNetwork:
 
     @torch.inference_mode()
     def embed(self, pixels: np.ndarray, kind: Any = np.float32) -> np.ndarray:
+        """Uint8 (images, size, size, 3) to (images, height, width, channels) of type `kind`."""
         features = np.empty((len(pixels), *self.backbone.output_shape), kind)
         batches = (torch.from_numpy(array).split(self.batch_size) for array in (pixels, features))
         for batch, out in zip(*batches, strict=True):

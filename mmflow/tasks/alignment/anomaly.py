@@ -34,7 +34,7 @@ def activity(video: Track) -> np.ndarray:
     return (energy / energy.mean().clamp(min=1e-12)).sqrt().numpy()
 
 
-def strangeness(own: np.ndarray, matched: np.ndarray) -> np.ndarray:
+def anomaly_score(own: np.ndarray, matched: np.ndarray) -> np.ndarray:
     """Root mean square z-score of (steps, cells) among (typical clips, steps, cells).
 
     Around the median, so that a few odd clips among the typical do not vouch for a frame.

@@ -4,10 +4,12 @@ import numpy as np
 
 from mmflow.tasks.alignment.aligner import Aligner
 from mmflow.tasks.alignment.clips import Track
-from mmflow.tasks.alignment.synchrony import Synchronizer
+from mmflow.tasks.alignment.synchronizer import Synchronizer
 
 
 class Untrained(Aligner):
+    """Embeds each frame as its own features."""
+
     instant, seeded = True, False
 
     def embed(self, video: Track) -> np.ndarray:
@@ -37,6 +39,8 @@ class MotionAndLoudness(Synchronizer):
 
 
 class LinearStretch(Synchronizer):
+    """Stretches the sound evenly over the picture."""
+
     instant, seeded = True, False
 
     def embed(self, track: Track, modality: str) -> np.ndarray:

@@ -15,37 +15,29 @@ from torch import Tensor, nn
 
 from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.alignment.clips import Track, clips_of
-from mmflow.tasks.alignment.encoder import Encoder, EncoderSettings
+from mmflow.tasks.alignment.encoder import Embedder, EmbedderSettings
 from mmflow.tasks.alignment.learned import Sampling, Training
-from mmflow.tasks.alignment.synchrony import Synchronizer
+from mmflow.tasks.alignment.synchronizer import sound_lags, survey_tracks
 from mmflow.tasks.alignment.tcc import CycleSettings, cycle_loss, similarity
-from mmflow.training.model import Facts
-from mmflow.training.neural import Batch, Neural
+from mmflow.training.collator import Batch, Collator
+from mmflow.training.model import Facts, Prediction
+from mmflow.training.neural import Neural
 
 
-class CrossModalTcc(Synchronizer, Neural):
-    class Config(Neural.Config, EncoderSettings, Sampling, CycleSettings):
-        frames: int = pydantic.Field(40, ge=2, le=2_000)
-        sound_channels: PositiveInt = 64
-        clock_weight: NonNegativeFloat = 1
-        train: Training = Training()
+class TrackCollator(Collator):
+    """Gives what each modality's embedder needs, under keys that start with that modality."""
 
-    def __init__(self, config: Config, facts: Facts) -> None:
-        super().__init__(config, facts)
-        for_sound = config.model_copy(update={"backbone": None, "channels": config.sound_channels})
-        self.encoders: Any = nn.ModuleDict(
-            {
-                "audio": Encoder(for_sound, facts["shapes"]["audio"]),
-                "video": Encoder(config, facts["shapes"]["video"]),
-            }
-        )
+    def __init__(self, config: Any, embedders: Any) -> None:
+        self._config, self._embedders = config, embedders
 
-    def sample(self, data: Dataset, rows: Rows, random: np.random.Generator) -> Batch:
+    def augment(
+        self, batch: Batch, data: Dataset, rows: Rows, random: np.random.Generator
+    ) -> Batch:
         """Both tracks cover the same stretch of a clip, each at its own pace."""
-        clips, batch = clips_of(data, rows), Batch()
-        windows = [self.config.window(clip, random) for clip in clips]
-        for name, encoder in self.encoders.items():
-            positions, steps = zip(*(self.config.draw(w, random) for w in windows), strict=True)
+        clips = clips_of(data, rows)
+        windows = [self._config.window(clip, random) for clip in clips]
+        for name, encoder in self._embedders.items():
+            positions, steps = zip(*(self._config.draw(w, random) for w in windows), strict=True)
             tracks = [getattr(c, name)(own) for c, own in zip(clips, positions, strict=True)]
             own = encoder.gather(tracks, steps, random)
             moments = np.stack([p[s] for p, s in zip(positions, steps, strict=True)])
@@ -53,21 +45,52 @@ class CrossModalTcc(Synchronizer, Neural):
             batch |= {f"{name}_{key}": value for key, value in own.items()}
         return batch | {"lengths": torch.tensor([len(clip) for clip in clips])}
 
-    def loss(self, batch: Batch) -> Tensor:
+
+class CrossModalTcc(Neural):
+    """An embedder for the sound and one for the picture, into one space."""
+
+    class Config(Neural.Config, EmbedderSettings, Sampling, CycleSettings):
+        frames: int = pydantic.Field(40, ge=2, le=2_000)
+        sound_channels: PositiveInt = 64
+        clock_weight: NonNegativeFloat = 1
+        train: Training = Training()
+
+    def __init__(self, config: Config, facts: Facts) -> None:
+        super().__init__(config, facts)
+        for_sound = config.model_copy(
+            update={"encoder": None, "backbone": None, "channels": config.sound_channels}
+        )
+        self.encoders: Any = nn.ModuleDict(
+            {
+                "audio": Embedder(for_sound, facts["shapes"]["audio"]),
+                "video": Embedder(config, facts["shapes"]["video"]),
+            }
+        )
+        self.collator = TrackCollator(config, self.encoders)
+
+    @classmethod
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+        return survey_tracks(data, rows)
+
+    def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
+        return sound_lags(self, data, rows)
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
         config, sides = self.config, []
         for name, encoder in self.encoders.items():
             embeddings = encoder(
                 *(batch[f"{name}_{key}"] for key in ("frames", "clips", "contexts"))
             )
             sides.append((embeddings, batch[f"{name}_moments"]))
-        loss = torch.zeros((), device=self.device)
+        cycle, clock = torch.zeros(2, device=self.device)
         with torch.autocast(self.device.type, enabled=False):
             for (u, own), (v, others) in sides, reversed(sides):
-                loss += cycle_loss(u, v, own / batch["lengths"][:, None], config)
+                cycle = cycle + cycle_loss(u, v, own / batch["lengths"][:, None], config)
                 same_moment = (-(own[:, None] - others[:, :, None]).square() / 2).softmax(dim=1)
                 way_out = similarity(v, u, config.temperature)  # (clips, v's steps, u's steps)
-                loss += config.clock_weight * F.cross_entropy(way_out, same_moment)
-        return loss / 2
+                clock = clock + F.cross_entropy(way_out, same_moment)
+        return {"cycle": cycle / 2, "clock": config.clock_weight * clock / 2}
 
     def embed(self, track: Track, modality: str) -> np.ndarray:
+        """Return (steps, size) embeddings of an `audio` or a `video` track."""
         return self.encoders[modality].embed(track)

@@ -13,19 +13,19 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from mmflow.core.settings import Share
-from mmflow.data.features.pretrained import OptionalBackbone
+from mmflow.core.settings import Fraction
 from mmflow.data.images import shift_frames
 from mmflow.data.shards import evenly_spaced
+from mmflow.encoders.images import ImageEncoderSettings
 from mmflow.tasks.alignment.clips import Track
-from mmflow.training.neural import Batch
+from mmflow.training.collator import Batch
 
 _STEPS_AT_ONCE = 256
 _LARGEST_MAP = 10  # cells across, which a stem on pixels halves its way down to
 
 
-class EncoderSettings(OptionalBackbone):
-    """A `backbone` is the stem on pixels."""
+class EmbedderSettings(ImageEncoderSettings):
+    """An `encoder` or a `backbone` is the stem on pixels."""
 
     context: list[int] = pydantic.Field([-4, -2, 0, 2, 4], min_length=1)  # steps from its own
     channels: PositiveInt = 32  # out of the stem
@@ -33,20 +33,22 @@ class EncoderSettings(OptionalBackbone):
     pool: PositiveInt = 3  # cells across that max pooling leaves
     size: PositiveInt = 128  # of an embedding
     centre: bool = True  # take away the clip's mean, which holds the scene and the look
-    dropout: Share = 0.1
-    shift: Share = 0.1  # of the picture, at most, by which training moves a clip
+    dropout: Fraction = 0.1
+    shift: Fraction = 0.1  # of the picture, at most, by which training moves a clip
     map_stride: Literal[4, 8, 14, 16, 32] = 16
-    tune: Literal["batch_norm", "all"] = "batch_norm"
+    tune: Literal["batch_norm", "all"] = "batch_norm"  # of a `backbone`
 
 
-class Encoder(nn.Module):
-    def __init__(self, config: EncoderSettings, shape: Sequence[int]) -> None:
+class Embedder(nn.Module):
+    """Embeds each step of a track, whose steps have the `shape` (side, side, depth)."""
+
+    def __init__(self, config: EmbedderSettings, shape: Sequence[int]) -> None:
         super().__init__()
         self.config, (side, _, depth) = config, shape
         self.backbone: Any = None
         self.on_pixels = depth == 3 and side > 1
         stem: list[nn.Module] = []
-        if config.backbone:
+        if config.image_encoder:
             self.backbone = self._backbone(side)
             side, _, depth = self.backbone.output_shape
         elif self.on_pixels:
@@ -77,8 +79,8 @@ class Encoder(nn.Module):
 
     def _backbone(self, side: int) -> nn.Module:
         config = self.config
-        backbone = config.new_backbone(side, config.map_stride)
-        for layer in backbone.modules():
+        backbone = config.new_image_encoder(side, config.map_stride)
+        for layer in backbone.modules() if config.backbone else ():
             is_norm = isinstance(layer, nn.BatchNorm2d | nn.LayerNorm | nn.GroupNorm)
             for parameter in layer.parameters(recurse=False):
                 parameter.requires_grad = is_norm or config.tune == "all"

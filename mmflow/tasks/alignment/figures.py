@@ -10,7 +10,8 @@ from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.alignment.clips import Clip, clips_of, scored_warp
 from mmflow.tasks.alignment.matching import costs, mapping, nearest
-from mmflow.training.model import Illustrator, Prediction
+from mmflow.training.model import Prediction
+from mmflow.training.presentation import Illustrator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,6 +22,8 @@ _LONGEST = 500  # steps drawn
 
 
 class AlignmentFigures(Illustrator):
+    """Paths between test clips, their nearest frames, and the oddest clips."""
+
     def figures(
         self, model: Any, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
     ) -> Iterator[tuple[str, "Figure"]]:
@@ -36,6 +39,8 @@ class AlignmentFigures(Illustrator):
 
 
 class SoundFigures(Illustrator):
+    """Paths between test videos and their own warped sound."""
+
     def figures(
         self, model: Any, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
     ) -> Iterator[tuple[str, "Figure"]]:
@@ -74,7 +79,9 @@ def _paths(
 ) -> "Figure":
     figure, panels = new_figure(columns=len(others), height=2.9)
     for panel, other, embeddings in zip(panels, others, theirs, strict=True):
-        _draw_costs(panel, own, embeddings, mapping(*map(model.narrowed, (own, embeddings))))
+        _draw_costs(
+            panel, own, embeddings, mapping(*map(model.typical.narrowed, (own, embeddings)))
+        )
         if shared := [(at, other.events[n]) for n, at in first.events.items() if n in other.events]:
             panel.plot(*zip(*shared, strict=True), "w+", label="labelled events")
         panel.set(xlabel=f"frame of {_name(first)}", ylabel=f"frame of {_name(other)}")

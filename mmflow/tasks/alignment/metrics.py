@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from mmflow.data.shards import evenly_spaced
-from mmflow.tasks.alignment.aligner import Typical
 from mmflow.tasks.alignment.clips import Clip
 from mmflow.tasks.alignment.matching import costs, nearest, transfer
+from mmflow.tasks.alignment.typical import Typical
 
 RETRIEVED = (5, 10, 15)
 _PARTNERS = 20  # clips that each is compared with, at most
@@ -29,6 +29,7 @@ class View:
 
     @cached_property
     def phases(self) -> np.ndarray:
+        """The true phase of each step."""
         return self.clip.phases(self.positions)
 
     @cached_property
@@ -40,6 +41,7 @@ class View:
 
 
 def partners(views: list[View], number: int) -> list[View]:
+    """Return the clips that one of them is compared with."""
     return (views[number + 1 :] + views[:number])[:_PARTNERS]
 
 
@@ -113,13 +115,4 @@ def event_error(views: list[View]) -> np.ndarray:
             found = transfer(other.events, other.narrowed, view.narrowed)
             errors = [abs(found[name] - at) for name, at in view.events.items() if name in found]
             counts[number] += sum(errors), len(errors)
-    return counts
-
-
-def roc_area(scores: np.ndarray, odd: np.ndarray, normal: np.ndarray) -> np.ndarray:
-    """For each odd clip: how many normal ones score lower, with ties as halves, and of how many."""
-    ranked, counts = np.sort(scores[normal]), np.zeros((len(scores), 2))
-    rows = np.flatnonzero(odd)[np.argsort(scores[odd])]  # in order, which searches far faster
-    counts[rows, 0] = sum(np.searchsorted(ranked, scores[rows], s) for s in ("left", "right")) / 2
-    counts[rows, 1] = len(ranked)
     return counts

@@ -11,16 +11,20 @@ from mmflow.core.files import save_array
 from mmflow.data.audio import load_audio
 from mmflow.data.video import Source, all_frames
 from mmflow.data.video_writer import write_video
-from mmflow.tasks.alignment.aligner import timed
 from mmflow.tasks.alignment.clips import Clip, sound_track
 from mmflow.tasks.alignment.matching import mapping, transfer
-from mmflow.training.model import Case, Prediction, Presenter
+from mmflow.tasks.alignment.synchronizer import follow
+from mmflow.tasks.alignment.typical import timed
+from mmflow.training.model import Prediction
+from mmflow.training.presentation import Case, Presenter
 
 _HEIGHT = 360
 _SAMPLE_RATE = 44_100
 
 
 class AlignmentPresenter(Presenter):
+    """Maps a clip's frames to a reference's, and can write the two side by side."""
+
     takes = refers_to = ("video",)
 
     def present(self, case: Case) -> Prediction:
@@ -34,7 +38,7 @@ class AlignmentPresenter(Presenter):
         if not self.reference:
             return found
         other = _clip(self.reference)
-        known, own = map(self.model.narrowed, (self.model.embed(other.video()), embeddings))
+        known, own = map(self.model.typical.narrowed, (self.model.embed(other.video()), embeddings))
         steps = mapping(own, known).round().astype(int)
         found["mapping"] = np.stack([clip.numbers, other.numbers[steps]], axis=1).tolist()
         if other.events:
@@ -54,6 +58,8 @@ class AlignmentPresenter(Presenter):
 
 
 class SoundPresenter(Presenter):
+    """Maps a sound's moments to a video's frames, and can retime the video to it."""
+
     takes, refers_to = ("audio",), ("video",)
 
     def present(self, case: Case) -> Prediction:
@@ -61,7 +67,7 @@ class SoundPresenter(Presenter):
             raise MmflowError("This model aligns a sound with a video. Name that with --reference.")
         clip, data = _clip(self.reference), case.data
         times = np.arange(0, data.table["seconds"][case.row].as_py(), clip.period)
-        steps = self.model.follow(sound_track(data, case.row, times, clip.period), clip)
+        steps = follow(self.model, sound_track(data, case.row, times, clip.period), clip)
         numbers = clip.numbers[steps.round().astype(int)]
         found: Prediction = {
             "mapping": list(zip(times.round(3).tolist(), numbers.tolist(), strict=True))

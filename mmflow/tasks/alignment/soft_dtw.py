@@ -10,20 +10,23 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from mmflow.core.settings import Share
+from mmflow.core.settings import Fraction
 from mmflow.ops.soft_warping import soft_dtw_divergence, squared_distances
 from mmflow.tasks.alignment.clips import Track
 from mmflow.tasks.alignment.learned import Learned
+from mmflow.training.trainer import Loss
 
 
 class SoftDtw(Learned):
+    """Its embeddings have unit length."""
+
     class Config(Learned.Config):
         gamma: PositiveFloat = 0.1
-        near: Share = 0.1  # of the clip's length
+        near: Fraction = 0.1  # of the clip's length
         margin: PositiveFloat = 1  # a squared distance between embeddings of unit length
         contrast_weight: NonNegativeFloat = 10
 
-    def pair_loss(self, embeddings: Tensor, times: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    def pair_loss(self, embeddings: Tensor, times: Tensor, a: Tensor, b: Tensor) -> Loss:
         config, points = self.config, F.normalize(embeddings, dim=2)
         once = a < b  # the divergence is the same both ways
         alignment = soft_dtw_divergence(points[a[once]], points[b[once]], config.gamma)
@@ -34,7 +37,10 @@ class SoftDtw(Learned):
             apart > config.near, weights * (config.margin - distances).relu(), distances / weights
         )
         contrast = contrast.sum() / weights.sum()
-        return alignment.mean() / times.shape[1] + config.contrast_weight * contrast
+        return {
+            "alignment": alignment.mean() / times.shape[1],
+            "contrast": config.contrast_weight * contrast,
+        }
 
     def embed(self, video: Track) -> np.ndarray:
         return F.normalize(torch.from_numpy(super().embed(video)), dim=1).numpy()

@@ -1,21 +1,34 @@
 """Video alignment: its models, and which scores a dataset allows."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from mmflow.data.features import VIDEO_FRAMES
 from mmflow.data.shards import Dataset, Rows
-from mmflow.evaluation.scores import Counts
+from mmflow.evaluation.metrics import (
+    PERCENT,
+    Metric,
+    Record,
+    Records,
+    RocArea,
+    measure_names,
+    measured,
+    with_measures,
+)
 from mmflow.tasks.alignment import metrics
-from mmflow.tasks.alignment.aligner import Aligner, Typical
 from mmflow.tasks.alignment.clips import Clip, clips_of, scored_warp
 from mmflow.tasks.alignment.metrics import View
-from mmflow.training.model import Prediction, Task
+from mmflow.tasks.alignment.typical import Typical
+from mmflow.training.model import Measures, Predict, Prediction
+from mmflow.training.task import Task
 
 _WARPS = 3  # of each clip
 _CROP = 0.2  # of each end, at most
 _FEW_LABEL_DRAWS = 5
+# Plain tau cannot rank models: on trimmed clips, the order of the frames alone is near 1.
+_TAUS = ["swapped_tau", "kendall_tau"]
 _UNDER_WARPS = ("phase_accuracy", "phase_progression", "precision_at_5", "event_error")
 _WITH_EVENTS = (
     *("phase_accuracy", "warped_phase_accuracy", "phase_accuracy_one_clip"),
@@ -26,6 +39,8 @@ _WITH_EVENTS = (
 
 
 class Alignment(Task):
+    """Matching the frames of clips. A record's `measures` compare it with other test clips."""
+
     models = {
         "frame_index": "mmflow.tasks.alignment.baselines:FrameIndex",
         "soft_dtw": "mmflow.tasks.alignment.soft_dtw:SoftDtw",
@@ -34,28 +49,16 @@ class Alignment(Task):
     }
     baselines = ("untrained", "frame_index")
     needs = {"video": VIDEO_FRAMES}
-    units = {
-        **dict.fromkeys(["swapped_tau", "kendall_tau", "anomaly_auc"], ""),
-        **dict.fromkeys(["phase_progression", "warped_phase_progression"], ""),
-        **dict.fromkeys(["event_error", "warped_event_error"], "frames"),
-    }
     illustrator = "mmflow.tasks.alignment.figures:AlignmentFigures"
     presenter = "mmflow.tasks.alignment.presenter:AlignmentPresenter"
 
-    def target(self, data: Dataset) -> str:
-        return "id" if data.table["label"].null_count else "label"
+    def target(self, data: Dataset) -> str | None:
+        return None if data.table["label"].null_count else "label"
 
-    def score(self, model: Any, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Counts:
+    def test(self, model: Any, data: Dataset, rows: Rows, predict: Predict) -> list[Prediction]:
         """While the model trains there are only the two taus, which need no labels."""
-        clips, typical = clips_of(data, rows), model.typical()
-        # Plain tau cannot rank models: on trimmed clips, the order of the frames alone is near 1.
-        names = [
-            "swapped_tau",
-            "kendall_tau",
-            *(_WITH_EVENTS if typical and _has(data, "events") else ()),
-        ]
-        if typical and not data.table["events"].null_count:
-            names = ["warped_phase_accuracy", "phase_accuracy", *names]
+        clips, typical = clips_of(data, rows), model.typical.by_action()
+        names = _measure_names(data) if typical else _TAUS
         counts = {name: np.zeros((len(clips), 2)) for name in names}
         for action in {clip.action for clip in clips}:
             own = [number for number, clip in enumerate(clips) if clip.action == action]
@@ -68,11 +71,36 @@ class Alignment(Task):
                 own = [number for number in own if clips[number].events]
                 for name, pairs in _with_events(model, views, labelled).items():
                     counts[name][own] = pairs
-        if typical and _has(data, "anomaly"):
-            marks = np.array(data.values("anomaly", rows), float)  # NaN where there is none
-            scores = np.array([prediction["anomaly"] for prediction in predictions])
-            counts["anomaly_auc"] = metrics.roc_area(scores, marks == 1, marks == 0)
-        return counts
+        return with_measures(predict(rows), counts)
+
+    def records(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> list[Record]:
+        records = super().records(data, rows, predictions)
+        for record, is_anomalous in zip(records, data.values("anomaly", rows), strict=True):
+            record["is_anomalous"] = is_anomalous
+        return records
+
+    def metrics(self, data: Dataset, records: Records) -> Mapping[str, Metric]:
+        scores: dict[str, Metric] = {}
+        for name in measure_names(records) or _measure_names(data):
+            if name.endswith("event_error"):
+                scores[name] = measured(name, "frames", lower_is_better=True)
+            else:
+                scores[name] = measured(
+                    name, "" if name.endswith(("tau", "progression")) else PERCENT
+                )
+        if _has(data, "anomaly") and (not records or "anomaly" in records[0]):
+            scores["anomaly_auc"] = RocArea(
+                lambda record: (record["is_anomalous"], record["anomaly"])
+            )
+        return scores
+
+
+def _measure_names(data: Dataset) -> list[str]:
+    """Those that the dataset allows, with the main one first."""
+    names = [*_TAUS, *(_WITH_EVENTS if _has(data, "events") else ())]
+    if not data.table["events"].null_count:
+        names = ["warped_phase_accuracy", "phase_accuracy", *names]
+    return list(dict.fromkeys(names))
 
 
 def _has(data: Dataset, column: str) -> bool:
@@ -84,12 +112,12 @@ def _halves_swapped(clip: Clip) -> np.ndarray:
     return np.roll(np.arange(len(clip)), len(clip) // 2)
 
 
-def _view(model: Aligner, clip: Clip, positions: np.ndarray) -> View:
+def _view(model: Any, clip: Clip, positions: np.ndarray) -> View:
     embeddings = model.embed(clip.video(positions))
-    return View(clip, positions, embeddings, model.narrowed(embeddings))
+    return View(clip, positions, embeddings, model.typical.narrowed(embeddings))
 
 
-def _with_events(model: Aligner, views: list[View], labelled: list[Typical]) -> Counts:
+def _with_events(model: Any, views: list[View], labelled: list[Typical]) -> Measures:
     def scores(views: list[View]) -> dict[str, np.ndarray]:
         return {
             "phase_accuracy": metrics.phase_accuracy(views, labelled),

@@ -15,20 +15,23 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
-from mmflow.core.settings import Settings, Share
+from mmflow.core.settings import Fraction, Settings
 from mmflow.ops.soft_warping import squared_distances
 from mmflow.tasks.alignment.learned import Learned
 
 
 class CycleSettings(Settings):
+    """The keys of the cycle-consistency loss."""
+
     loss: Literal["regression", "classification"] = "regression"
     temperature: PositiveFloat = 0.1
     variance_weight: NonNegativeFloat = 0.001  # λ
     variance_floor: PositiveFloat = 1e-4
-    label_smoothing: Share = 0.1
+    label_smoothing: Fraction = 0.1
 
 
 def similarity(u: Tensor, v: Tensor, temperature: float) -> Tensor:
+    """Return (pairs, u's steps, v's steps) logits, from (pairs, steps, size) embeddings."""
     return -squared_distances(u, v) / (u.shape[2] * temperature)
 
 
@@ -47,6 +50,8 @@ def cycle_loss(u: Tensor, v: Tensor, times: Tensor, settings: CycleSettings) -> 
 
 
 class Tcc(Learned):
+    """Learns embeddings in which each step's cycle through another clip comes back to it."""
+
     class Config(Learned.Config, CycleSettings):
         pass
 

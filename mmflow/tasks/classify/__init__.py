@@ -1,1 +1,5 @@
-"""Classification of examples or of their words, in any modality."""
+"""Classification. Subclass `Classifier` for a network of your own."""
+
+from mmflow.tasks.classify.classifier import Classifier
+
+__all__ = ["Classifier"]

@@ -8,7 +8,6 @@ example's two embeddings together, which is what lets one modality retrieve the 
 
 from typing import Any, Literal
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -16,28 +15,30 @@ from torch import Tensor, nn
 
 from mmflow.core.errors import MmflowError
 from mmflow.data.shards import Dataset, Rows
+from mmflow.tasks.classify.collator import VectorCollator, class_loss, survey_standardized
 from mmflow.tasks.classify.labels import Labels, survey_labels
 from mmflow.tasks.classify.vectors import (
     VectorSettings,
-    check_size,
     chosen_modalities,
-    dense_blocks,
-    sparse_blocks,
-    spread,
-    survey_vectors,
 )
+from mmflow.training.collator import Batch
 from mmflow.training.model import Facts, Features, Prediction
-from mmflow.training.neural import Batch, Neural, TrainSettings
+from mmflow.training.neural import Neural
+from mmflow.training.train_settings import TrainSettings
 
 _LOGIT_SCALE = 10  # embeddings have unit length, which alone would leave the classifier unsure
 
 
 class Training(TrainSettings):
+    """This model's defaults."""
+
     batch_size: PositiveInt = 64
     weight_decay: NonNegativeFloat = 0  # `regularization` is this model's own
 
 
 class Coordinated(Neural):
+    """Classifies from either of two inputs or from both, and gives their `embeddings`."""
+
     class Config(Neural.Config, VectorSettings):
         width: PositiveInt = 32  # of the shared space
         hidden: PositiveInt | None = 128  # units in each encoder; linear ones if unset
@@ -52,6 +53,7 @@ class Coordinated(Neural):
     def __init__(self, config: Config, facts: Facts) -> None:
         super().__init__(config, facts)
         self.labels, sizes = Labels(facts), facts["sizes"]
+        self.collator = VectorCollator(config, facts)
         self.encoders = nn.ModuleDict(
             {name: _layers(size, config.hidden, config.width) for name, size in sizes.items()}
         )
@@ -71,37 +73,7 @@ class Coordinated(Neural):
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        facts = survey_labels(data, rows) | survey_vectors(config, data, rows)
-        sizes = {
-            name: block.shape[1] for name, block in sparse_blocks(facts, data, rows[:1]).items()
-        }
-        for name, block in dense_blocks(config, facts, data, rows).items():
-            facts[f"{name}_mean"], facts[f"{name}_scale"] = block.mean(0, np.float32), spread(block)
-            sizes[name] = block.shape[1]
-        return facts | {"sizes": {name: sizes[name] for name in facts["modalities"]}}
-
-    def inputs(self, data: Dataset, rows: Rows) -> Batch:
-        """Each modality that the data has, by name."""
-        present = [name for name in self.encoders if name in data.manifest["features"]]
-        config = self.config.model_copy(update={"modalities": present})
-        vectors = dense_blocks(config, self.facts, data, rows)
-        for name, block in vectors.items():
-            check_size(block.shape[1], self.facts["sizes"][name])
-            vectors[name] = (block - self.facts[f"{name}_mean"]) / self.facts[f"{name}_scale"]
-        for name, sparse in sparse_blocks(self.facts, data, rows).items():
-            vectors[name] = sparse.toarray()
-        return {name: torch.from_numpy(vector) for name, vector in vectors.items()}
-
-    def targets(self, data: Dataset, rows: Rows) -> Batch:
-        targets = torch.from_numpy(self.labels.encode(data, rows))
-        return {"targets": targets.float() if self.labels.multiple else targets}
-
-    def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
-        if not self.labels.multiple and (self.labels.encode(data, rows) < 0).any():
-            raise MmflowError(
-                "The `init_from` model lacks some of these classes. Train from scratch."
-            )
-        return super().learnable(data, rows)
+        return survey_labels(data, rows) | survey_standardized(config, data, rows)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """The embedding of each modality in the batch: (batch, width), of unit length."""
@@ -111,24 +83,22 @@ class Coordinated(Neural):
             if name in batch
         }
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Batch) -> dict[str, Any]:
         config, ((first, a), (second, b)) = self.config, self(batch).items()
-        fit = F.binary_cross_entropy_with_logits if self.labels.multiple else F.cross_entropy
-        data_term = sum(fit(_LOGIT_SCALE * self.classifier(z), batch["targets"]) for z in (a, b))
+        data_term = sum(class_loss(_LOGIT_SCALE * self.classifier(z), batch) for z in (a, b))
         regularization = sum(p.square().sum() for p in self.parameters() if p.ndim > 1)
         if config.constraint == "reconstruction":  # each modality from the other's embedding
             constraint = (a - b).square().sum(dim=1).mean()
             constraint += _relative_error(self.decoders[first](b), batch[first])
             constraint += _relative_error(self.decoders[second](a), batch[second])
         else:
-            constraint = (triplet if config.constraint == "triplet" else ranking)(
-                a, b, config.margin
-            )
-        return (
-            data_term
-            + config.regularization * regularization
-            + config.constraint_weight * constraint
-        )
+            hinges = triplet if config.constraint == "triplet" else ranking
+            constraint = hinges(a, b, config.margin)
+        return {
+            "data": data_term,
+            "regularization": config.regularization * regularization,
+            "constraint": config.constraint_weight * constraint,
+        }
 
     def infer(self, batch: Batch) -> list[Prediction]:
         embeddings = self(batch)
@@ -137,7 +107,7 @@ class Coordinated(Neural):
         return [
             prediction | {"embeddings": {name: own[row] for name, own in points.items()}}
             for row, prediction in enumerate(
-                self.labels.decide(self.labels.chances(logits.cpu().numpy()))
+                self.labels.decide(self.labels.probabilities(logits.cpu().numpy()))
             )
         ]
 

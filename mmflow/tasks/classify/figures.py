@@ -16,7 +16,8 @@ from mmflow.data.shards import METADATA, Dataset, Rows, evenly_spaced
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.classify.labels import target_column
 from mmflow.tasks.classify.vectors import dense_blocks, fact_of
-from mmflow.training.model import Illustrator, Model, Prediction
+from mmflow.training.model import Model, Prediction
+from mmflow.training.presentation import Illustrator
 
 _CONFUSED = 20  # classes shown, the commonest first
 _TEMPLATES = 10
@@ -26,6 +27,8 @@ _TEXTS_READ = 20_000  # to find the words behind hashed terms
 
 
 class ClassifyFigures(Illustrator):
+    """Confusions for any classifier, weights for `linear`, and neighbours for `knn`."""
+
     def figures(
         self, model: Model, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
     ) -> Iterator[tuple[str, Figure]]:

@@ -39,6 +39,8 @@ _ANSWERS_AT_ONCE = 1 << 26  # neighbours held in memory, over all the folds that
 
 
 class Knn(Batched):
+    """Keeps the training examples among its facts, and lets the nearest vote."""
+
     class Config(VectorSettings):
         k: PositiveInt = 1
         distance: Literal["l1", "l2", "dtw"] = "l2"
@@ -72,6 +74,7 @@ class Knn(Batched):
         return _nearest_of_all(queries, Vectors(facts["dense"], sparse), k, self.config.distance)
 
     def vectors(self, data: Dataset, rows: Rows) -> Vectors:
+        """The rows' vectors, scaled as the training examples were."""
         vectors = vectorize(self.config, self.facts, data, rows)
         if "scale" not in self.facts:
             return vectors

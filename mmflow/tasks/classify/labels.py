@@ -17,15 +17,18 @@ _SPAN_MARKS = ("B-", "I-", "E-", "S-")
 
 
 def target_column(data: Dataset) -> str:
+    """Return `label`, `labels` or `tags`, whichever the dataset fills."""
     filled = (name for name in ("tags", "labels") if data.table[name].null_count < len(data))
     return next(filled, "label")
 
 
 def words_of(data: Dataset, rows: Rows) -> Sentences:
+    """Return each row's words if it is words that are classified, and otherwise None."""
     return data.values("words", rows) if "words" in data.table.column_names else None
 
 
 def survey_labels(data: Dataset, rows: Rows) -> Facts:
+    """Return the target's `column`, and the sorted `classes` of these rows."""
     column = target_column(data)
     if (column == "tags") != ("words" in data.table.column_names):
         raise MmflowError(
@@ -39,9 +42,13 @@ def survey_labels(data: Dataset, rows: Rows) -> Facts:
             f"The training examples have {len(classes):,} classes, and 1 to {MAX_CLASSES:,} can be "
             "learnt. Check which column holds the labels."
         )
-    marked = [name for name in classes if name != "O"]
-    spans = column == "tags" and bool(marked) and all(name[:2] in _SPAN_MARKS for name in marked)
-    return {"column": column, "classes": classes, "spans": spans}
+    return {"column": column, "classes": classes}
+
+
+def marks_spans(tags: list[str]) -> bool:
+    """Whether these distinct tags mark where entities begin and end, as B-PER and I-PER do."""
+    marked = [tag for tag in tags if tag != "O"]
+    return bool(marked) and all(tag[:2] in _SPAN_MARKS for tag in marked)
 
 
 class Labels:
@@ -63,18 +70,20 @@ class Labels:
             row[[numbers[name] for name in names if name in numbers]] = True
         return present
 
-    def chances(self, logits: np.ndarray) -> np.ndarray:
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """(items, classes) probabilities, from logits of the same shape."""
         return (
             scipy.special.expit(logits) if self.multiple else scipy.special.softmax(logits, axis=1)
         )
 
-    def decide(self, chances: np.ndarray, words: Sentences = None) -> list[Prediction]:
+    def decide(self, probabilities: np.ndarray, words: Sentences = None) -> list[Prediction]:
         """From (items, classes)."""
         if self.multiple:
             return [
-                {"labels": list(itertools.compress(self.classes, row))} for row in chances > 0.5
+                {"labels": list(itertools.compress(self.classes, row))}
+                for row in probabilities > 0.5
             ]
-        return self.name(chances.argmax(axis=1), chances.max(axis=1), words)
+        return self.name(probabilities.argmax(axis=1), probabilities.max(axis=1), words)
 
     def name(
         self, winners: np.ndarray, confidence: np.ndarray | None, words: Sentences

@@ -37,6 +37,8 @@ _MOST_SCORES = 1 << 24
 
 
 class Linear(Batched):
+    """Its `weights`, (outputs, values + 1), are a fact. The last column holds the biases."""
+
     class Config(VectorSettings, SolverSettings):
         l1: NonNegativeFloat = 0
         l2: NonNegativeFloat | None = None  # 1 / training items, unless `l1` is set
@@ -65,14 +67,14 @@ class Linear(Batched):
         check_size(size, weights.shape[1] - vectors.sparse.shape[1] - 1)
         scores = vectors.dense @ weights[:, :size].T + vectors.sparse @ weights[:, size:-1].T
         scores += weights[:, -1]
-        if self.config.loss == "hinge":  # its scores are no chances
+        if self.config.loss == "hinge":  # its scores are no probabilities
             return labels.name(scores.argmax(axis=1), None, words_of(data, rows))
         if self.config.loss == "logistic" and not labels.multiple:
             scores = (
                 np.hstack([-scores, scores]) if scores.shape[1] < len(labels.classes) else scores
             )
             scores = scipy.special.log_expit(scores)
-        return labels.decide(labels.chances(scores), words_of(data, rows))
+        return labels.decide(labels.probabilities(scores), words_of(data, rows))
 
     @classmethod
     def fit_together(cls, data: Dataset, requests: Sequence[Request]) -> Iterator[Answer]:

@@ -2,27 +2,42 @@
 
 import itertools
 import operator
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from mmflow.data.shards import Dataset
-from mmflow.evaluation.scores import Counts
+from mmflow.data.shards import Dataset, Rows
+from mmflow.evaluation.metrics import (
+    BalancedAccuracy,
+    MacroF1,
+    Mean,
+    Metric,
+    Ratio,
+    Record,
+    Records,
+)
 from mmflow.evaluation.splits import Fold
-from mmflow.tasks.classify.labels import target_column
+from mmflow.tasks.classify.labels import marks_spans, target_column
 from mmflow.tasks.classify.review import refuse_measurements, unknown_test_labels
-from mmflow.training.model import Model, Prediction, Task
+from mmflow.training.model import Estimator, Prediction
+from mmflow.training.task import Task
 
 _RECALL_AT = (1, 10)
 _SIMILARITIES_AT_ONCE = 1 << 24
 
 
 class Classify(Task):
+    """Classifying examples or their words.
+
+    A record holds the `truth`, and the predicted `label`, `labels` or `tags`.
+    """
+
     models = {
         "coordinated": "mmflow.tasks.classify.coordinated:Coordinated",
         "knn": "mmflow.tasks.classify.knn:Knn",
         "linear": "mmflow.tasks.classify.linear:Linear",
+        "mlp": "mmflow.tasks.classify.mlp:Mlp",
         "most_frequent": "mmflow.tasks.classify.baseline:MostFrequent",
     }
     baselines = ("most_frequent",)
@@ -31,7 +46,7 @@ class Classify(Task):
     def target(self, data: Dataset) -> str:
         return target_column(data)
 
-    def review(self, data: Dataset, folds: list[Fold], models: list[type[Model]]) -> list[str]:
+    def review(self, data: Dataset, folds: list[Fold], models: list[type[Estimator]]) -> list[str]:
         if target_column(data) != "label":
             return []
         retrieves = any(model.embeds for model in models)  # which means something without classes
@@ -39,28 +54,31 @@ class Classify(Task):
             refuse_measurements(data)
         return unknown_test_labels(data, folds, refuse=not retrieves)
 
-    def count(self, model: Model, truths: list[Any], predictions: list[Prediction]) -> Counts:
-        key = (
-            "label"
-            if isinstance(truths[0], str)
-            else "tags"
-            if "tags" in predictions[0]
-            else "labels"
-        )
-        guesses, counts = [prediction[key] for prediction in predictions], {}
-        if key == "labels":
-            truths, guesses = list(map(set, truths)), list(map(set, guesses))
-            counts["f1"] = _f1(truths, guesses)
-        if key == "tags":
-            if model.facts["spans"]:
-                counts["f1"] = _f1(map(spans, truths), map(spans, guesses))
-            pairs = zip(truths, guesses, strict=True)
-            counts["accuracy"] = np.array([(sum(map(operator.eq, t, g)), len(t)) for t, g in pairs])
+    def records(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> list[Record]:
+        """A model that embeds gets `ranks` too, for each direction of retrieval."""
+        records = super().records(data, rows, predictions)
+        if records and "embeddings" in records[0]:
+            for direction, ranks in _ranks([record["embeddings"] for record in records]).items():
+                for record, rank in zip(records, ranks.tolist(), strict=True):
+                    record.setdefault("ranks", {})[direction] = rank
+        return records
+
+    def metrics(self, data: Dataset, records: Records) -> Mapping[str, Metric]:
+        column = target_column(data)
+        metrics: dict[str, Metric] = {}
+        if column == "label":
+            metrics["accuracy"] = Mean(lambda record: record["label"] == record["truth"])
+            metrics |= {"macro_f1": MacroF1(), "balanced_accuracy": BalancedAccuracy()}
+        elif column == "labels":
+            metrics["f1"] = Ratio(lambda record: _f1(set(record["truth"]), set(record["labels"])))
+            metrics["accuracy"] = Mean(lambda record: set(record["labels"]) == set(record["truth"]))
         else:
-            counts["accuracy"] = _out_of_one(np.fromiter(map(operator.eq, truths, guesses), bool))
-        if "embeddings" in predictions[0]:
-            counts |= _retrieval([prediction["embeddings"] for prediction in predictions])
-        return counts
+            if marks_spans(data.table["tags"].combine_chunks().flatten().unique().to_pylist()):
+                metrics["f1"] = Ratio(_entity_f1)
+            metrics["accuracy"] = Ratio(_right_tags)
+        for direction in records[0].get("ranks", ()) if records else ():
+            metrics |= {f"{direction}_recall_{k}": _recall(direction, k) for k in _RECALL_AT}
+        return metrics
 
 
 def spans(tags: list[str]) -> set[tuple[str, int, int]]:
@@ -74,28 +92,33 @@ def spans(tags: list[str]) -> set[tuple[str, int, int]]:
     return found
 
 
-def _f1(truths: Iterable[set[Any]], guesses: Iterable[set[Any]]) -> np.ndarray:
-    return np.array(
-        [(2 * len(t & g), len(t) + len(g)) for t, g in zip(truths, guesses, strict=True)]
-    )
+def _f1(true: set[Any], predicted: set[Any]) -> tuple[int, int]:
+    return 2 * len(true & predicted), len(true) + len(predicted)
 
 
-def _out_of_one(hits: np.ndarray) -> np.ndarray:
-    return np.stack([hits, np.ones(len(hits))], axis=1)
+def _entity_f1(record: Record) -> tuple[int, int]:
+    return _f1(spans(record["truth"]), spans(record["tags"]))
 
 
-def _retrieval(embeddings: list[dict[str, list[float]]]) -> dict[str, np.ndarray]:
-    """Whether an example's own other half is among the first K, of all those scored with it.
+def _right_tags(record: Record) -> tuple[int, int]:
+    return sum(map(operator.eq, record["truth"], record["tags"])), len(record["truth"])
+
+
+def _recall(direction: str, k: int) -> Metric:
+    return Mean(lambda record: record["ranks"][direction] <= k)
+
+
+def _ranks(embeddings: list[dict[str, list[float]]]) -> dict[str, np.ndarray]:
+    """Where an example's own other half stands, from 1, among all those tested with it.
 
     Ties count against it, so that embeddings which have collapsed to a point score nothing.
     """
     spaces = {name: np.array([pair[name] for pair in embeddings]) for name in embeddings[0]}
-    counts, step = {}, max(1, _SIMILARITIES_AT_ONCE // len(embeddings))
+    by_direction, step = {}, max(1, _SIMILARITIES_AT_ONCE // len(embeddings))
     for source, target in itertools.permutations(spaces):
         ranks = []
         for start in range(0, len(embeddings), step):
             similarity = spaces[source][start : start + step] @ spaces[target].T
             ranks.append((similarity >= similarity.diagonal(start)[:, None] - 1e-9).sum(axis=1))
-        for k in _RECALL_AT:
-            counts[f"{source}_to_{target}_recall_{k}"] = _out_of_one(np.concatenate(ranks) <= k)
-    return counts
+        by_direction[f"{source}_to_{target}"] = np.concatenate(ranks)
+    return by_direction

@@ -21,6 +21,8 @@ MAX_DENSE_VALUES = 2**31  # 8 GB of float32, all of which these models hold in m
 
 
 class VectorSettings(Settings):
+    """The keys that say how a model's inputs become vectors."""
+
     modalities: list[str] | None = pydantic.Field(None, min_length=1)  # inputs; by default, all
     audio: Literal["flattened", "pooled"] = "flattened"
     slices: int = pydantic.Field(16, ge=1, le=1_000)  # of time, in flattened audio
@@ -28,6 +30,7 @@ class VectorSettings(Settings):
 
 
 def modalities_of(config: VectorSettings, data: Dataset) -> list[str]:
+    """Return the names of the dataset's inputs that a model with these settings uses."""
     return chosen_modalities(config, data.features)
 
 
@@ -161,6 +164,7 @@ def _pooled_vectors(data: Dataset, name: str) -> np.ndarray:
 
 
 def check_size(found: int, trained: int) -> None:
+    """Refuse an input whose vector has another length than in training."""
     if found != trained:
         raise MmflowError(
             f"The input has {found} values, and the model takes {trained}. Resample it."
@@ -168,6 +172,7 @@ def check_size(found: int, trained: int) -> None:
 
 
 def join(blocks: dict[str, np.ndarray], items: int) -> np.ndarray:
+    """Return (items, values): dense blocks side by side."""
     if len(blocks) == 1:
         return next(iter(blocks.values()))
     return np.concatenate([np.zeros((items, 0), np.float32), *blocks.values()], axis=1)
@@ -230,6 +235,7 @@ def fact_of(name: str, fact: str) -> str:
 
 
 def vectorize(config: VectorSettings, facts: Facts, data: Dataset, rows: Rows) -> Vectors:
+    """Return the rows' dense and sparse vectors, by the vocabularies in `facts`."""
     parts = list(sparse_blocks(facts, data, rows).values())
     parts = parts or [scipy.sparse.csr_array((len(rows), 0), dtype=np.float32)]
     sparse = scipy.sparse.hstack(parts, format="csr") if parts[1:] else parts[0]
@@ -266,6 +272,7 @@ def _count_terms(vocabulary: np.ndarray, column: Arrays, rows: Rows) -> scipy.sp
 
 
 def union(parts: Iterable[Rows]) -> Rows:
+    """Return the sorted rows that occur in any of these."""
     present = np.zeros(0, bool)
     for rows in parts:
         present = np.pad(present, (0, max(0, rows.max() + 1 - len(present))))

@@ -3,7 +3,7 @@
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt
 
-from mmflow.core.settings import Settings, Share
+from mmflow.core.settings import Fraction, Settings
 
 
 class Augment(Settings):
@@ -13,10 +13,10 @@ class Augment(Settings):
     which count each example's frames without padding.
     """
 
-    speed: Share = 0.12  # the largest change of tempo, up or down
-    warp: Share = 0.06  # the largest stretch of the frequency axis, as by another vocal tract
+    speed: Fraction = 0.12  # the largest change of tempo, up or down
+    warp: Fraction = 0.06  # the largest stretch of the frequency axis, as by another vocal tract
     frequency_masks: NonNegativeInt = 2
-    frequency_mask_width: Share = 0.18  # at most, as a fraction of the bands
+    frequency_mask_width: Fraction = 0.18  # at most, as a fraction of the bands
     time_masks: NonNegativeFloat = 1.0  # in each 100 frames
     time_mask_frames: NonNegativeInt = 10  # at most
 

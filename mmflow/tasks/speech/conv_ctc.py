@@ -8,32 +8,43 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import nn
 
-from mmflow.core.settings import Settings, Share
+from mmflow.core.settings import Fraction, Settings
+from mmflow.encoders import Encoder, EncoderSettings, InputShape
+from mmflow.encoders.sequences import frame_mask, strided
 from mmflow.tasks.speech.ctc import Ctc
-from mmflow.tasks.speech.listener import frame_mask, strided
 from mmflow.training.model import Facts
 
 
-class ConvLayers(nn.Module):
-    class Shape(Settings):
-        width: PositiveInt = 144
-        blocks: PositiveInt = 6
-        kernel: PositiveInt = 9  # outputs that each block looks across
-        stride: Literal[2, 4, 8] = 2  # frames for each output
-        channels: PositiveInt = 32  # of the front end
-        dropout: Share = 0.1
+class ConvShape(Settings):
+    """The sizes of the convolutional encoder."""
 
-        @pydantic.field_validator("kernel")
-        @classmethod
-        def _odd(cls, kernel: int) -> int:
-            if kernel % 2 == 0:
-                raise ValueError(f"must be odd, not {kernel}.")
-            return kernel
+    width: PositiveInt = 144
+    blocks: PositiveInt = 6
+    kernel: PositiveInt = 9  # outputs that each block looks across
+    stride: Literal[2, 4, 8] = 2  # frames for each output
+    channels: PositiveInt = 32  # of the front end
+    dropout: Fraction = 0.1
 
-    def add_layers(self, config: Any, bands: int) -> None:
+    @pydantic.field_validator("kernel")
+    @classmethod
+    def _odd(cls, kernel: int) -> int:
+        if kernel % 2 == 0:
+            raise ValueError(f"must be odd, not {kernel}.")
+        return kernel
+
+
+class ConvEncoder(Encoder):
+    """Two convolutions across time and bands, and then blocks along time."""
+
+    class Config(ConvShape, EncoderSettings):
+        pass
+
+    def __init__(self, config: Any, shape: InputShape) -> None:
+        super().__init__(config, shape)
+        self.width = config.width
         self.stride: int = config.stride
         self.front_stride = min(config.stride, 4)  # the rest comes from joining neighbours
-        channels, bands = config.channels, -(-bands // 4)
+        channels, bands = config.channels, -(-shape.size // 4)
         self.first = nn.Conv2d(1, channels, 5, stride=2, padding=2)
         self.second = nn.Conv2d(channels, channels, 3, (self.front_stride // 2, 2), padding=1)
         joined = channels * bands * config.stride // self.front_stride
@@ -46,12 +57,12 @@ class ConvLayers(nn.Module):
     def output_lengths(self, lengths: torch.Tensor) -> torch.Tensor:
         return strided(lengths, self.stride)
 
-    def encode(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-        x = features[:, None]  # (batch, channels, frames, bands)
+    def forward(self, values: torch.Tensor, lengths: Any = None) -> torch.Tensor:
+        x = values[:, None]  # (batch, channels, frames, bands)
         for layer, stride in (self.first, 2), (self.second, self.front_stride):
             x = layer(x)
             x = (x * frame_mask(strided(lengths, stride), x.shape[2])[:, None, :, None]).relu_()
-        x = x.permute(0, 2, 3, 1).reshape(len(x), features.shape[1] // self.stride, -1)
+        x = x.permute(0, 2, 3, 1).reshape(len(x), values.shape[1] // self.stride, -1)
         x = self.project(x)  # (batch, outputs, width)
         mask = frame_mask(self.output_lengths(lengths), x.shape[1])[..., None].float()
         for block in self.blocks:
@@ -59,19 +70,26 @@ class ConvLayers(nn.Module):
         return x
 
 
-class ConvCtc(ConvLayers, Ctc):
-    class Config(ConvLayers.Shape, Ctc.Config):
+class ConvCtc(Ctc):
+    """The convolutional encoder, and a dense layer that names the units."""
+
+    class Config(ConvShape, Ctc.Config):
         pass
+
+    moved_weights = {name: f"encoder.{name}" for name in ("first", "second", "project", "blocks")}
 
     def __init__(self, config: Config, facts: Facts) -> None:
         super().__init__(config, facts)
-        self.add_layers(config, self.bands)
+        self.encoder = ConvEncoder(config, InputShape("sequence", self.bands))
         self.head = nn.Sequential(
             nn.LayerNorm(config.width), nn.Linear(config.width, len(self.units))
         )
 
+    def output_lengths(self, lengths: torch.Tensor) -> torch.Tensor:
+        return self.encoder.output_lengths(lengths)
+
     def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-        return self.head(self.encode(features, lengths))
+        return self.head(self.encoder(features, lengths))
 
 
 class Block(nn.Module):

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,30 +11,54 @@ import torch.nn.functional as F
 from rapidfuzz.distance import Levenshtein
 
 from mmflow.core.errors import MmflowError
+from mmflow.data.features import AUDIO_FRAMES
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
+from mmflow.encoders.sequences import stride_of
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.speech.decoding.settings import DecoderSettings
-from mmflow.tasks.speech.listener import Listener, frames_needed
+from mmflow.tasks.speech.inputs import (
+    LONGEST_SECONDS,
+    SpeechCollator,
+    SpeechSettings,
+    augmented_features,
+    frames_needed,
+    phone_errors,
+    plain_features,
+    survey_speech,
+    units_in,
+)
 from mmflow.tasks.speech.text import comparable
-from mmflow.training.model import Prediction, Run
-from mmflow.training.model_dir import load_weights
-from mmflow.training.neural import Batch
+from mmflow.training.collator import Batch
+from mmflow.training.model import Dependency, Facts, Measures, Prediction, Run
+from mmflow.training.neural import Neural
 from mmflow.training.sharing import predict_shared
 
 BLANK = 0
 _TUNED_ON = 500  # validation utterances, at most
 
 
-class Ctc(Listener):
+class Ctc(Neural):
     """A subclass builds its layers from `bands` and `len(units)`, and defines `forward`."""
 
-    class Config(Listener.Config):
+    class Config(SpeechSettings):
         decoder: DecoderSettings | None = None  # the best path, if unset
         reuse: str | None = None  # the label whose weights it takes, in place of training
 
-    serves, reuses_with = True, ("decoder",)
+    needs = {"audio": AUDIO_FRAMES}
+    dependencies = {"reuse": Dependency(use="weights", free_settings=("decoder",))}
+    longest_seconds: float = LONGEST_SECONDS
     reach = 0.15  # the most seconds by which a word outlasts its last spike
-    _decoder: Any = None
+
+    def __init__(self, config: Any, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.bands: int = facts["bands"]
+        self.units = units_in(facts, config)
+        self.collator = SpeechCollator(self.units)
+        self._decoder: Any = None
+
+    @classmethod
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+        return survey_speech(config, data, rows)
 
     def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         """(batch, frames, bands), zero beyond `lengths`, to logits (batch, outputs, units).
@@ -47,20 +71,22 @@ class Ctc(Listener):
         """How many outputs `forward` gives for so many frames. Override it if the model strides."""
         return lengths
 
-    @classmethod
-    def uses(cls, config: Any) -> dict[str, str]:
-        return {"reuse": config.reuse} if config.reuse else {}
-
-    def take(self, key: str, folder: Path) -> None:
-        self.facts.pop(key, None)
-        load_weights(self, folder)
-
     def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
         needed = [frames_needed(self.units.encode(text)) for text in data.values("text", rows)]
         return self.output_lengths(torch.from_numpy(self.lengths(data, rows))).numpy() >= needed
 
     def long_enough(self, batch: Batch, lengths: torch.Tensor) -> torch.Tensor:
+        """Which utterances would still have room for their transcripts at these lengths."""
         return self.output_lengths(lengths) >= batch["frames_needed"]
+
+    def plain(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        """Standardised features, (batch, frames, bands), and their lengths."""
+        return plain_features(batch)
+
+    def augmented(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor, Any]:
+        """The same as `plain` after random changes, with each utterance's tempo."""
+        long_enough = partial(self.long_enough, batch)
+        return augmented_features(batch, self.config.augment, self.facts["cepstral"], long_enough)
 
     def loss(self, batch: Batch) -> torch.Tensor:
         features, lengths, _ = self.augmented(batch)
@@ -73,6 +99,7 @@ class Ctc(Listener):
         return ctc_losses(logits, outputs, batch).mean()
 
     def logits(self, batch: Batch) -> torch.Tensor:
+        """(batch, outputs, units), without augmentation."""
         return self(*self.plain(batch))
 
     def traceable(self, features: torch.Tensor) -> torch.Tensor:
@@ -88,14 +115,14 @@ class Ctc(Listener):
         return (own[:count] for own, count in zip(log_probs, counts, strict=True))
 
     @torch.no_grad()
-    def hear(self, data: Dataset, row: int) -> np.ndarray:
+    def emissions_of(self, data: Dataset, row: int) -> np.ndarray:
+        """One row's log probabilities, (outputs, units)."""
         return next(self.eval().emissions(self.on_device(self.inputs(data, np.array([row])))))
 
     def period(self, audio: dict[str, Any]) -> float:
         """The seconds from one output to the next, with these features."""
         hop = round(audio["sample_rate"] * audio["hop_ms"] / 1000) if "hop_ms" in audio else 1
-        stride = round(2**24 / int(self.output_lengths(torch.tensor([2**24]))))
-        return stride * hop / audio["sample_rate"]
+        return stride_of(self) * hop / audio["sample_rate"]
 
     def infer(self, batch: Batch) -> list[Prediction]:
         return list(map(self.transcribe, self.emissions(batch)))
@@ -114,14 +141,25 @@ class Ctc(Listener):
                 found["n_best"] = [{"text": text, "score": round(own, 3)} for text, own in best]
         return found
 
+    def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Measures:
+        return phone_errors(self.units, data, rows, predictions) if self.config.lexicon else {}
+
     def decoder(self) -> Any:
+        """The beam search, which is built when it is first wanted."""
         from mmflow.tasks.speech.decoding.decoder import Decoder
 
         self._decoder = self._decoder or Decoder(self.config.decoder, self.units, self.facts)
         return self._decoder
 
     def learn(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
-        return super().fit(data, fold, run)
+        """Train the network alone, and count the utterances that are too short for that."""
+        learnable = self.learnable(data, fold.train)
+        if not learnable.any():
+            raise MmflowError(
+                f"None of the {len(fold.train)} training examples is long enough for its target. "
+                "Lower the model's `stride`, or use larger `units`."
+            )
+        return super().fit(data, fold, run) | {"left_out": int(np.sum(~learnable))}
 
     def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
         """The decoder is built first, so that a bad file fails early, and tuned last."""
@@ -146,7 +184,10 @@ class Ctc(Listener):
         def errors(own: Rows) -> list[Any]:
             found = []
             for row, text in zip(own, data.values("text", own), strict=True):
-                log_probs, said = self.hear(data, row), comparable(text, data.language).split()
+                log_probs, said = (
+                    self.emissions_of(data, row),
+                    comparable(text, data.language).split(),
+                )
                 guesses = (decoder.best(log_probs, *pair)[0][0] for pair in grid)
                 heard = (comparable(guess, data.language).split() for guess in guesses)
                 found.append([Levenshtein.distance(said, words) for words in heard])
@@ -160,5 +201,6 @@ class Ctc(Listener):
 
 
 def ctc_losses(logits: torch.Tensor, outputs: torch.Tensor, batch: Batch) -> torch.Tensor:
+    """(batch,) losses, from (batch, outputs, units) logits and each utterance's outputs."""
     log_probs = logits.float().log_softmax(dim=-1).transpose(0, 1)
     return F.ctc_loss(log_probs, batch["units"], outputs, batch["unit_counts"], BLANK, "none")

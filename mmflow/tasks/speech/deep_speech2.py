@@ -8,24 +8,33 @@ from pydantic import PositiveInt
 from torch import nn
 
 from mmflow.core.settings import Settings
+from mmflow.encoders import Encoder, EncoderSettings, InputShape
+from mmflow.encoders.sequences import frame_mask, strided
 from mmflow.tasks.speech.ctc import Ctc
-from mmflow.tasks.speech.listener import frame_mask, strided
 from mmflow.training.model import Facts
 
 _RELU_CEILING = 20
 
 
-class DeepSpeechLayers(nn.Module):
-    class Shape(Settings):
-        channels: PositiveInt = 32
-        width: PositiveInt = 1024
-        layers: PositiveInt = 5
-        cell: Literal["lstm", "gru"] = "lstm"
-        lookahead: PositiveInt | None = None  # when set, one direction only, seeing so far ahead
+class DeepSpeechShape(Settings):
+    """The sizes of Deep Speech 2's encoder."""
 
-    stride = 2
+    channels: PositiveInt = 32
+    width: PositiveInt = 1024
+    layers: PositiveInt = 5
+    cell: Literal["lstm", "gru"] = "lstm"
+    lookahead: PositiveInt | None = None  # when set, one direction only, seeing so far ahead
 
-    def add_layers(self, config: Any, bands: int) -> None:
+
+class DeepSpeechEncoder(Encoder):
+    """Two convolutions, and then recurrent layers. It gives an output for every second frame."""
+
+    class Config(DeepSpeechShape, EncoderSettings):
+        pass
+
+    def __init__(self, config: Any, shape: InputShape) -> None:
+        super().__init__(config, shape)
+        self.width = config.width
         self.ahead: int | None = config.lookahead
         channels, width = config.channels, config.width
         self.convolutions = nn.ModuleList(  # kernels and strides are (time, frequency)
@@ -35,7 +44,7 @@ class DeepSpeechLayers(nn.Module):
             ]
         )
         self.convolution_norms = nn.ModuleList(SequenceNorm(channels) for _ in range(2))
-        sizes = [channels * -(-bands // 4)] + [width] * (config.layers - 1)
+        sizes = [channels * -(-shape.size // 4)] + [width] * (config.layers - 1)
         self.recurrent = nn.ModuleList(
             Recurrent(size, width, config.cell, both_ways=not config.lookahead) for size in sizes
         )
@@ -46,10 +55,10 @@ class DeepSpeechLayers(nn.Module):
     def output_lengths(self, lengths: torch.Tensor) -> torch.Tensor:
         return strided(lengths, 2)
 
-    def encode(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+    def forward(self, values: torch.Tensor, lengths: Any = None) -> torch.Tensor:
         lengths = self.output_lengths(lengths)
-        mask = frame_mask(lengths, features.shape[1] // 2)
-        x = features[..., None]  # (batch, frames, bands, channels)
+        mask = frame_mask(lengths, values.shape[1] // 2)
+        x = values[..., None]  # (batch, frames, bands, channels)
         for convolution, norm in zip(self.convolutions, self.convolution_norms, strict=True):
             x = convolution(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
             x = norm(x, mask).clamp(0, _RELU_CEILING)
@@ -63,17 +72,33 @@ class DeepSpeechLayers(nn.Module):
         return x
 
 
-class DeepSpeech2(DeepSpeechLayers, Ctc):
-    class Config(DeepSpeechLayers.Shape, Ctc.Config):
+class DeepSpeech2(Ctc):
+    """Deep Speech 2's encoder, and a dense layer that names the units."""
+
+    class Config(DeepSpeechShape, Ctc.Config):
         pass
+
+    moved_weights = {
+        name: f"encoder.{name}"
+        for name in (
+            "convolutions",
+            "convolution_norms",
+            "recurrent",
+            "recurrent_norms",
+            "lookahead",
+        )
+    }
 
     def __init__(self, config: Config, facts: Facts) -> None:
         super().__init__(config, facts)
-        self.add_layers(config, self.bands)
+        self.encoder = DeepSpeechEncoder(config, InputShape("sequence", self.bands))
         self.head = nn.Linear(config.width, len(self.units))
 
+    def output_lengths(self, lengths: torch.Tensor) -> torch.Tensor:
+        return self.encoder.output_lengths(lengths)
+
     def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-        return self.head(self.encode(features, lengths))
+        return self.head(self.encoder(features, lengths))
 
 
 class SequenceNorm(nn.Module):

@@ -1,6 +1,6 @@
-"""The encoders that the recurrent models share, with a bidirectional LSTM on top of each."""
+"""The encoders that only speech has, and the LSTM that some models put on top of any encoder."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import pydantic
 import torch
@@ -8,58 +8,57 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import nn
 
-from mmflow.core.settings import Settings
-from mmflow.tasks.speech.conv_ctc import ConvLayers
-from mmflow.tasks.speech.deep_speech2 import DeepSpeechLayers, Recurrent
-from mmflow.tasks.speech.listener import frame_mask, strided
+from mmflow.encoders import Encoder, EncoderSettings, InputShape, encoder_validator
+from mmflow.encoders.sequences import frame_mask, stride_of, strided
+from mmflow.tasks.speech.deep_speech2 import Recurrent
+
+_ENCODERS = {
+    "conv": "mmflow.tasks.speech.conv_ctc:ConvEncoder",
+    "deep_speech2": "mmflow.tasks.speech.deep_speech2:DeepSpeechEncoder",
+    "pyramid": "mmflow.tasks.speech.encoders:Pyramid",
+}
+SpeechEncoderSpec = Annotated[
+    pydantic.SerializeAsAny[EncoderSettings], encoder_validator(_ENCODERS)
+]
 
 
-class PyramidLayers(nn.Module):
+class Pyramid(Encoder):
     """The listener of Chan et al. (2016): each layer but the first joins neighbouring frames."""
 
-    class Shape(Settings):
+    class Config(EncoderSettings):
         width: PositiveInt = 256
         halvings: int = pydantic.Field(default=3, ge=0, le=5)
 
-    def add_layers(self, shape: Any, bands: int) -> None:
-        self.stride, sizes = 2**shape.halvings, [bands, *[2 * shape.width] * shape.halvings]
-        self.layers = nn.ModuleList(Recurrent(size, shape.width, "lstm", True) for size in sizes)
+    def __init__(self, config: Any, shape: InputShape) -> None:
+        super().__init__(config, shape)
+        self.width = config.width
+        sizes = [shape.size] + [2 * config.width] * config.halvings
+        self.layers = nn.ModuleList(Recurrent(size, config.width, "lstm", True) for size in sizes)
 
-    def encode(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-        x = self.layers[0](features, lengths)
+    def output_lengths(self, lengths: torch.Tensor) -> torch.Tensor:
+        return strided(lengths, 2**self.config.halvings)
+
+    def forward(self, values: torch.Tensor, lengths: Any = None) -> torch.Tensor:
+        states = self.layers[0](values, lengths)
         for layer in self.layers[1:]:
-            x = x * frame_mask(lengths, x.shape[1])[..., None]
-            x = layer(x.unflatten(1, (-1, 2)).flatten(2), lengths := strided(lengths, 2))
-        return x
+            states = states * frame_mask(lengths, states.shape[1])[..., None]
+            lengths = strided(lengths, 2)
+            states = layer(states.unflatten(1, (-1, 2)).flatten(2), lengths)
+        return states
 
 
-class Conv(ConvLayers.Shape):
-    kind: Literal["conv"] = "conv"
+class RecurrentEncoder(nn.Module):
+    """Any encoder of sequences, with a bidirectional LSTM on top."""
 
-
-class DeepSpeech(DeepSpeechLayers.Shape):
-    kind: Literal["deep_speech2"] = "deep_speech2"
-
-
-class Pyramid(PyramidLayers.Shape):
-    kind: Literal["pyramid"] = "pyramid"
-
-
-EncoderShape = Annotated[Conv | DeepSpeech | Pyramid, pydantic.Field(discriminator="kind")]
-_LAYERS: Any = {"conv": ConvLayers, "deep_speech2": DeepSpeechLayers, "pyramid": PyramidLayers}
-
-
-class Encoder(nn.Module):
-    def __init__(self, shape: Any, bands: int, dropout: float) -> None:
+    def __init__(self, settings: EncoderSettings, bands: int, dropout: float) -> None:
         super().__init__()
-        self.below: Any = _LAYERS[shape.kind]()
-        self.below.add_layers(shape, bands)
-        self.stride: int = self.below.stride
-        self.width, self.dropout = shape.width, dropout
+        self.below = settings.build(InputShape("sequence", bands))
+        self.stride, self.width, self.dropout = stride_of(self.below), self.below.width, dropout
         self.norm = nn.LayerNorm(self.width)
         self.top = Recurrent(self.width, self.width, "lstm", True)
 
     def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> tuple[Any, torch.Tensor]:
         """States, (batch, outputs, width), and their counts."""
-        x, counts = self.norm(self.below.encode(features, lengths)), strided(lengths, self.stride)
-        return x + self.top(F.dropout(x, self.dropout, self.training), counts), counts
+        states = self.norm(self.below(features, lengths))
+        counts = self.below.output_lengths(lengths)
+        return states + self.top(F.dropout(states, self.dropout, self.training), counts), counts

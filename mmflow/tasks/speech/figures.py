@@ -14,12 +14,15 @@ from mmflow.evaluation.units import codes
 from mmflow.tasks.speech.phones import given_boundaries
 from mmflow.tasks.speech.task import lacks_spaces
 from mmflow.tasks.speech.text import SPACE, comparable
-from mmflow.training.model import Illustrator, Marked, Prediction
+from mmflow.training.model import Prediction
+from mmflow.training.presentation import Illustrator, Marked
 
 _WORST, _SPEAKERS, _SECONDS = 8, 30, 3.5
 
 
 class PhoneFigures(Illustrator):
+    """Compares the models' outputs on one utterance."""
+
     def figures(
         self, model: Any, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
     ) -> Iterator[tuple[str, Any]]:
@@ -31,8 +34,12 @@ class PhoneFigures(Illustrator):
         """CTC's peaks and a framewise model's plateaus, on one utterance."""
         row, audio, outputs = _typical(data, fold.test), data.manifest["features"]["audio"], {}
         for label, load in models.items():
-            if hasattr(model := load(), "hear") and not model.config.reuse:
-                outputs[label] = np.exp(model.hear(data, row)), model.period(audio), model.units
+            if hasattr(model := load(), "emissions_of") and not model.config.reuse:
+                outputs[label] = (
+                    np.exp(model.emissions_of(data, row)),
+                    model.period(audio),
+                    model.units,
+                )
         if not outputs:
             return
         figure, panels = new_figure(rows=1 + len(outputs), height=1.45)
@@ -53,7 +60,7 @@ class PhoneFigures(Illustrator):
             )
         for panel, (label, own) in zip(panels[1:], outputs.items(), strict=True):
             _draw_outputs(panel, *own)
-            panel.set(ylabel="chance", ylim=(0, 1.25), yticks=[0, 1])
+            panel.set(ylabel="probability", ylim=(0, 1.25), yticks=[0, 1])
             panel.set_title(label, loc="left")
         for panel in panels:
             panel.vlines(
@@ -70,6 +77,8 @@ class PhoneFigures(Illustrator):
 
 
 class SpeechFigures(PhoneFigures):
+    """Adds the worst utterances, each speaker's error rate, and any attention."""
+
     def figures(
         self, model: Any, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
     ) -> Iterator[tuple[str, Any]]:
@@ -105,9 +114,9 @@ class SpeechFigures(PhoneFigures):
                 ylim=(0, max(1, 115 * rates.max())),
             )
             yield "speakers", figure
-        if hasattr(model, "attention"):
+        if hasattr(model, "attention_map") and model.config.attention:
             row = _typical(data, fold.test)
-            units, weights = model.attention(model.inputs(data, np.array([row])))
+            units, weights = model.attention_map(model.inputs(data, np.array([row])))
             figure, (panel,) = new_figure(height=2.8)
             extent = (0, data.table["seconds"][row].as_py(), len(weights) - 0.5, -0.5)
             panel.imshow(weights, aspect="auto", cmap="Blues", extent=extent, interpolation="none")
@@ -124,11 +133,11 @@ def _typical(data: Dataset, rows: Rows) -> int:
     return rows[np.abs(np.array(data.values("seconds", rows)) - _SECONDS).argmin()]
 
 
-def _draw_outputs(panel: Any, chances: np.ndarray, period: float, units: Any) -> None:
-    times, best = (np.arange(len(chances)) + 0.5) * period, chances.argmax(axis=1)
-    panel.plot(times, chances[:, 0], ":", color="0.5", linewidth=0.8)
+def _draw_outputs(panel: Any, probabilities: np.ndarray, period: float, units: Any) -> None:
+    times, best = (np.arange(len(probabilities)) + 0.5) * period, probabilities.argmax(axis=1)
+    panel.plot(times, probabilities[:, 0], ":", color="0.5", linewidth=0.8)
     for unit in set(best[times < _SECONDS]) - {0, units.number_of(SPACE)}:
-        (line,) = panel.plot(times, chances[:, unit], linewidth=1)
+        (line,) = panel.plot(times, probabilities[:, unit], linewidth=1)
         frames = np.flatnonzero(best == unit)
         for run in np.split(frames, np.flatnonzero(np.diff(frames) > 1) + 1):
             style = {"color": line.get_color(), "ha": "center", "size": 7, "clip_on": True}

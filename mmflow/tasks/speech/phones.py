@@ -24,6 +24,12 @@ def given_boundaries(data: Dataset, row: int) -> Boundaries:
     ]
 
 
+def frame_period(data: Dataset) -> float:
+    """Return the seconds from one frame of the audio's features to the next."""
+    audio = data.features["audio"]
+    return round(audio["sample_rate"] * audio["hop_ms"] / 1000) / audio["sample_rate"]
+
+
 def at_frames(boundaries: Boundaries, frames: int, period: float) -> np.ndarray:
     """Return the name of the phone at the middle of each frame, or "" before the first phone.
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pydantic
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_text, write_json, write_text
@@ -15,18 +16,23 @@ from mmflow.data.example import Example
 from mmflow.data.shards import Dataset, shard_schema, to_batch
 from mmflow.data.windows import cut_at_pauses
 from mmflow.tasks.speech.ctc import Ctc
-from mmflow.tasks.speech.listener import Listener, frames_needed
+from mmflow.tasks.speech.inputs import LONGEST_SECONDS, frames_needed
 from mmflow.tasks.speech.subtitles import as_ctm, as_srt, as_textgrid
 from mmflow.tasks.speech.timing import spell_out, time_words
-from mmflow.training.model import Prediction, Presenter
+from mmflow.training.model import Prediction
+from mmflow.training.presentation import Presenter
 
 
 class SpeechPresenter(Presenter):
+    """Transcribes a recording piece by piece or aligns its transcript, and times the words."""
+
     takes = ("audio",)
     streams = True
 
     class Options(Presenter.Options):
-        transcript: str | Path | None = None  # the text, or a file that holds it
+        transcript: str | Path | None = pydantic.Field(
+            None, description="A text to align with the speech, or a file that holds it."
+        )
 
     def read(self, example: Example) -> Prediction:
         model, self.seconds = self.model, 0.0
@@ -39,7 +45,7 @@ class SpeechPresenter(Presenter):
                 [model.predict(data, np.arange(1))[0] for _, data in self._pieces(example)]
             )
         period = model.period(self.features["audio"].model_dump())
-        heard = ((start, model.hear(data, 0)) for start, data in self._pieces(example))
+        heard = ((start, model.emissions_of(data, 0)) for start, data in self._pieces(example))
         if self.options.transcript is None:
             found = _joined(
                 [self._recognise(start, log_probs, period) for start, log_probs in heard]
@@ -77,7 +83,7 @@ class SpeechPresenter(Presenter):
     def _pieces(self, example: Example) -> Iterator[tuple[float, Dataset]]:
         """Each one's start, and its features. `self.seconds` follows their end."""
         feature, rate = self.features["audio"], self.features["audio"].sample_rate
-        longest = getattr(self.model, "longest_seconds", Listener.longest_seconds)
+        longest = getattr(self.model, "longest_seconds", LONGEST_SECONDS)
         schema = shard_schema({"audio": feature})
         manifest = {"features": {"audio": feature.model_dump()}}
         for samples in cut_at_pauses(stream_audio(example.media["audio"], rate), rate, longest):

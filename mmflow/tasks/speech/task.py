@@ -1,7 +1,8 @@
 """Speech recognition, and naming each frame's phone: their models and scores."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,49 +11,52 @@ from rapidfuzz.distance import Levenshtein
 from mmflow.core.errors import MmflowError
 from mmflow.data.features import AUDIO_FRAMES
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
-from mmflow.evaluation.scores import Counts
-from mmflow.tasks.speech.listener import Listener
-from mmflow.tasks.speech.phones import at_frames, given_boundaries
+from mmflow.evaluation.metrics import Metric, Ratio, Record, Records, measure_names, measured
+from mmflow.tasks.speech.phones import at_frames, frame_period, given_boundaries
 from mmflow.tasks.speech.text import SPACE, comparable, is_unspaced
-from mmflow.training.model import Model, Prediction, Task
+from mmflow.training.model import Estimator, Features, Prediction
+from mmflow.training.task import Task
 
 _FRAMEWISE = "mmflow.tasks.speech.framewise:Framewise"
 
 
 class Speech(Task):
+    """Transcribing utterances. A record holds the `truth` and the recognised `text`."""
+
     models = {
         "conv_ctc": "mmflow.tasks.speech.conv_ctc:ConvCtc",
         "deep_speech2": "mmflow.tasks.speech.deep_speech2:DeepSpeech2",
-        "framewise": "mmflow.tasks.speech.framewise:FramewiseWords",
-        "las": "mmflow.tasks.speech.las:Las",
+        "encoder_ctc": "mmflow.tasks.speech.encoder_ctc:EncoderCtc",
+        "framewise": _FRAMEWISE,
+        "las": "mmflow.tasks.speech.seq2seq:Seq2Seq",
         "seq2seq": "mmflow.tasks.speech.seq2seq:Seq2Seq",
         "wav2vec2": "mmflow.tasks.speech.wav2vec2:Wav2Vec2",
         "most_frequent": "mmflow.tasks.speech.baseline:MostFrequent",
     }
+    presets = {
+        "las": {"attention": True},
+        # It scores each sound on many frames, which the language model must outweigh.
+        "framewise": {"decoder": {"order": 2, "weights": [3, 2, 5, 8], "bonuses": [-4, 0, -8, 4]}},
+    }
     baselines = ("most_frequent",)
     needs = {"audio": (*AUDIO_FRAMES, "waveform")}
-    lower_is_better = True
     illustrator = "mmflow.tasks.speech.figures:SpeechFigures"
     presenter = "mmflow.tasks.speech.presenter:SpeechPresenter"
 
     def target(self, data: Dataset) -> str:
         return "text"
 
-    def score(
-        self, model: Model, data: Dataset, rows: Rows, predictions: list[Prediction]
-    ) -> Counts:
-        said = [comparable(text, data.language) for text in data.values("text", rows)]
-        heard = [comparable(prediction["text"], data.language) for prediction in predictions]
-        counts = error_rates(said, heard, lacks_spaces(data))
-        if isinstance(model, Listener) and model.units.kind == "phone":
-            units = model.units
-            spelt = [[units.number_of(s) for s in units.spell(text) if s != SPACE] for text in said]
-            named = [list(map(units.number_of, p["phones"].split())) for p in predictions]
-            counts["per"] = _errors(spelt, named)
-        return counts
+    def metrics(self, data: Dataset, records: Records) -> Mapping[str, Metric]:
+        further = {name: measured(name, lower_is_better=True) for name in measure_names(records)}
+        return error_rates(data.language, lacks_spaces(data)) | further
+
+    def export(self, model: Estimator, features: Features, file: Path) -> None:
+        _export(model, features, file)
 
 
 class Phones(Task):
+    """Naming each frame's phone. A record's `truth` is each phone's start and name."""
+
     models = {
         "framewise": _FRAMEWISE,
         "most_frequent": "mmflow.tasks.speech.baseline:MostFrequentPhone",
@@ -67,39 +71,59 @@ class Phones(Task):
             raise MmflowError(
                 "The task `phones` needs phone boundaries for every utterance. Use `speech`."
             )
-        return "id"
+        return "events"
 
-    def score(
-        self, model: Model, data: Dataset, rows: Rows, predictions: list[Prediction]
-    ) -> Counts:
-        audio, right, said = data.manifest["features"]["audio"], [], []
-        period = round(audio["sample_rate"] * audio["hop_ms"] / 1000) / audio["sample_rate"]
-        for row, prediction in zip(rows, predictions, strict=True):
-            names, counts = zip(*prediction["frames"], strict=True)
+    def records(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> list[Record]:
+        pairs = zip(rows, predictions, strict=True)
+        return [{"truth": given_boundaries(data, row)} | prediction for row, prediction in pairs]
+
+    def metrics(self, data: Dataset, records: Records) -> Mapping[str, Metric]:
+        def right_frames(record: Record) -> tuple[int, int]:
+            names, counts = zip(*record["frames"], strict=True)
             named = np.repeat(names, counts)
-            boundaries = given_boundaries(data, row)
-            right.append(((at_frames(boundaries, len(named), period) == named).sum(), len(named)))
-            said.append([name for _, name in boundaries if name])
-        errors = _errors(said, [prediction["phones"].split() for prediction in predictions])
-        return {"frame_accuracy": np.array(right), "phone_error_rate": errors}
+            true = at_frames(record["truth"], len(named), frame_period(data))
+            return (true == named).sum(), len(named)
+
+        def phone_errors(record: Record) -> tuple[int, int]:
+            said = [name for _, name in record["truth"] if name]
+            return Levenshtein.distance(said, record["phones"].split()), len(said)
+
+        return {
+            "frame_accuracy": Ratio(right_frames),
+            "phone_error_rate": Ratio(phone_errors, lower_is_better=True),
+        }
+
+    def export(self, model: Estimator, features: Features, file: Path) -> None:
+        _export(model, features, file)
 
 
-def error_rates(said: list[str], heard: list[str], unspaced: bool) -> dict[str, np.ndarray]:
-    """The counts of `wer` and `cer`. If `unspaced`, `cer` comes first and ignores spaces."""
-    words = _errors([text.split() for text in said], [text.split() for text in heard])
-    if not unspaced:
-        return {"wer": words, "cer": _errors(said, heard)}
-    said, heard = ([text.replace(SPACE, "") for text in own] for own in (said, heard))
-    return {"cer": _errors(said, heard), "wer": words}
+def _export(model: Estimator, features: Features, file: Path) -> None:
+    from mmflow.tasks.speech.export import export_onnx
+
+    export_onnx(model, dict(features.get("audio", {})), file)
+
+
+def error_rates(language: str | None, unspaced: bool) -> dict[str, Metric]:
+    """Return the metrics `wer` and `cer`. If `unspaced`, `cer` comes first and ignores spaces."""
+    normalized = functools.cache(functools.partial(comparable, language=language))
+
+    def error_rate(tokens: Callable[[str], Sequence[Any]]) -> Metric:
+        def terms(record: Record) -> tuple[int, int]:
+            said, heard = tokens(normalized(record["truth"])), tokens(normalized(record["text"]))
+            return Levenshtein.distance(said, heard), len(said)
+
+        return Ratio(terms, lower_is_better=True)
+
+    if unspaced:
+        return {
+            "cer": error_rate(lambda text: text.replace(SPACE, "")),
+            "wer": error_rate(str.split),
+        }
+    return {"wer": error_rate(str.split), "cer": error_rate(str)}
 
 
 @functools.lru_cache(1)
 def lacks_spaces(data: Dataset) -> bool:
     """Of the whole dataset, so that every fold has the same main metric."""
-    return is_unspaced("".join(data.values("text", evenly_spaced(len(data), 1_000))))
-
-
-def _errors(references: Sequence[Any], hypotheses: Sequence[Any]) -> np.ndarray:
-    """Substitutions + deletions + insertions, and the reference's length."""
-    pairs = zip(references, hypotheses, strict=True)
-    return np.array([(Levenshtein.distance(said, heard), len(said)) for said, heard in pairs])
+    texts = data.values("text", evenly_spaced(len(data), 1_000))
+    return is_unspaced("".join(filter(None, texts)))

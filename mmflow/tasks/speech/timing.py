@@ -26,7 +26,10 @@ _TOKEN = regex.compile(rf"\p{{P}}*[{_SINGLE}][\p{{M}}\p{{P}}]*|[^{_SINGLE}]+")
 def time_words(
     model: Ctc, heard: Heard, period: float, text: str, strict: bool = True
 ) -> list[dict[str, Any]]:
-    """Confidence is the mean chance that the model gave a unit, on the outputs that it takes."""
+    """Return each word's start, end and confidence, and those of any phones in it.
+
+    Confidence is the mean probability that the model gave a unit, on the outputs that it takes.
+    """
     words, labels, owners = spell_out(model.units, text, strict)
     spans = np.concatenate([np.zeros((0, 3)), *_spans(heard, period, labels)])
     spans, labels, owners = (own[owners != _BETWEEN] for own in (spans, labels, owners))
@@ -102,7 +105,7 @@ def _spans(heard: Heard, period: float, labels: np.ndarray) -> Iterator[np.ndarr
 def _measured(path: Any, log_probs: Any, times: Any, period: float, labels: Any) -> np.ndarray:
     frames = np.flatnonzero(path % 2)
     places, first, counts = np.unique(path[frames] // 2, return_index=True, return_counts=True)
-    chances = np.exp(log_probs[frames, labels[path[frames] // 2]])
-    sums = np.bincount(path[frames] // 2, chances, len(places))
+    probabilities = np.exp(log_probs[frames, labels[path[frames] // 2]])
+    sums = np.bincount(path[frames] // 2, probabilities, len(places))
     ends = times[frames[first + counts - 1]] + period
     return np.stack([times[frames[first]], ends, sums / counts], axis=1)

@@ -13,13 +13,15 @@ from torch import nn
 from mmflow.core.devices import has_bfloat16
 from mmflow.core.errors import MmflowError
 from mmflow.core.hub import FromHub, from_hub, quieten_hub, read_config
+from mmflow.core.private_apis import waveform_output_lengths
 from mmflow.core.settings import UserPath
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.speech.ctc import Ctc
 from mmflow.tasks.speech.text import SPACE, in_capitals
+from mmflow.training.collator import Batch
 from mmflow.training.model import Facts, Features, Run
-from mmflow.training.neural import Batch, TrainSettings
+from mmflow.training.train_settings import TrainSettings
 
 _SHORTEST = 800  # samples; the convolutions need a few frames
 _NO_SIZE = re.compile("^_|auto_map|implementation")  # settings that can name code to fetch
@@ -28,12 +30,16 @@ _LEARNED_LIBRISPEECH = re.compile(r"960|100h|librispeech", re.IGNORECASE)
 
 
 class FineTuning(TrainSettings):
+    """Defaults that suit published weights."""
+
     epochs: pydantic.PositiveInt = 5
     batch_size: pydantic.PositiveInt = 8
     lr: pydantic.PositiveFloat = 3e-5
 
 
 class Wav2Vec2(Ctc):
+    """A published recogniser with its own alphabet, as it is or tuned."""
+
     class Config(Ctc.Config, FromHub):
         units: Literal["char"] = "char"
         name: str = "facebook/wav2vec2-base-960h"
@@ -141,7 +147,7 @@ class Wav2Vec2(Ctc):
         return super().train(mode)
 
     def output_lengths(self, lengths: torch.Tensor) -> torch.Tensor:
-        return self.network._get_feat_extract_output_lengths(lengths.clamp(min=_SHORTEST))
+        return waveform_output_lengths(self.network, lengths.clamp(min=_SHORTEST))
 
     def plain(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         return batch["features"], batch["lengths"]

@@ -74,6 +74,7 @@ def _agree(answers: list[str]) -> bool:
 
 
 def credit(answer: str | None, label: str, answers: list[str] | None) -> float:
+    """Return what an answer scores, from 0 to 1, against one truth or several people's."""
     if answer is None:
         return 0
     if not answers:
@@ -82,9 +83,11 @@ def credit(answer: str | None, label: str, answers: list[str] | None) -> float:
 
 
 def rightness(data: Dataset, rows: Rows, answers: list[str | None]) -> np.ndarray:
+    """Return (rows,), the credit of each row's answer."""
     truths = data.values("label", rows), data.values("answers", rows)
     return np.array(list(map(credit, answers, *truths)), float)
 
 
 def tally(right: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Return (rows, 2) terms of the mean of `right` over the rows that `among` marks."""
     return np.stack([right * among, among], axis=1).astype(float)

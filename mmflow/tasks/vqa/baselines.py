@@ -3,15 +3,18 @@
 from collections import Counter
 from typing import Any
 
-import numpy as np
 import torch
 
 from mmflow.data.shards import Dataset, Rows
-from mmflow.tasks.vqa.answerer import Answerer, Attentive, Reply
-from mmflow.tasks.vqa.encoders import Regions, WordEncoder, Words
+from mmflow.tasks.vqa.answerer import Attentive, Output
+from mmflow.tasks.vqa.choices import Answers, AnswerSettings, survey_answers
+from mmflow.tasks.vqa.encoders import Regions, TextEncoder, Words
 from mmflow.tasks.vqa.layers import weighted_sum
+from mmflow.tasks.vqa.questions import QuestionCollator, QuestionSampler, vocabulary_in
+from mmflow.tasks.vqa.steps import Step
+from mmflow.training.collator import Batch
 from mmflow.training.model import Facts, Model, Prediction
-from mmflow.training.neural import Batch
+from mmflow.training.neural import Neural
 
 
 class MostFrequent(Model):
@@ -28,19 +31,37 @@ class MostFrequent(Model):
         return [{"answer": self.facts["answer"]} for _ in rows]
 
 
-class QuestionOnly(Answerer):
+class QuestionOnly(Neural):
     """An LSTM that never sees the image, and so measures the bias in the questions."""
+
+    class Config(AnswerSettings):
+        pass
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
-        self.words = WordEncoder(len(self.vocabulary), config.width)
-        self.classifier = self.new_classifier(config.width)
+        self.vocabulary, self.answers = vocabulary_in(facts), Answers(facts["answers"])
+        self.words = TextEncoder(len(self.vocabulary), config.width)
+        self.classifier = self.answers.new_classifier(config.width, config)
+        self.collator = QuestionCollator(self.vocabulary, self.answers)
+        self.sampler = QuestionSampler(config.curriculum)
 
-    def can_answer(self, data: Dataset, rows: Rows) -> np.ndarray:
-        return np.ones(len(rows), bool)
+    @classmethod
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+        return survey_answers(config, data, rows)
 
-    def forward(self, batch: Batch) -> Reply:
-        return self.classifier(self.words(batch["words"]).summary), []
+    def forward(self, batch: Batch) -> torch.Tensor:
+        """Return (batch, answers) logits."""
+        return self.classifier(self.words(batch["words"]).summary)
+
+    def loss(self, batch: Batch) -> torch.Tensor:
+        return self.answers.losses(self(batch), batch["scores"]).mean()
+
+    def infer(self, batch: Batch) -> list[Prediction]:
+        return self.answers.choose(self(batch))
+
+    def explain(self, data: Dataset, row: int) -> list[Step]:
+        """It has no steps to show."""
+        return []
 
 
 class CnnLstm(Attentive):
@@ -50,6 +71,6 @@ class CnnLstm(Attentive):
         super().__init__(config, facts)
         self.classifier = self.new_classifier(2 * config.width)
 
-    def answer(self, words: Words, regions: Regions) -> Reply:
+    def answer(self, words: Words, regions: Regions) -> Output:
         image = weighted_sum(regions.mask / regions.mask.sum(1, keepdim=True), regions.values)
         return self.classifier(torch.cat([words.summary, image], 1)), []

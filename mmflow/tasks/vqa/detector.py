@@ -1,7 +1,7 @@
 """An object detector that learns from centres alone, after CenterNet (Zhou et al., 2019).
 
-Each cell of a map gives the chance that an object's centre lies in it, the offset to that centre,
-and the object's attributes. An object is a peak of that chance.
+Each cell of a map gives the probability that an object's centre lies in it, the offset to that
+centre, and the object's attributes. An object is a peak of that probability.
 """
 
 import weakref
@@ -15,26 +15,30 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from mmflow.data.features.pretrained import OptionalBackbone
+from mmflow.data.clevr.programs import ATTRIBUTES, VALUES
+from mmflow.data.clevr.scenes import MOST_OBJECTS, annotations_of
 from mmflow.data.shards import Dataset, Rows
-from mmflow.evaluation.scores import Counts
+from mmflow.encoders.images import ImageEncoderSettings
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.vqa.layers import Stem, convolution, picture_size, pictures
-from mmflow.tasks.vqa.model import Step, Supervised, require
 from mmflow.tasks.vqa.objects import Objects, count_matches, fit_ground
-from mmflow.tasks.vqa.programs import ATTRIBUTES, VALUES
-from mmflow.tasks.vqa.scenes import MOST_OBJECTS, annotations_of
-from mmflow.tasks.vqa.supervision import Annotation
-from mmflow.training.model import Facts, Prediction, Run
-from mmflow.training.neural import Batch, Neural, TrainSettings
+from mmflow.tasks.vqa.questions import require
+from mmflow.tasks.vqa.steps import Step
+from mmflow.tasks.vqa.supervision import view
+from mmflow.training.collator import Batch, Collator
+from mmflow.training.model import Facts, Measures, Prediction, Run
+from mmflow.training.neural import Neural
+from mmflow.training.train_settings import TrainSettings
 
 _SPLITS = [len(values) for values in ATTRIBUTES.values()]
 _SPREAD = 0.8  # of the target's Gaussian, in cells
 _PIXELS_AT_ONCE = 1 << 19
 
 
-class Detector(Supervised):
-    class Config(Neural.Config, OptionalBackbone):
+class Detector(Neural):
+    """Finds objects for other models, and is scored on its own."""
+
+    class Config(Neural.Config, ImageEncoderSettings):
         """A `backbone` is fine-tuned. Without one, a small new network is trained."""
 
         width: int = pydantic.Field(64, ge=2)
@@ -45,14 +49,9 @@ class Detector(Supervised):
         train: TrainSettings = TrainSettings(epochs=10, batch_size=8)
 
     needs = {"image": ("picture",)}
-    is_part = serves = True
 
     @classmethod
-    def allowed(cls, config: Any, training: bool) -> frozenset[Annotation]:
-        return frozenset(["scenes" if config.attributes else "positions"] if training else [])
-
-    @classmethod
-    def note(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         facts: Facts = {"size": picture_size(data)}
         if config.attributes:
             rows = rows[_annotated_images(data, rows)]
@@ -70,8 +69,10 @@ class Detector(Supervised):
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
-        width, self.stride = config.width, 8 if config.backbone else 4
-        backbone = config.backbone and config.new_backbone(facts["size"][0], 16)
+        self.has_encoder = config.image_encoder is not None
+        width, self.stride = config.width, 8 if self.has_encoder else 4
+        self.collator = CentreCollator(config.attributes, facts["size"], self.stride)
+        backbone: Any = self.has_encoder and config.new_image_encoder(facts["size"][0], 16)
         self.body: Any = backbone or Stem(width, 4, 2)
         if backbone:
             with torch.no_grad():
@@ -92,7 +93,7 @@ class Detector(Supervised):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Features and outputs, each (images, channels, rows, columns)."""
-        if self.config.backbone:
+        if self.has_encoder:
             fine, coarse = map(nn.Module.__call__, self.laterals, self.body.pyramid(pixels))
             maps = fine + F.interpolate(coarse, fine.shape[2:])
         else:
@@ -104,23 +105,6 @@ class Detector(Supervised):
     def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
         return _annotated_images(data, rows)
 
-    def sample(self, data: Dataset, rows: Rows, random: np.random.Generator) -> Batch:
-        """Shifted by up to two cells, and mirrored half of the time."""
-        truth, scenes = annotations_of(data.sides["scenes"]), data.rows_in("scenes")[rows]
-        pixels = pictures(data.sides["images"], data.rows_in("images")[rows])
-        centres, reach = true_centres(data, rows) * self.facts["size"], 2 * self.stride
-        for picture, own in zip(pixels, centres, strict=True):
-            across, down = random.integers(-reach, reach + 1, 2)
-            picture[:] = np.roll(picture, (down, across), (0, 1))
-            own += across, down
-            if random.random() < 0.5:
-                picture[:], own[:, 0] = picture[:, ::-1], picture.shape[1] - own[:, 0]
-        centres[~truth.real[scenes]] = -1e3
-        batch = {"pixels": pixels, "cells": (centres / self.stride).astype(np.float32)}
-        if self.config.attributes:
-            batch["attributes"] = truth.attributes[scenes].clip(0).astype(np.int64)
-        return {name: torch.from_numpy(array) for name, array in batch.items()}
-
     def loss(self, batch: Batch) -> Tensor:
         outputs = self(batch["pixels"])[1]
         places, outputs = _cell_centres(outputs), outputs.flatten(2).transpose(1, 2)
@@ -128,14 +112,14 @@ class Detector(Supervised):
         squared, nearest = offsets.square().sum(3).min(2)
         offsets = offsets.take_along_dim(nearest[..., None, None], 2)[:, :, 0]
         heat, is_centre = (-squared / (2 * _SPREAD**2)).exp(), offsets.abs().amax(2) <= 0.5
-        logits, chance = outputs[..., 0], outputs[..., 0].sigmoid()
-        missed = (1 - chance) ** 2 * F.softplus(-logits)
-        invented = (1 - heat) ** 4 * chance**2 * F.softplus(logits)
+        logits, probability = outputs[..., 0], outputs[..., 0].sigmoid()
+        missed = (1 - probability) ** 2 * F.softplus(-logits)
+        invented = (1 - heat) ** 4 * probability**2 * F.softplus(logits)
         # Cells beside a centre learn the object too, since a peak can fall on them.
         near = (outputs[..., 1:3] - offsets).abs().sum(2) / 4
         if self.config.attributes:
             values = batch["attributes"].take_along_dim(nearest[..., None], 1)
-            near = near - _log_chances(outputs[..., 3:]).gather(2, values).sum(2) / 2
+            near = near - _log_probabilities(outputs[..., 3:]).gather(2, values).sum(2) / 2
         return (torch.where(is_centre, missed, invented) + heat * near).sum(1).mean()
 
     def train(self, mode: bool = True) -> Self:
@@ -165,15 +149,15 @@ class Detector(Supervised):
                 weights = both[:, :1].sigmoid() + 1e-9
                 sums, totals = (F.avg_pool2d(own, 3, 1, 1) for own in (both * weights, weights))
                 outputs[:, 3:] = (sums / totals)[:, 3:]
-        chance = outputs[:, :1].sigmoid()
-        peaks = (chance * (chance == F.max_pool2d(chance, 3, 1, 1))).flatten(1)
+        probability = outputs[:, :1].sigmoid()
+        peaks = (probability * (probability == F.max_pool2d(probability, 3, 1, 1))).flatten(1)
         scores, cells = peaks.topk(min(self.config.most_objects, peaks.shape[1]))
         at_peaks = outputs.flatten(2).take_along_dim(cells[:, None], 2).transpose(1, 2)
         centres = (_cell_centres(outputs)[cells] + at_peaks[..., 1:3]) * self.stride
         found = {
             "real": scores > self.config.threshold,
             "centres": centres / centres.new_tensor(self.facts["size"]),
-            "chances": _log_chances(at_peaks[..., 3:]).exp(),
+            "probabilities": _log_probabilities(at_peaks[..., 3:]).exp(),
             "features": features.flatten(2).take_along_dim(cells[:, None], 2).transpose(1, 2),
         }
         return Objects(**{name: value.cpu().numpy() for name, value in found.items()})
@@ -189,11 +173,12 @@ class Detector(Supervised):
         return predictions
 
     def explain(self, data: Dataset, row: int) -> list[Step]:
+        """Return one step, which shows the objects in a question's image."""
         objects = self.detect(data.sides["images"], data.rows_in("images")[[row]])
         real = objects.real[0]
         return [Step(f"{real.sum()} objects", objects.boxes()[0, real], np.ones(real.sum()))]
 
-    def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Counts:
+    def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Measures:
         names = ["object_f1"] * self.config.attributes + ["position_f1"]
         counts = {name: np.zeros((len(rows), 2)) for name in names}
         listed = np.flatnonzero(["objects" in prediction for prediction in predictions])
@@ -207,6 +192,37 @@ class Detector(Supervised):
                 matches = count_matches(found, centres, attributes)
                 counts[name][place] = 2 * matches, len(found) + real.sum()
         return counts
+
+
+class CentreCollator(Collator):
+    """Gives `pixels`, their objects' centres in `cells` of the map, and perhaps `attributes`."""
+
+    def __init__(self, attributes: bool, size: list[int], stride: int) -> None:
+        self._attributes, self._size, self._stride = attributes, size, stride
+
+    def visible(self, data: Dataset, training: bool) -> Dataset:
+        if not training:
+            return view(data, frozenset())
+        return view(data, frozenset({"scenes" if self._attributes else "positions"}))
+
+    def augment(
+        self, batch: Batch, data: Dataset, rows: Rows, random: np.random.Generator
+    ) -> Batch:
+        """Shifted by up to two cells, and mirrored half of the time."""
+        truth, scenes = annotations_of(data.sides["scenes"]), data.rows_in("scenes")[rows]
+        pixels = pictures(data.sides["images"], data.rows_in("images")[rows])
+        centres, reach = true_centres(data, rows) * self._size, 2 * self._stride
+        for picture, own in zip(pixels, centres, strict=True):
+            across, down = random.integers(-reach, reach + 1, 2)
+            picture[:] = np.roll(picture, (down, across), (0, 1))
+            own += across, down
+            if random.random() < 0.5:
+                picture[:], own[:, 0] = picture[:, ::-1], picture.shape[1] - own[:, 0]
+        centres[~truth.real[scenes]] = -1e3
+        arrays = {"pixels": pixels, "cells": (centres / self._stride).astype(np.float32)}
+        if self._attributes:
+            arrays["attributes"] = truth.attributes[scenes].clip(0).astype(np.int64)
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
 def _annotated_images(data: Dataset, rows: Rows) -> np.ndarray:
@@ -229,7 +245,7 @@ def _cell_centres(maps: Tensor) -> Tensor:
     return torch.cartesian_prod(down, across).flip(1)
 
 
-def _log_chances(logits: Tensor) -> Tensor:
+def _log_probabilities(logits: Tensor) -> Tensor:
     if not logits.shape[-1]:
         return logits
     return torch.cat([own.log_softmax(-1) for own in logits.split(_SPLITS, -1)], -1)

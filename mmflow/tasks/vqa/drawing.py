@@ -8,7 +8,7 @@ import numpy as np
 from mmflow.core.figures import shorten
 from mmflow.data.shards import Dataset
 from mmflow.tasks.vqa.layers import pictures
-from mmflow.tasks.vqa.model import Step
+from mmflow.tasks.vqa.steps import Step
 
 _LINE = 34  # characters of a question below a panel
 _MOST_LINES = 6

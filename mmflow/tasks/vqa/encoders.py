@@ -1,24 +1,29 @@
 """The encoders that models share: a question as words, and an image as regions."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pydantic
 import torch
 import torch.nn.functional as F
+from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
 from mmflow.core.errors import MmflowError
 from mmflow.data.features.regions import grid_boxes
 from mmflow.data.shards import Dataset, Rows
+from mmflow.encoders.images import ImageEncoderSettings
 from mmflow.tasks.vqa.detector import Detector
-from mmflow.tasks.vqa.layers import Stem, picture_size, pictures
+from mmflow.tasks.vqa.layers import EncoderStem, Stem, picture_size, pictures
 from mmflow.tasks.vqa.wording import PADDING, UNKNOWN
-from mmflow.training.model import Facts
-from mmflow.training.neural import Batch
+from mmflow.training.collator import Batch
+from mmflow.training.model import Facts, Features, require_features
 
 
 class Words(NamedTuple):
+    """Encoded questions."""
+
     embedded: Tensor  # (batch, words, width)
     states: Tensor  # the same, of the LSTM
     mask: Tensor  # (batch, words)
@@ -26,12 +31,14 @@ class Words(NamedTuple):
 
 
 class Regions(NamedTuple):
+    """Encoded images."""
+
     values: Tensor  # (batch, regions, width)
     mask: Tensor  # (batch, regions), true at least once in each row
     boxes: Tensor  # (batch, regions, 4)
 
 
-class WordEncoder(nn.Module):
+class TextEncoder(nn.Module):
     """An LSTM that runs forwards, so that padding never reaches a word's state."""
 
     def __init__(self, words: int, width: int, recurrent: bool = True) -> None:
@@ -57,10 +64,32 @@ def remember(lstm: nn.Module) -> None:
 
 
 def last_states(states: Tensor, mask: Tensor) -> Tensor:
+    """Each question's state at its last word, from (batch, words, width) to (batch, width)."""
     return states.take_along_dim(mask.sum(1)[:, None, None] - 1, 1)[:, 0]
 
 
-def note_images(data: Dataset) -> Facts:
+class ImageSettings(ImageEncoderSettings):
+    """The keys of the CNN that is trained on pixels, or of the encoder in its place."""
+
+    channels: int = pydantic.Field(64, ge=2)
+    stride: Literal[8, 16, 32] = 16
+    layers: NonNegativeInt = 0  # after the last that shrinks the map
+    shift: NonNegativeInt = 6  # pixels by which training moves an image, at most
+
+
+def check_images(config: Any, features: Features) -> None:
+    """Refuse features from which an `ImageEncoder` with these settings can make no regions."""
+    if config.image_encoder:
+        if getattr(config, "detector", None) or "regions" in features:
+            raise MmflowError(
+                "An `encoder` goes with no `detector` and no `regions`. Take one out."
+            )
+        require_features({"image": ("picture",)}, features, "An `encoder`")
+    elif "regions" not in features:
+        require_features({"image": ("picture", "grid", "objects")}, features, "This model")
+
+
+def survey_images(data: Dataset) -> Facts:
     """The width of stored regions; or else the size of the pictures."""
     if (images := data.sides.get("images")) and "regions" in images.table.column_names:
         widths = np.unique(images.arrays("regions").lengths // images.arrays("boxes").lengths)
@@ -72,21 +101,29 @@ def note_images(data: Dataset) -> Facts:
     return {"size": picture_size(data), "is_grid": True}
 
 
-class RegionEncoder(nn.Module):
-    """Of a detector's objects, of stored regions, or of the cells of a CNN that trains with it."""
+class ImageEncoder(nn.Module):
+    """Encodes a detector's objects, stored regions, or the cells of a map of the pixels."""
 
     def __init__(self, config: Any, facts: Facts, detector: Detector | None = None) -> None:
         super().__init__()
-        self.is_grid, self.stem = facts["is_grid"] and not detector, None
-        self.values = facts.get("region_values")
+        self.is_grid = facts["is_grid"] and not detector
+        self.stem: Any = None
+        self.values, self.shift = facts.get("region_values"), config.shift
+        self._detect = detector.detect if detector else None  # its owner holds its weights
+        self._cells: list[int] = facts.get("cells", [])
+        channels = config.channels
         if detector:
             self.values = detector.config.width + detector.head.out_channels - 3
+        elif config.image_encoder:
+            self.stem = EncoderStem(config, facts["size"][0], config.stride)
+            channels = self.stem.channels
+            self._cells = [math.ceil(side / config.stride) for side in reversed(facts["size"])]
         elif not self.values:
             self.stem = Stem(config.channels, config.stride, config.layers)
-        self._cells = facts.get("cells") or [
+        self._cells = self._cells or [
             math.ceil(side // 4 / (config.stride // 4)) for side in reversed(facts["size"])
         ]
-        self.project = nn.Linear(self.values or config.channels, config.width)
+        self.project = nn.Linear(self.values or channels, config.width)
         self.place = nn.Linear(4, config.width, bias=False)
         # What a region shows should outweigh where it is, or attention takes long to begin.
         nn.init.kaiming_normal_(self.project.weight)
@@ -100,16 +137,17 @@ class RegionEncoder(nn.Module):
             )
         return self._cells
 
-    def inputs(self, data: Dataset, rows: Rows, detector: Detector | None = None) -> Batch:
+    def inputs(self, data: Dataset, rows: Rows) -> Batch:
+        """Return what `forward` needs for these questions, all of which have an image."""
         images, rows = data.sides["images"], data.rows_in("images")[rows]
         if self.stem:
             rows, places = np.unique(rows, return_inverse=True)  # each picture once
             pixels = torch.from_numpy(pictures(images, rows))
             return {"pixels": pixels, "picture_of": torch.from_numpy(places)}
-        if detector:
-            objects = detector.detect(images, rows)
+        if self._detect:
+            objects = self._detect(images, rows)
             mask, boxes = objects.at_least_one(), objects.boxes()
-            values = np.concatenate([objects.features, 4 * objects.chances], axis=2)
+            values = np.concatenate([objects.features, 4 * objects.probabilities], axis=2)
         else:
             boxes = images.arrays("boxes").padded(rows)
             counts = images.arrays("boxes").lengths[rows]

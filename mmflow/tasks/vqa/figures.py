@@ -11,23 +11,27 @@ from mmflow.core.figures import new_figure, shorten
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.vqa.answers import rightness
+from mmflow.tasks.vqa.detector import Detector
 from mmflow.tasks.vqa.drawing import draw_step, picture_of
-from mmflow.tasks.vqa.model import Step, Supervised
-from mmflow.training.model import Illustrator, Model, Prediction
+from mmflow.tasks.vqa.steps import Step
+from mmflow.training.model import Prediction
+from mmflow.training.presentation import Illustrator
 
 _STEPS = 3  # beside each question
 _EACH = 2  # right answers, and wrong ones
 
 
 class VqaFigures(Illustrator):
+    """Each model's steps on a few questions, and all models' accuracy by type."""
+
     def figures(
-        self, model: Model, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
+        self, model: Any, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
     ) -> Iterator[tuple[str, Figure]]:
-        if not isinstance(model, Supervised):
+        if not hasattr(model, "explain"):
             return
         # The model is that of one fold, and has been trained on the others' test questions.
         shown = np.isin(rows, fold.test) & (data.rows_in("images")[rows] >= 0)
-        if model.is_part:
+        if isinstance(model, Detector):
             if shown.any():
                 yield "objects", _objects(model, data, rows[shown])
             return
@@ -50,7 +54,7 @@ class VqaFigures(Illustrator):
             yield "programs", _by_programs(symbolic)
 
 
-def _objects(model: Supervised, data: Dataset, rows: Rows) -> Figure:
+def _objects(model: Detector, data: Dataset, rows: Rows) -> Figure:
     figure, panels = new_figure(columns=4, height=1.7)
     for panel, row in zip(panels, rows[np.linspace(0, len(rows) - 1, 4).astype(int)], strict=True):
         draw_step(panel, picture_of(data, row), model.explain(data, row)[0], [])
@@ -93,13 +97,13 @@ def _by_programs(entries: list[Any]) -> Figure:
     return figure
 
 
-def _gallery(model: Supervised, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Figure:
+def _gallery(model: Any, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Figure:
     traces = [model.explain(data, row) for row in rows]
     columns = 1 + min(max(map(len, traces)), _STEPS)
     figure, panels = new_figure(len(rows), columns, 2.15, 2.1 * columns)
     for number, (row, steps, found) in enumerate(zip(rows, traces, predictions, strict=True)):
         question, truth = (data.values(name, np.array([row]))[0] for name in ("text", "label"))
-        words = model.words_of(question)
+        words = model.vocabulary.words_of(question)
         right = rightness(data, rows[[number]], [found["answer"]]) > 0.5
         answer = found["answer"] or "no answer"
         verdict = f"right: {answer}" if right else f"wrong: {answer} (truth: {truth})"

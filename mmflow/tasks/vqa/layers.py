@@ -1,6 +1,7 @@
 """Small pieces that several models use."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,10 +10,11 @@ from torch import Tensor, nn
 from mmflow.core.errors import MmflowError
 from mmflow.data.images import shift_frames
 from mmflow.data.shards import Dataset, Rows
-from mmflow.training.neural import Batch
+from mmflow.training.collator import Batch
 
 
 def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    """Return a convolution with batch norm and a ReLU, which divides a map's size by `stride`."""
     layer = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride + 1) // 2, bias=False)
     return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
@@ -41,13 +43,27 @@ class Stem(nn.Sequential):
         return super().forward(pixels.to(kind).div_(64).permute(0, 3, 1, 2))
 
 
+class EncoderStem(nn.Module):
+    """The encoder that a model's settings name, in the place of a `Stem`."""
+
+    def __init__(self, config: Any, picture_width: int, stride: int) -> None:
+        super().__init__()
+        self.maps = config.new_image_encoder(picture_width, stride)
+        self.channels: int = self.maps.output_shape[-1]
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.maps(pixels).permute(0, 3, 1, 2)
+
+
 def mlp(inputs: int, hidden: int, outputs: int, dropout: float = 0) -> nn.Sequential:
+    """Return two dense layers with a ReLU and dropout between them."""
     return nn.Sequential(
         nn.Linear(inputs, hidden), nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, outputs)
     )
 
 
 def masked_softmax(logits: Tensor, mask: Tensor, dim: int = 1) -> Tensor:
+    """Return float32 weights along `dim`, which are zero where `mask` is false."""
     return logits.float().masked_fill(~mask, -1e9).softmax(dim)
 
 
@@ -85,12 +101,6 @@ class AdditiveAttention(nn.Module):
         hidden = hidden if guide is None else hidden + self.of_guide(guide)[:, None]
         weights = masked_softmax(self.score(hidden.tanh())[..., 0], mask)
         return weighted_sum(weights, values), weights
-
-
-def touch(module: nn.Module) -> Tensor:
-    """Zero, with a gradient for every weight: workers wait for those of unused modules too."""
-    firsts = [p[(0,) * p.ndim] for p in module.parameters() if p.requires_grad]
-    return torch.stack(firsts).sum() * 0
 
 
 def shifted(batch: Batch, reach: int, random: np.random.Generator) -> Batch:

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from mmflow.tasks.vqa.programs import ATTRIBUTES, OWNERS, VALUES
-from mmflow.tasks.vqa.scenes import Scenes
+from mmflow.data.clevr.programs import ATTRIBUTES, OWNERS, VALUES
+from mmflow.data.clevr.scenes import Scenes
 
 NEAR = 0.05  # of the image's width and height: how far a found centre may lie from the true one
 _BOX = np.array([-0.06, -0.09, 0.06, 0.09])  # for drawing; CLEVR has no boxes to learn from
@@ -18,10 +18,11 @@ class Objects:
 
     real: np.ndarray
     centres: np.ndarray  # across and down, as shares of the image
-    chances: np.ndarray  # of each of VALUES; empty if the detector learned no attributes
+    probabilities: np.ndarray  # of each of VALUES; empty if the detector learned no attributes
     features: np.ndarray
 
     def trimmed(self) -> Self:
+        """The same without the places that no image fills."""
         most = max(self.real.sum(axis=1).max(), 1)
         return type(self)(*(getattr(self, field.name)[:, :most] for field in fields(self)))
 
@@ -30,10 +31,14 @@ class Objects:
         return self.real | (np.arange(self.real.shape[1]) == 0)
 
     def boxes(self) -> np.ndarray:
+        """(images, objects, 4): a box of one size around each centre."""
         return (np.tile(self.centres, 2) + _BOX).astype(np.float32)
 
     def attributes(self) -> np.ndarray:
-        own = [np.where(n == OWNERS, self.chances, -1).argmax(-1) for n in range(len(ATTRIBUTES))]
+        """(images, objects, attributes): each likeliest value's place in VALUES, or -1."""
+        own = [
+            np.where(n == OWNERS, self.probabilities, -1).argmax(-1) for n in range(len(ATTRIBUTES))
+        ]
         return np.where(self.real[..., None], np.stack(own, axis=-1), -1)
 
     def scenes(self, ground: Any) -> Scenes:
@@ -45,7 +50,7 @@ class Objects:
         """As JSON."""
         own = type(self)(*(getattr(self, f.name)[image, self.real[image]] for f in fields(self)))
         objects = [{"centre": centre} for centre in own.centres.astype(float).round(4).tolist()]
-        for number, values in enumerate(own.attributes() if self.chances.shape[2] else ()):
+        for number, values in enumerate(own.attributes() if self.probabilities.shape[2] else ()):
             objects[number] |= dict(zip(ATTRIBUTES, (VALUES[v] for v in values), strict=True))
             if ground is not None:
                 place = _terms(own.centres[number], values) @ ground
@@ -79,6 +84,7 @@ def pair_up(found: np.ndarray, true: np.ndarray, fits: Any = True) -> tuple[np.n
 def count_matches(
     found: list[dict[str, Any]], centres: np.ndarray, attributes: np.ndarray | None
 ) -> int:
+    """Return how many found objects lie near a true one, and have its attributes if given."""
     fits: Any = True
     if attributes is not None:
         values = [[VALUES.index(thing[name]) for name in ATTRIBUTES] for thing in found]

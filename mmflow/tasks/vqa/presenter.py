@@ -7,20 +7,25 @@ import numpy as np
 from mmflow.core.figures import new_figure, save_figure, shorten
 from mmflow.data.images import load_image
 from mmflow.tasks.vqa.drawing import draw_step, picture_of
-from mmflow.tasks.vqa.model import Step, Supervised
-from mmflow.training.model import Case, Prediction, Presenter
+from mmflow.tasks.vqa.steps import Step
+from mmflow.training.model import Prediction
+from mmflow.training.presentation import Case, Presenter
 
 _COLUMNS = 4
 _SIDE = 480
 
 
 class VqaPresenter(Presenter):
+    """Adds a model's steps to its answer, and can draw them."""
+
     def present(self, case: Case) -> Prediction:
-        if not isinstance(self.model, Supervised):
+        if not hasattr(self.model, "explain"):
             return {}
         question, found = case.data.table["text"][case.row].as_py() or "", Prediction()
-        if question:
-            found["unknown_words"] = self.model.unknown_words(question)
+        words = []
+        if question:  # a detector gets none
+            words = self.model.vocabulary.words_of(question)
+            found["unknown_words"] = self.model.vocabulary.unknown(question)
         steps = self.model.explain(case.data, case.row)
         if details := [step.details for step in steps if step.details]:
             found["steps"] = details
@@ -30,7 +35,7 @@ class VqaPresenter(Presenter):
             figure, panels = new_figure(rows, columns, 2.2, max(2.3 * columns, 6))
             picture = _picture(case)
             for panel, step in zip(panels, steps, strict=False):
-                draw_step(panel, picture, step, self.model.words_of(question))
+                draw_step(panel, picture, step, words)
             for panel in panels[len(steps) :]:
                 panel.axis("off")
             if question:

@@ -1,16 +1,18 @@
 """Visual question answering: its models, and accuracy by question type."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow.compute as pc
 
 from mmflow.core.errors import MmflowError
 from mmflow.data.questions import CLEVR_TYPES, QUESTION_COLUMNS, SIDE_KEYS
 from mmflow.data.shards import LISTED_COLUMNS, Dataset, Rows, schema_of, to_batch
-from mmflow.evaluation.scores import Counts
-from mmflow.tasks.vqa.answers import rightness, tally
-from mmflow.tasks.vqa.model import Supervised
+from mmflow.evaluation.metrics import Mean, Metric, Record, Records, measure_names, measured
+from mmflow.tasks.vqa.answers import rightness
 from mmflow.tasks.vqa.splits import QuestionSplitter
-from mmflow.training.model import Model, Prediction, Task
+from mmflow.training.model import Estimator, Prediction
+from mmflow.training.task import Task
 
 _MOST_TYPES = 12
 _MODELS = {
@@ -22,7 +24,7 @@ _MODELS = {
     "bottom_up_top_down": "attention.bottom_up_top_down:BottomUpTopDown",
     "ban": "attention.ban:Ban",
     "mfb": "attention.mfb:Mfb",
-    "mfh": "attention.mfb:Mfh",
+    "mfh": "attention.mfb:Mfb",
     "detector": "detector:Detector",
     "nmn": "reasoning.nmn:Nmn",
     "n2nmn": "reasoning.n2nmn:N2nmn",
@@ -33,7 +35,14 @@ _MODELS = {
 
 
 class Vqa(Task):
+    """Answering questions about images.
+
+    A record holds the `truth`, the `answer` and its `credit`, and the question's `type` and `hops`.
+    """
+
     models = {name: f"mmflow.tasks.vqa.{place}" for name, place in _MODELS.items()}
+    presets = {"mfh": {"blocks": 2}}
+    components = ("detector",)
     baselines = ("most_frequent",)
     roles = {"question_only": "baseline"}
     splitter = QuestionSplitter
@@ -49,8 +58,8 @@ class Vqa(Task):
             )
         return "label"
 
-    def prompts(self, model: Model) -> tuple[str, ...]:
-        return () if model.is_part else ("question",)
+    def prompts(self, model: Estimator) -> tuple[str, ...]:
+        return () if self.is_component(type(model)) else ("question",)
 
     def with_prompts(self, examples: Dataset, prompts: list[dict[str, str]]) -> Dataset:
         pairs = zip(examples.values("id"), prompts, strict=True)
@@ -59,28 +68,48 @@ class Vqa(Task):
         manifest = {**examples.manifest, "side_keys": SIDE_KEYS}
         return Dataset([batch], manifest, {"images": examples})
 
-    def score(
-        self, model: Model, data: Dataset, rows: Rows, predictions: list[Prediction]
-    ) -> Counts:
-        own = model.diagnose(data, rows, predictions) if isinstance(model, Supervised) else {}
-        if model.is_part:
-            return own
-        right = rightness(data, rows, [prediction["answer"] for prediction in predictions])
-        counted = {"accuracy": judged(data, rows)}
-        if data.table["program"].null_count < len(data):
-            from mmflow.tasks.vqa.programs import programs_of
+    def records(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> list[Record]:
+        records = super().records(data, rows, predictions)
+        if not (records and "answer" in records[0]):
+            return records
+        credits = rightness(data, rows, [record["answer"] for record in records]).tolist()
+        # Where there are images, all models are compared on the questions that have one.
+        is_judged = (data.rows_in("images")[rows] >= 0) | ("images" not in data.sides)
+        columns = credits, is_judged, data.values("question_type", rows), _hops(data)[rows].tolist()
+        for record, credit, judged, kind, hops in zip(records, *columns, strict=True):
+            record |= {"credit": credit if judged else None, "type": kind, "hops": hops}
+        return records
 
-            if (hops := programs_of(data).hops()).any():
-                counted["accuracy_multi_step"] = counted["accuracy"] & (hops[rows] > 0)
-        kinds = np.array(data.values("question_type", rows), object)
+    def metrics(self, data: Dataset, records: Records) -> Mapping[str, Metric]:
+        further = {
+            name: measured(name, lower_is_better=name.startswith("errors"))
+            for name in measure_names(records)
+        }
+        if records and "answer" not in records[0]:  # a detector's
+            return further
+        metrics: dict[str, Metric] = {"accuracy": Mean(lambda record: record["credit"])}
+        if _hops(data).any():
+            metrics["accuracy_multi_step"] = Mean(_multi_step_credit)
         for kind in question_types(data):
-            counted[metric_of(kind)] = counted["accuracy"] & (kinds == kind)
-        return {name: tally(right, among) for name, among in counted.items()} | dict(own)
+            metrics[metric_of(kind)] = _accuracy_of_type(kind)
+        return metrics | further
 
 
-def judged(data: Dataset, rows: Rows) -> np.ndarray:
-    """Where there are images, all models are compared on the questions that have one."""
-    return (data.rows_in("images")[rows] >= 0) | ("images" not in data.sides)
+def _hops(data: Dataset) -> np.ndarray:
+    """How many relations each question's program follows, or 0 where it has none."""
+    if data.table["program"].null_count == len(data):
+        return np.zeros(len(data), int)
+    from mmflow.data.clevr.programs import programs_of
+
+    return programs_of(data).hops()
+
+
+def _multi_step_credit(record: Record) -> float | None:
+    return record["credit"] if record["hops"] else None
+
+
+def _accuracy_of_type(kind: str) -> Metric:
+    return Mean(lambda record: record["credit"] if record["type"] == kind else None)
 
 
 def question_types(data: Dataset) -> list[str]:

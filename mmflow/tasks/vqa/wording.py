@@ -8,15 +8,6 @@ import numpy as np
 from mmflow.data.features.text import WordBreaks, tokenize
 
 PADDING, UNKNOWN = 0, 1
-# CLEVR's other words for an attribute's value.
-SYNONYMS = {
-    "small": ("tiny",),
-    "large": ("big",),
-    "rubber": ("matte",),
-    "metal": ("metallic", "shiny"),
-    "cube": ("block",),
-    "sphere": ("ball",),
-}
 
 
 def words_of(question: str, word_breaks: WordBreaks = "unicode") -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mmflow.core.buckets import SCHEME, locate
+from mmflow.core.buckets import SCHEMES, locate
 from mmflow.core.errors import MmflowError
 from mmflow.data.corpora.manifest.aligned import read_aligned
 from mmflow.data.example import SUFFIXES, BadMedia
@@ -23,7 +23,7 @@ from mmflow.data.tables.table import TEXT, as_list, join_texts, objects
 _USUAL_FOLDERS = ("clips", "images", "audio", "wavs", "videos")
 _PROBED_ROWS = 20
 _DATA_ROOT = r"^(\{data_root\}|\$\{?data_root\}?)/*"  # SpeechBrain's name for `media_root`
-_ELSEWHERE = rf"^(/|~|{SCHEME})"
+_ELSEWHERE = rf"^(/|~|{'|'.join(SCHEMES)})"
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,9 @@ def _paths(names: pa.Array, roots: list[Path]) -> np.ndarray:
     first, slash = (pa.scalar(text, TEXT) for text in (str(roots[0]).rstrip("/"), "/"))
     joined = pc.binary_join_element_wise(first, relative, slash)
     paths = objects(pc.if_else(is_elsewhere, names, joined).to_pylist(), len(names))
-    for row in pc.indices_nonzero(pc.match_substring_regex(names, f"^(~|{SCHEME})")).to_pylist():
+    for row in pc.indices_nonzero(
+        pc.match_substring_regex(names, f"^(~|{'|'.join(SCHEMES)})")
+    ).to_pylist():
         paths[row] = str(below(roots[0], paths[row]))
     if len(roots) > 1:
         for row in pc.indices_nonzero(pc.invert(is_elsewhere)).to_pylist():

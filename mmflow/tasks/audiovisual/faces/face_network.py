@@ -14,14 +14,16 @@ from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.audiovisual.footage import Footage, survey_footage
 from mmflow.tasks.audiovisual.vision import FrameNetwork, Vision, convolution
+from mmflow.training.collator import Batch, Collator
 from mmflow.training.model import Facts, Prediction, Run
-from mmflow.training.neural import Batch, Neural
+from mmflow.training.neural import Neural
 
 _AVERAGED = 8  # clips
 _READ_OUT_FROM = 5_000  # faces
 
 
 def portrait(data: Dataset, row: int) -> np.ndarray:
+    """Return the middle frame of a clip."""
     frames = Footage(data, row).frames
     return frames[len(frames) // 2]
 
@@ -30,6 +32,38 @@ def traits_of(data: Dataset, rows: Rows) -> list[dict[str, str]]:
     """From labels such as `hair=long`."""
     labels = (own or [] for own in data.values("labels", rows))
     return [dict(label.split("=", 1) for label in own if "=" in label) for own in labels]
+
+
+class FaceCollator(Collator):
+    """Gives two `views` of each clip, with the numbers and the mean faces of the `speakers`."""
+
+    def __init__(self, speakers: list[str]) -> None:
+        self._numbers = {name: number for number, name in enumerate(speakers)}
+        self._clips: dict[str, list[int]] = {}
+
+    def average_over(self, data: Dataset, rows: Rows) -> None:
+        """Note each speaker's training clips."""
+        for row, name in zip(rows, data.values("group", rows), strict=True):
+            self._clips.setdefault(name, []).append(row)
+
+    def augment(
+        self, batch: Batch, data: Dataset, rows: Rows, random: np.random.Generator
+    ) -> Batch:
+        """Two frames of each clip. The speaker's mean frame stands in for a neutral face."""
+        views, means = [], []
+        for row, name in zip(rows, data.values("group", rows), strict=True):
+            frames, clips = Footage(data, row).frames, self._clips.get(name, [row])
+            most = frames.shape[1] // 16
+            for frame in random.choice(frames, 2):
+                moved = shift_frames(frame[None], *random.integers(-most, most + 1, 2))
+                views.append(moved[0, :, :: 1 - 2 * random.integers(2)])
+            means.append(np.mean([portrait(data, own) for own in clips[:_AVERAGED]], 0, np.float32))
+        try:
+            speakers = [self._numbers[name] for name in data.values("group", rows)]
+        except KeyError as name:
+            raise MmflowError(f"The `init_from` model has no speaker {name}. Train anew.") from None
+        arrays = {"views": np.stack(views), "means": np.stack(means), "speakers": speakers}
+        return {name: torch.as_tensor(value) for name, value in arrays.items()}
 
 
 class FaceNetwork(Neural):
@@ -45,19 +79,19 @@ class FaceNetwork(Neural):
         decoder_channels: PositiveInt = 16
         drawing_weight: PositiveFloat = 3_000  # of its squared error, beside the classifier's loss
 
-    is_part, serves, stops_early = True, True, False
+    stops_early = False
     trait_weights: torch.Tensor
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         size, channels = facts["size"], config.decoder_channels
         self.body = FrameNetwork(config.vision, size)
-        self.size = self.body.width if config.vision.backbone else config.features
+        self.size = self.body.width if self.body.has_encoder else config.features
         cells = (-(-size // 2 ** len(config.vision.channels))) ** 2
         self.embed = nn.Sequential(
             nn.Flatten(),
             nn.Identity()
-            if config.vision.backbone
+            if self.body.has_encoder
             else nn.Linear(self.body.width * cells, self.size),
             nn.BatchNorm1d(self.size, affine=False),  # so that the average face is at the origin
         )
@@ -72,8 +106,7 @@ class FaceNetwork(Neural):
             *(nn.Conv2d(channels, 12, 3, padding=1), nn.PixelShuffle(2)),
         )
         self.register_buffer("trait_weights", torch.zeros(self.size + 1, len(facts["traits"])))
-        self._clips: dict[str, list[int]] = {}  # each training speaker's rows
-        self._numbers = {name: number for number, name in enumerate(facts["speakers"])}
+        self.collator = FaceCollator(facts["speakers"])
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
@@ -82,6 +115,7 @@ class FaceNetwork(Neural):
         return survey_footage(data) | {"speakers": speakers, "traits": traits}
 
     def encode(self, pixels: torch.Tensor) -> torch.Tensor:
+        """Uint8 (faces, size, size, 3) to (faces, features)."""
         return self.embed(self.body(pixels)).float()
 
     def draw(self, features: torch.Tensor) -> torch.Tensor:
@@ -89,39 +123,22 @@ class FaceNetwork(Neural):
         size = self.facts["size"]
         return 255 * self.rest(self.first(features)).sigmoid().permute(0, 2, 3, 1)[:, :size, :size]
 
-    def sample(self, data: Dataset, rows: Rows, random: np.random.Generator) -> Batch:
-        """Two frames of each clip. The speaker's mean frame stands in for a neutral face."""
-        views, means = [], []
-        for row, name in zip(rows, data.values("group", rows), strict=True):
-            frames, clips = Footage(data, row).frames, self._clips.get(name, [row])
-            most = frames.shape[1] // 16
-            for frame in random.choice(frames, 2):
-                moved = shift_frames(frame[None], *random.integers(-most, most + 1, 2))
-                views.append(moved[0, :, :: 1 - 2 * random.integers(2)])
-            means.append(np.mean([portrait(data, own) for own in clips[:_AVERAGED]], 0, np.float32))
-        try:
-            speakers = [self._numbers[name] for name in data.values("group", rows)]
-        except KeyError as name:
-            raise MmflowError(f"The `init_from` model has no speaker {name}. Train anew.") from None
-        batch = {"views": np.stack(views), "means": np.stack(means), "speakers": speakers}
-        return {name: torch.as_tensor(value) for name, value in batch.items()}
-
-    def loss(self, batch: Batch) -> torch.Tensor:
+    def loss(self, batch: Batch) -> dict[str, torch.Tensor]:
         features = self.encode(batch["views"])
         named = F.cross_entropy(self.classify(features), batch["speakers"].repeat_interleave(2))
         drawn = F.mse_loss(self.draw(features[::2]).float(), batch["means"]) / 255**2
-        return named + self.config.drawing_weight * drawn
+        return {"speaker": named, "drawing": self.config.drawing_weight * drawn}
 
     @torch.no_grad()
     def features_of(self, data: Dataset, rows: Rows) -> torch.Tensor:
+        """Return (rows, features) of the clips' middle frames."""
         parts = np.array_split(rows, -(-len(rows) // 32))
         batches = (torch.tensor(np.stack([portrait(data, row) for row in own])) for own in parts)
         return torch.cat([self.eval().encode(pixels.to(self.device)) for pixels in batches])
 
     def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
         """Ends by fitting the ridge regression that reads traits off a face, for scores alone."""
-        for row, name in zip(fold.train, data.values("group", fold.train), strict=True):
-            self._clips.setdefault(name, []).append(row)
+        self.collator.average_over(data, fold.train)
         summary = super().fit(data, fold, run)
         rows = fold.train[evenly_spaced(len(fold.train), _READ_OUT_FROM)]
         x = F.pad(self.features_of(data, rows), (0, 1), value=1).double()
@@ -141,6 +158,7 @@ class FaceNetwork(Neural):
         return self.describe(self.features_of(data, rows))
 
     def describe(self, features: torch.Tensor) -> list[Prediction]:
+        """Return each face's `features`, and the `traits` that are drawn from them."""
         traits = [own for batch in features.split(32) for own in self.traits_drawn(batch)]
         pairs = zip(features.double().round(decimals=3).tolist(), traits, strict=True)
         return [{"features": own, "traits": seen} for own, seen in pairs]

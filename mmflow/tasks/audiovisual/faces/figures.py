@@ -9,13 +9,16 @@ import torch
 from mmflow.core.figures import new_figure
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.evaluation.splits import Fold
-from mmflow.tasks.audiovisual.faces.face_network import portrait
-from mmflow.training.model import Illustrator, Prediction, Recording
+from mmflow.tasks.audiovisual.faces.face_network import FaceNetwork, portrait
+from mmflow.training.model import Prediction
+from mmflow.training.presentation import Illustrator, Recording
 
 _SHOWN, _PLAYED, _SECONDS = 10, 3, 6
 
 
 class FaceFigures(Illustrator):
+    """Real and drawn faces, with a few of the voices."""
+
     def figures(
         self, model: Any, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
     ) -> Iterator[tuple[str, Any]]:
@@ -24,7 +27,8 @@ class FaceFigures(Illustrator):
         chosen = evenly_spaced(len(fold.test), _SHOWN)  # the first fold's come first
         features = torch.tensor([predictions[at]["features"] for at in chosen])
         drawn = getattr(model, "face_network", model).draw(features).detach().round().byte().numpy()
-        source = "that face" if model.is_part else "their voice: an average face, of nobody"
+        from_faces = isinstance(model, FaceNetwork)
+        source = "that face" if from_faces else "their voice: an average face, of nobody"
         strips = {
             "test speakers": [portrait(data, row) for row in rows[chosen]],
             f"drawn from {source}": list(drawn),
@@ -34,6 +38,6 @@ class FaceFigures(Illustrator):
             panel.imshow(np.hstack(faces))
             panel.set(title=title, xticks=[], yticks=[])
         yield "faces", figure
-        for number, row in enumerate([] if model.is_part else rows[chosen[:_PLAYED]], start=1):
+        for number, row in enumerate([] if from_faces else rows[chosen[:_PLAYED]], start=1):
             sound = data.arrays("audio")[row][: _SECONDS * model.rate]
             yield f"voice_{number}_from_the_left", Recording(sound, model.rate)

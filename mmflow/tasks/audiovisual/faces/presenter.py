@@ -9,10 +9,13 @@ from mmflow.data.audio import stream_audio
 from mmflow.data.example import Example
 from mmflow.tasks.audiovisual.faces.speech2face import Speech2Face
 from mmflow.tasks.audiovisual.faces.task import CAVEAT
-from mmflow.training.model import Prediction, Presenter
+from mmflow.training.model import Prediction
+from mmflow.training.presentation import Presenter
 
 
 class FacePresenter(Presenter):
+    """Gives the face features of a voice, or draws that face."""
+
     takes = ("audio",)
     streams = True
 

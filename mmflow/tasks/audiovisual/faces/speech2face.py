@@ -1,7 +1,7 @@
 """Speech2Face (Oh et al., 2019): a voice encoder regresses a frozen face encoder's features."""
 
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,17 +11,40 @@ from torch import nn
 
 from mmflow.data.shards import Dataset, Rows
 from mmflow.data.windows import overlapping
+from mmflow.encoders import freeze
 from mmflow.tasks.audiovisual.faces.face_network import FaceNetwork
 from mmflow.tasks.audiovisual.footage import Footage, survey_footage
 from mmflow.tasks.audiovisual.vision import convolution
-from mmflow.training.model import Facts, Prediction
-from mmflow.training.neural import Batch, Neural
+from mmflow.training.collator import Batch, Collator
+from mmflow.training.model import Dependency, Facts, Prediction
+from mmflow.training.neural import Neural
+from mmflow.training.sampler import WindowSampler
 
 _WINDOW, _HOP = 0.025, 0.01  # seconds
 _COMPRESSION, _TEMPERATURE = 0.3, 2
 
 
+class VoiceCollator(Collator):
+    """Gives so many samples of each clip in `sounds`, and one of its `frames`, both at random."""
+
+    def __init__(self, samples: int) -> None:
+        self._samples = samples
+
+    def augment(
+        self, batch: Batch, data: Dataset, rows: Rows, random: np.random.Generator
+    ) -> Batch:
+        videos, sounds = [Footage(data, row) for row in rows], []
+        for video in videos:
+            start = random.integers(max(len(video.sound) - self._samples, 0) + 1)
+            # A short sound is looped.
+            sounds.append(np.resize(video.sound[start : start + self._samples], self._samples))
+        frames = [video.frames[random.integers(len(video.frames))] for video in videos]
+        return {"sounds": torch.tensor(np.stack(sounds)), "frames": torch.tensor(np.stack(frames))}
+
+
 class Speech2Face(Neural):
+    """A CNN on the spectrogram, whose output a `face_network` can draw."""
+
     class Config(Neural.Config):
         face_network: str = "face_network"  # its label
         width: PositiveInt = 8  # of the first layer
@@ -30,17 +53,19 @@ class Speech2Face(Neural):
         # Of the decoder's first layer, the direction of the features, and the distillation.
         loss_weights: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (1, 10, 10)
 
+    dependencies = {"face_network": Dependency(FaceNetwork)}
+
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
-        part = facts["face_network"]
-        self.face_network = FaceNetwork(
-            FaceNetwork.Config.model_validate(part["settings"]), part["facts"]
-        )
-        self.face_network.requires_grad_(False).eval()
+        stored = facts["face_network"]
+        faces = FaceNetwork(FaceNetwork.Config.model_validate(stored["settings"]), stored["facts"])
+        self.face_network = freeze(faces)  # and yet it passes gradients
         self.rate: int = facts["audio"]["sample_rate"]
         self.window = round(_WINDOW * self.rate)
         self.fft = 1 << (self.window - 1).bit_length()
         self.samples = max(round(config.seconds * self.rate), self.fft)
+        self.collator = VoiceCollator(self.samples)
+        self.sampler = WindowSampler(self.samples, whole_only=True)
         width, pool = config.width, nn.MaxPool2d((2, 1), ceil_mode=True)  # along time alone
 
         def layer(before: int, after: int, stride: int = 1) -> nn.Module:
@@ -60,16 +85,8 @@ class Speech2Face(Neural):
         )
 
     @classmethod
-    def uses(cls, config: Any) -> dict[str, str]:
-        return {"face_network": config.face_network}
-
-    @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         return survey_footage(data)
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode).face_network.eval()  # frozen, and yet it passes gradients
-        return self
 
     def spectrogram(self, samples: torch.Tensor) -> torch.Tensor:
         """(batch, 2, steps, bins): the real and imaginary parts, each as sign(s) |s|^0.3."""
@@ -84,31 +101,20 @@ class Speech2Face(Neural):
         return parts.sign() * parts.abs() ** _COMPRESSION
 
     def heard(self, samples: torch.Tensor) -> torch.Tensor:
+        """(batch, samples) to (batch, values): the CNN's output, averaged over time."""
         return self.voice(self.spectrogram(samples)).mean(dim=2).flatten(1)
 
-    def turns(self, data: Dataset, rows: Rows) -> np.ndarray:
-        return (data.arrays("audio").lengths[rows] // self.samples).clip(min=1)
-
-    def sample(self, data: Dataset, rows: Rows, random: np.random.Generator) -> Batch:
-        videos = [Footage(data, row) for row in rows]
-        starts = [random.integers(max(len(v.sound) - self.samples, 0) + 1) for v in videos]
-        pairs = zip(videos, starts, strict=True)
-        sounds = [
-            np.resize(v.sound[at : at + self.samples], self.samples) for v, at in pairs
-        ]  # looped
-        frames = [video.frames[random.integers(len(video.frames))] for video in videos]
-        return {"sounds": torch.tensor(np.stack(sounds)), "frames": torch.tensor(np.stack(frames))}
-
-    def loss(self, batch: Batch) -> torch.Tensor:
+    def loss(self, batch: Batch) -> dict[str, torch.Tensor]:
         faces, voice = self.face_network, self.dense(self.heard(batch["sounds"])).float()
         face = faces.encode(batch["frames"])
         told, taught = (faces.classify(own).float() / _TEMPERATURE for own in (voice, face))
-        terms = [
-            (faces.first(face) - faces.first(voice)).float().abs().sum(dim=1).mean(),
-            (F.normalize(face) - F.normalize(voice)).square().sum(dim=1).mean(),
-            F.cross_entropy(told, taught.softmax(dim=1)),
-        ]
-        return (torch.stack(terms) * voice.new_tensor(self.config.loss_weights)).sum()
+        terms = {
+            "decoder": (faces.first(face) - faces.first(voice)).float().abs().sum(dim=1).mean(),
+            "direction": (F.normalize(face) - F.normalize(voice)).square().sum(dim=1).mean(),
+            "distillation": F.cross_entropy(told, taught.softmax(dim=1)),
+        }
+        pairs = zip(terms, self.config.loss_weights, strict=True)
+        return {name: weight * terms[name] for name, weight in pairs}
 
     @torch.no_grad()
     def listen(self, blocks: Iterable[np.ndarray]) -> torch.Tensor:

@@ -1,17 +1,20 @@
 """Drawing a face for a voice: the models and their scores."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch.nn.functional as F
 
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
-from mmflow.evaluation.scores import Counts
+from mmflow.evaluation.metrics import PERCENT, Metric, Records, measured, with_measures
 from mmflow.tasks.audiovisual.faces.face_network import traits_of
-from mmflow.training.model import Prediction, Task
+from mmflow.training.model import Predict, Prediction
+from mmflow.training.task import Task
 
 _HERE = "mmflow.tasks.audiovisual.faces"
 GALLERY = 100
+_RECALL_AT = (10, 1, 5)
 _SHUFFLES = 10
 CAVEAT = (
     "This is an average face for such a voice. It identifies nobody, and it inherits the biases "
@@ -20,13 +23,15 @@ CAVEAT = (
 
 
 class FaceFromVoice(Task):
+    """Matching voices with faces. Each record's `measures` rank a face among the test speakers'."""
+
     models = {
         "speech2face": f"{_HERE}.speech2face:Speech2Face",
         "face_network": f"{_HERE}.face_network:FaceNetwork",
         "chance": f"{_HERE}.baseline:Chance",
     }
     baselines = ("chance",)
-    units = {"gallery": "faces"}
+    components = ("face_network",)
     caveats = (CAVEAT.replace("This is", "What speech2face draws is"),)
     needs = {"audio": ("waveform",), "video": ("frames",)}
     illustrator = f"{_HERE}.figures:FaceFigures"
@@ -35,8 +40,14 @@ class FaceFromVoice(Task):
     def target(self, data: Dataset) -> str:
         return "group"
 
-    def score(self, model: Any, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Counts:
+    def metrics(self, data: Dataset, records: Records) -> Mapping[str, Metric]:
+        names = ["matching_accuracy", *(f"recall_at_{top}" for top in _RECALL_AT), "gallery"]
+        names += ["shuffled_recall_at_10", *(f"agreement_on_{name}" for name in _traits(data))]
+        return {name: measured(name, "faces" if name == "gallery" else PERCENT) for name in names}
+
+    def test(self, model: Any, data: Dataset, rows: Rows, predict: Predict) -> list[Prediction]:
         """The gallery has a face of each speaker; the right one is from another clip, if any."""
+        predictions = predict(rows)
         speakers = np.unique(data.values("group", rows), return_inverse=True)[1]
         order = np.argsort(speakers, kind="stable")
         clips = np.split(order, np.cumsum(np.bincount(speakers))[:-1])
@@ -68,19 +79,23 @@ class FaceFromVoice(Task):
         ahead, tied = rivals(asked)
         matched = 1 - (ahead + tied / 2) / max(len(clips) - 1, 1)
         counts = {"matching_accuracy": counted(matched, len(clips) > 1)}
-        counts |= {f"recall_at_{top}": recall(asked, top) for top in (10, 1, 5)}
+        counts |= {f"recall_at_{top}": recall(asked, top) for top in _RECALL_AT}
         counts["gallery"] = counted(np.full(len(rows), min(GALLERY, len(clips))))
         turns = 1 + evenly_spaced(max(len(clips) - 1, 1), _SHUFFLES)  # each gives another's voice
         shuffled = [recall(asked[others[(speakers + turn) % len(clips)]], 10) for turn in turns]
         counts["shuffled_recall_at_10"] = np.mean(shuffled, axis=0)
         pairs = list(zip(traits_of(data, rows), predictions, strict=True))
-        for name in sorted({name for own in traits_of(data, np.arange(len(data))) for name in own}):
+        for name in _traits(data):
             agreed = [
                 (name in own and own[name] == p["traits"].get(name), name in own)
                 for own, p in pairs
             ]
             counts[f"agreement_on_{name}"] = np.array(agreed, float)
-        return counts
+        return with_measures(predictions, counts)
+
+
+def _traits(data: Dataset) -> list[str]:
+    return sorted({name for traits in traits_of(data, np.arange(len(data))) for name in traits})
 
 
 def expected_recall(ahead: np.ndarray, tied: np.ndarray, speakers: int, top: int) -> np.ndarray:
@@ -90,5 +105,7 @@ def expected_recall(ahead: np.ndarray, tied: np.ndarray, speakers: int, top: int
     drawn = min(GALLERY, speakers) - 1
     if drawn < top:
         return np.ones(len(ahead))
-    chances = np.cumsum([0, *hypergeom.cdf(top - 1, speakers - 1, np.arange(speakers), drawn)])
-    return (chances[ahead + tied + 1] - chances[ahead]) / (tied + 1)
+    probabilities = np.cumsum(
+        [0, *hypergeom.cdf(top - 1, speakers - 1, np.arange(speakers), drawn)]
+    )
+    return (probabilities[ahead + tied + 1] - probabilities[ahead]) / (tied + 1)

@@ -9,18 +9,21 @@ from mmflow.core.figures import new_figure
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.audiovisual.footage import Footage
-from mmflow.training.model import Illustrator, Prediction, Recording
+from mmflow.training.model import Prediction
+from mmflow.training.presentation import Illustrator, Recording
 
 _SECONDS, _FPS = 8, 30
 
 
 class ImpactFigures(Illustrator):
+    """One video's cochleagrams, and the video with each of its sounds."""
+
     def figures(
         self, model: Any, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
     ) -> Iterator[tuple[str, Any]]:
         if model.instant:
             return
-        video, ear = Footage(data, fold.test[0]), model.ear
+        video, ear = Footage(data, fold.test[0]), model.foley.ear
         real = video.sound[: _SECONDS * ear.rate]
         track, seconds = model.track(video.frames, video.times, len(real)), len(real) / ear.rate
         figure, panels = new_figure(rows=2, height=1.6)
@@ -37,8 +40,8 @@ class ImpactFigures(Illustrator):
         yield "cochleagrams", figure
         sounds = {
             "real_sound": data.arrays("waveform")[video.row][: _SECONDS * ear.sample_rate],
-            "predicted,_by_inversion": model.sound(track, "parametric"),
-            "predicted,_from_examples": model.sound(track, "example"),
+            "predicted,_by_inversion": model.foley.sound(track, "parametric"),
+            "predicted,_from_examples": model.foley.sound(track, "example"),
         }
         frames = video.at(np.arange(0, seconds, 1 / _FPS))
         for name, samples in sounds.items():

@@ -1,4 +1,8 @@
-"""The base of models that give a silent video a cochleagram, and the two ways to sound that."""
+"""What becomes of the cochleagram that a model gives a silent video.
+
+A model of this task has a `foley`, and two methods. `track(frames, times, steps)` gives so many
+steps of cochleagram, and `at_hits(track, times)` gives what is compared with the real hits.
+"""
 
 from typing import Any
 
@@ -9,75 +13,68 @@ from mmflow.data.features.cochleagram import Cochleagram
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.tasks.audiovisual.footage import Footage, survey_footage
 from mmflow.tasks.audiovisual.impacts.hits import around, hits_in, offsets, onsets
-from mmflow.training.model import Facts, Model, Prediction
+from mmflow.training.model import Facts, Prediction
 
 _CLASSIFIED, _KEPT = 5_000, 500  # the most training hits that are classified, and kept to paste
 _CLEAR = 0.2  # of the training hits' median rise: a predicted onset that is worth a sound
 
 
-class Foley(Model):
-    """Its facts hold real training hits, and the classifier of materials that scores use."""
+def survey_hits(data: Dataset, rows: Rows) -> Facts:
+    """Return real training hits, and the classifier of their materials that scores use."""
+    facts = survey_footage(data)
+    rate, sample_rate = facts["audio"]["rate"], facts["audio"]["sample_rate"]
+    hits = {row: hits_in(Footage(data, row), rate) for row in rows}
+    every = [(r, t, m) for r, h in hits.items() for t, m in zip(h.times, h.materials, strict=True)]
+    if not every:
+        raise MmflowError("The training videos have no hits. Check that their sound is not silent.")
+    every = [every[at] for at in evenly_spaced(len(every), _CLASSIFIED)]
+    heard = np.concatenate([around(data.arrays("audio")[r], t[None], rate) for r, t, _ in every])
+    kept = evenly_spaced(len(every), _KEPT)
+    waveforms = data.arrays("waveform")
+    sounds = [around(waveforms[every[at][0]], every[at][1][None], sample_rate) for at in kept]
+    gaps = np.concatenate([np.diff(own.times) for own in hits.values()])
+    return (
+        facts
+        | _classifier(heard, np.array([material for *_, material in every]))
+        | {
+            "hits": heard[kept],
+            "hit_sounds": np.concatenate(sounds),
+            "hit_gap": max(float(np.median(gaps)), 0.1) if len(gaps) else 1.0,
+            "hit_rise": float(np.median([onsets(h, rate)[1].max(initial=0) for h in heard[kept]])),
+        }
+    )
 
-    def __init__(self, config: Any, facts: Facts) -> None:
-        super().__init__(config, facts)
-        self.ear = Cochleagram.model_validate(facts["audio"])
 
-    @classmethod
-    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        facts = survey_footage(data)
-        rate, sample_rate = facts["audio"]["rate"], facts["audio"]["sample_rate"]
-        hits = {row: hits_in(Footage(data, row), rate) for row in rows}
-        every = [
-            (r, t, m) for r, h in hits.items() for t, m in zip(h.times, h.materials, strict=True)
-        ]
-        if not every:
-            raise MmflowError(
-                "The training videos have no hits. Check that their sound is not silent."
-            )
-        every = [every[at] for at in evenly_spaced(len(every), _CLASSIFIED)]
-        heard = np.concatenate(
-            [around(data.arrays("audio")[r], t[None], rate) for r, t, _ in every]
-        )
-        kept = evenly_spaced(len(every), _KEPT)
-        waveforms = data.arrays("waveform")
-        sounds = [around(waveforms[every[at][0]], every[at][1][None], sample_rate) for at in kept]
-        gaps = np.concatenate([np.diff(own.times) for own in hits.values()])
-        return (
-            facts
-            | _classifier(heard, np.array([material for *_, material in every]))
-            | {
-                "hits": heard[kept],
-                "hit_sounds": np.concatenate(sounds),
-                "hit_gap": max(float(np.median(gaps)), 0.1) if len(gaps) else 1.0,
-                "hit_rise": float(
-                    np.median([onsets(h, rate)[1].max(initial=0) for h in heard[kept]])
-                ),
-            }
-        )
+class Foley:
+    """Finds the hits in a predicted cochleagram, names their materials, and sounds them.
 
-    def track(self, frames: np.ndarray, times: np.ndarray, steps: int) -> np.ndarray:
-        """So many steps of cochleagram, from frames that appear at `times`."""
-        raise NotImplementedError
+    Args:
+        facts: What `survey_hits` gave.
+    """
 
-    def at_hits(self, track: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """What is compared with the real hits at these times."""
-        return around(track, times, self.ear.rate)
+    def __init__(self, facts: Facts) -> None:
+        self.facts, self.ear = facts, Cochleagram.model_validate(facts["audio"])
 
-    def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
+    def hits_of(self, model: Any, data: Dataset, rows: Rows) -> list[Prediction]:
+        """Return the `hits` in the track that a model gives each video."""
         videos = (Footage(data, row) for row in rows)
-        return [{"hits": self.listed(self.track(v.frames, v.times, len(v.sound)))} for v in videos]
+        tracks = (model.track(video.frames, video.times, len(video.sound)) for video in videos)
+        return [{"hits": self.listed(track)} for track in tracks]
 
     def listed(self, track: np.ndarray, start: float = 0) -> list[dict[str, Any]]:
+        """Return the time and the material of each hit in a track that begins at `start`."""
         times = self.clear_onsets(track)
         materials = self.materials(around(track, times, self.ear.rate)).tolist()
         pairs = zip((start + times).round(3).tolist(), materials, strict=True)
         return [{"seconds": time} | ({"material": own} if own else {}) for time, own in pairs]
 
     def clear_onsets(self, track: np.ndarray) -> np.ndarray:
+        """Return the times of the onsets that are worth a sound."""
         times, rises = onsets(track, self.ear.rate)
         return times[rises > _CLEAR * self.facts["hit_rise"]]
 
     def materials(self, hits: np.ndarray) -> np.ndarray:
+        """Return the material of each of (hits, steps, bands)."""
         weights = self.facts["material_weights"]
         scores = hits.reshape(len(hits), len(weights) - 1) @ weights[:-1] + weights[-1]
         return np.array(self.facts["materials"])[scores.argmax(axis=1)]
@@ -88,6 +85,7 @@ class Foley(Model):
         return np.array([np.abs(known - hit).sum(axis=(1, 2)).argmin() for hit in hits], int)
 
     def sound(self, track: np.ndarray, synthesis: str) -> np.ndarray:
+        """Return a track's samples: inverted if `parametric`, or else pasted from real hits."""
         ear = self.ear
         if synthesis == "parametric":
             return ear.invert(track, np.random.default_rng(0))

@@ -6,23 +6,30 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 import numpy as np
+import pydantic
 from PIL import ImageOps
 
 from mmflow.data.example import BadMedia, Example
 from mmflow.data.video import all_frames, at_rate
 from mmflow.data.video_writer import write_video
 from mmflow.data.windows import overlapping
-from mmflow.training.model import Prediction, Presenter
+from mmflow.training.model import Prediction
+from mmflow.training.presentation import Presenter
 
 _SECONDS, _MARGIN = 12, 1  # of a window; whole seconds hold whole steps and samples
 
 
 class ImpactPresenter(Presenter):
+    """Lists a video's hits, and can write it again with their sound."""
+
     takes = ("video",)
     streams = True
 
     class Options(Presenter.Options):
-        synthesis: Literal["example", "parametric"] = "example"
+        synthesis: Literal["example", "parametric"] = pydantic.Field(
+            "example",
+            description="example pastes real hits, and parametric inverts the cochleagram.",
+        )
 
     def read(self, example: Example) -> Prediction:
         source, feature = example.media["video"], self.features["video"]
@@ -41,12 +48,12 @@ class ImpactPresenter(Presenter):
         frames = at_rate(all_frames(source, math.inf, feature.folder_fps), fps)
         pictures = (np.asarray(ImageOps.fit(frame.image(), size)) for _, frame in frames)
         file = self.file_for(example, ".sound.mp4")
-        write_video(file, pictures, fps, blocks, self.model.ear.sample_rate)
+        write_video(file, pictures, fps, blocks, self.model.foley.ear.sample_rate)
         return found | {"video": str(file)}
 
     def _sound(self, example: Example, period: float, hits: list[Any]) -> Iterator[np.ndarray]:
         """Blocks of samples. What they hold is added to `hits`."""
-        model, ear = self.model, self.model.ear
+        model, ear = self.model, self.model.foley.ear
         for window in overlapping(self._seconds(example), _SECONDS, _MARGIN):
             if not (shown := [pair for second in window.values for pair in second]):
                 shown = [(window.start, np.zeros((model.facts["size"],) * 2 + (3,), np.uint8))]
@@ -56,12 +63,14 @@ class ImpactPresenter(Presenter):
                 seconds = times[-1] + period - window.start
             track = model.track(frames, times - window.start, max(1, round(seconds * ear.rate)))
             start, stop = window.start + window.kept.start, window.start + window.kept.stop
-            hits += [h for h in model.listed(track, window.start) if start <= h["seconds"] < stop]
+            hits += [
+                h for h in model.foley.listed(track, window.start) if start <= h["seconds"] < stop
+            ]
             if self.out:
                 kept = slice(
                     window.kept.start * ear.sample_rate, window.kept.stop * ear.sample_rate
                 )
-                yield model.sound(track, self.options.synthesis)[kept].clip(-1, 1)
+                yield model.foley.sound(track, self.options.synthesis)[kept].clip(-1, 1)
 
     def _seconds(self, example: Example) -> Iterator[np.ndarray]:
         """For each second from the first frame on, an array that holds its times and frames."""

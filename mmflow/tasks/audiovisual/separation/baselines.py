@@ -7,49 +7,67 @@ import torch
 from pydantic import PositiveInt
 
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
-from mmflow.tasks.audiovisual.separation.duets import Duet, Separator
+from mmflow.tasks.audiovisual.separation.duets import Duet
 from mmflow.tasks.audiovisual.separation.spectra import Spectra, magnitude
-from mmflow.training.model import Facts
+from mmflow.training.model import Facts, Model
 
 _SPECTRA = Spectra()
 _VIDEOS, _SAMPLES = 24, 1 << 15  # of each label, and of each video, that a dictionary learns from
 _ROUNDS = 40
 
 
-class Mixture(Separator):
+class Mixture(Model):
+    """Separates nothing: each source is the mixture."""
+
     instant, seeded = True, False
 
     def separate(self, duet: Duet) -> np.ndarray:
+        """Return (2, samples)."""
         return np.stack([duet.mixture] * 2)
 
 
-class IdealRatioMask(Mixture):
+class Masking(Model):
+    """Divides the mixture's spectrogram in proportion to what a subclass's `weights` give."""
+
+    instant, seeded = True, False
+
+    def weights(self, duet: Duet, mixture: torch.Tensor) -> torch.Tensor:
+        """Return (2, steps, bins), given the mixture's magnitudes."""
+        raise NotImplementedError
+
     def separate(self, duet: Duet) -> np.ndarray:
+        """Return (2, samples)."""
         mixture = _SPECTRA.stft(torch.from_numpy(duet.mixture))
-        shares = self.shares(duet, magnitude(mixture))
-        masks = shares / shares.sum(dim=0).clamp(min=1e-20)
+        weights = self.weights(duet, magnitude(mixture))
+        masks = weights / weights.sum(dim=0).clamp(min=1e-20)
         return _SPECTRA.masked(masks, mixture, len(duet.mixture)).numpy()
 
-    def shares(self, duet: Duet, mixture: torch.Tensor) -> torch.Tensor:
+
+class IdealRatioMask(Masking):
+    """Gives each source its true fraction of every bin."""
+
+    def weights(self, duet: Duet, mixture: torch.Tensor) -> torch.Tensor:
         return magnitude(_SPECTRA.stft(torch.from_numpy(duet.sources)))
 
 
-class IdealBinaryMask(IdealRatioMask):
-    def shares(self, duet: Duet, mixture: torch.Tensor) -> torch.Tensor:
-        true = super().shares(duet, mixture)
+class IdealBinaryMask(Masking):
+    """Gives every bin to the source that is truly louder in it."""
+
+    def weights(self, duet: Duet, mixture: torch.Tensor) -> torch.Tensor:
+        true = magnitude(_SPECTRA.stft(torch.from_numpy(duet.sources)))
         return (true == true.amax(dim=0)).float()
 
 
-class Nmf(IdealRatioMask):
+class Nmf(Masking):
     """Explains the mixture with a dictionary of spectra for each source's label."""
 
-    class Config(Separator.Config):
+    class Config(Model.Config):
         components: PositiveInt = 48
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         labels, dictionaries = np.array([name or "" for name in data.values("label", rows)]), []
-        facts = super().survey(config, data, rows) | {"labels": np.unique(labels).tolist()}
+        facts: Facts = {"labels": np.unique(labels).tolist()}
         for label in facts["labels"]:
             own = rows[labels == label]
             sounds = (data.arrays("audio")[row] for row in own[evenly_spaced(len(own), _VIDEOS)])
@@ -60,7 +78,7 @@ class Nmf(IdealRatioMask):
             dictionaries.append(_factorize(heard, start + 0.1 * heard.mean(), learn=True)[1])
         return facts | {"dictionaries": torch.stack(dictionaries).numpy()}
 
-    def shares(self, duet: Duet, mixture: torch.Tensor) -> torch.Tensor:
+    def weights(self, duet: Duet, mixture: torch.Tensor) -> torch.Tensor:
         known, named = self.facts["labels"], duet.videos[0].data.table["label"]
         labels = [named[video.row].as_py() or "" for video in duet.videos]
         if not set(labels) <= set(known):

@@ -1,14 +1,16 @@
-"""Test duets, and what a model that separates them must do."""
+"""Test duets.
+
+A model of this task has the method `separate(duet)`, which gives an array shaped like the duet's
+`sources`. Only an ideal mask may look at those.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from mmflow.data.shards import Dataset, Rows
-from mmflow.tasks.audiovisual.footage import Footage, survey_footage
-from mmflow.training.model import Facts, Model, Prediction
+from mmflow.tasks.audiovisual.footage import Footage
 
 SECONDS = 65_535 / 11_025  # the paper's
 _TRIES = 50
@@ -16,12 +18,15 @@ _TRIES = 50
 
 @dataclass(frozen=True)
 class Duet:
+    """Stretches of two videos, whose sounds are added up."""
+
     videos: list[Footage]
     middles: list[float]  # of the stretch taken from each, in seconds
     sources: np.ndarray  # (2, samples)
 
     @property
     def mixture(self) -> np.ndarray:
+        """(samples,), the sum of the sources."""
         return self.sources.sum(axis=0)
 
 
@@ -41,17 +46,3 @@ def duets_among(data: Dataset, rows: Rows) -> Iterator[Duet | None]:
         sources = np.stack([v.sound[(len(v.sound) - size) // 2 :][:size] for v in videos]) / 2
         middles = [len(video.sound) / rate / 2 for video in videos]
         yield Duet(videos, middles, sources) if sources.any(axis=1).all() else None
-
-
-class Separator(Model):
-    @classmethod
-    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        return survey_footage(data)
-
-    def separate(self, duet: Duet) -> np.ndarray:
-        """Shaped like `duet.sources`, which only an ideal mask may look at."""
-        raise NotImplementedError
-
-    def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
-        """Nothing: a video has something to separate only once the task has mixed it."""
-        return [{} for _ in rows]

@@ -15,12 +15,15 @@ from mmflow.tasks.audiovisual.separation.locating import lit, looks_of, overlaps
 from mmflow.tasks.audiovisual.separation.sound_of_pixels import SoundOfPixels
 from mmflow.tasks.audiovisual.separation.spectra import Spectra
 from mmflow.tasks.audiovisual.separation.task import judge
-from mmflow.training.model import Illustrator, Prediction, Recording
+from mmflow.training.model import Prediction
+from mmflow.training.presentation import Illustrator, Recording
 
 _CANDIDATES = 9
 
 
 class SeparationFigures(Illustrator):
+    """The spectrograms and the sounds of one duet, before and after it is separated."""
+
     def figures(
         self, model: Any, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
     ) -> Iterator[tuple[str, Any]]:

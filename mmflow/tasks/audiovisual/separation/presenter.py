@@ -21,17 +21,29 @@ from mmflow.data.video import Frame, all_frames, sound_start
 from mmflow.data.windows import Window, overlapping
 from mmflow.tasks.audiovisual.separation.locating import lit, looks_of, overlaps, pick_sources
 from mmflow.tasks.audiovisual.separation.sound_of_pixels import SoundOfPixels
-from mmflow.training.model import Prediction, Presenter
+from mmflow.training.model import Prediction
+from mmflow.training.presentation import Presenter
 
 _STEPS, _MARGIN = 256, 32  # of the spectrogram, in a window
 
 
 class SeparationPresenter(Presenter):
+    """Finds where a video's sounds come from, and can write each as a file."""
+
     streams = True
 
     class Options(Presenter.Options):
-        sources: int = pydantic.Field(default=2, ge=1, le=16)
-        pixel: tuple[NonNegativeInt, NonNegativeInt] | None = None
+        sources: int = pydantic.Field(
+            default=2, ge=1, le=16, description="How many sounds to separate: 2."
+        )
+        pixel: tuple[NonNegativeInt, NonNegativeInt] | None = pydantic.Field(
+            None, description="A place to listen to, as X,Y."
+        )
+
+        @pydantic.field_validator("pixel", mode="before")
+        @classmethod
+        def _from_text(cls, pixel: Any) -> Any:
+            return pixel.split(",") if isinstance(pixel, str) else pixel
 
     def read(self, example: Example) -> Prediction:
         if not isinstance(self.model, SoundOfPixels):

@@ -9,19 +9,67 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import nn
 
-from mmflow.core.settings import Share
+from mmflow.core.settings import Fraction
 from mmflow.data.shards import Dataset, Rows
-from mmflow.tasks.audiovisual.footage import Footage
-from mmflow.tasks.audiovisual.separation.duets import Duet, Separator
+from mmflow.tasks.audiovisual.footage import Footage, survey_footage
+from mmflow.tasks.audiovisual.separation.duets import Duet
 from mmflow.tasks.audiovisual.separation.spectra import Spectra, magnitude
 from mmflow.tasks.audiovisual.vision import FrameNetwork, Vision, convolution
+from mmflow.training.collator import Batch, Collator
 from mmflow.training.model import Facts
-from mmflow.training.neural import Batch, Neural
+from mmflow.training.neural import Neural
+from mmflow.training.sampler import WindowSampler
 
 _EQUALISER_BANDS = 12
 
 
-class SoundOfPixels(Separator, Neural):
+class MixtureCollator(Collator):
+    """Gives a stretch of each video's `sounds` and `frames`, with how to mix it with another."""
+
+    def __init__(self, config: Any, rate: int) -> None:
+        self._config, self._rate = config, rate
+
+    def moments(self, middle: float) -> np.ndarray:
+        """Return the times of the frames that show a source whose sound has this middle."""
+        count = self._config.frames
+        return middle + self._config.frame_gap * (np.arange(count) - (count - 1) / 2)
+
+    def augment(
+        self, batch: Batch, data: Dataset, rows: Rows, random: np.random.Generator
+    ) -> Batch:
+        """Each row is mixed with the next one from another video, so each is transformed once."""
+        size = self._config.steps * self._config.spectra.hop - 1
+        sounds, frames = np.zeros((len(rows), size), np.float32), []
+        for sound, row in zip(sounds, rows, strict=True):
+            video = Footage(data, row)
+            start = random.integers(max(len(video.sound) - size, 0) + 1)
+            sound[: len(video.sound)] = video.sound[start : start + size]
+            own = video.at(self.moments((start + size / 2) / self._rate))
+            frames.append(own[:, :, :: random.choice([1, -1])])
+        decibels = random.normal(0, self._config.colouring, (len(rows), 1, _EQUALISER_BANDS))
+        gains = random.uniform(0.25, 0.75, (len(rows), 1, 1)) * 10 ** (decibels / 20)
+        names = [group or row for group, row in zip(data.values("group", rows), rows, strict=True)]
+        ring = names * 2
+        partners = [
+            next((at for at in range(place, len(ring)) if ring[at] != name), place) % len(rows)
+            for place, name in enumerate(names)
+        ]
+        heard = (random.random(len(rows)) >= self._config.solos) & (
+            partners != np.arange(len(rows))
+        )
+        arrays = {
+            "sounds": sounds,
+            "frames": np.stack(frames),
+            "partners": partners,
+            "heard": heard,
+        }
+        arrays["gains"] = gains.astype(np.float32)
+        return {name: torch.as_tensor(value) for name, value in arrays.items()}
+
+
+class SoundOfPixels(Neural):
+    """A picture's features weigh the components into which a U-Net divides a sound."""
+
     class Config(Neural.Config):
         vision: Vision = Vision()
         frames: PositiveInt = 1  # that show a source, around the middle of its sound
@@ -34,12 +82,14 @@ class SoundOfPixels(Separator, Neural):
         mask: Literal["binary", "ratio"] = "binary"
         weighted: bool = True
         colouring: NonNegativeFloat = 5  # decibels by which a random equaliser varies each source
-        solos: Share = 0.1  # of mixtures, in which one source is silent
+        solos: Fraction = 0.1  # of mixtures, in which one source is silent
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         self.rate: int = facts["audio"]["sample_rate"]
         self.spectra: Spectra = config.spectra
+        self.collator = MixtureCollator(config, self.rate)
+        self.sampler = WindowSampler(config.steps * self.spectra.hop)
         self.video = FrameNetwork(config.vision, facts["size"], maps=True)
         self.project = nn.Conv2d(self.video.width, config.components, 1)
         self.audio = UNet(config.width, config.levels, config.components)
@@ -58,35 +108,9 @@ class SoundOfPixels(Separator, Neural):
         logits = (looks * self.scale) @ components.flatten(1, 2).mT
         return logits.unflatten(2, mixtures.shape[1:]).float() + self.bias
 
-    def moments(self, middle: float) -> np.ndarray:
-        count = self.config.frames
-        return middle + self.config.frame_gap * (np.arange(count) - (count - 1) / 2)
-
-    def turns(self, data: Dataset, rows: Rows) -> np.ndarray:
-        return -(-data.arrays("audio").lengths[rows] // (self.config.steps * self.spectra.hop))
-
-    def sample(self, data: Dataset, rows: Rows, random: np.random.Generator) -> Batch:
-        """Each row is mixed with the next one from another video, so each is transformed once."""
-        size = self.config.steps * self.spectra.hop - 1
-        sounds, frames = np.zeros((len(rows), size), np.float32), []
-        for sound, row in zip(sounds, rows, strict=True):
-            video = Footage(data, row)
-            start = random.integers(max(len(video.sound) - size, 0) + 1)
-            sound[: len(video.sound)] = video.sound[start : start + size]
-            own = video.at(self.moments((start + size / 2) / self.rate))
-            frames.append(own[:, :, :: random.choice([1, -1])])
-        decibels = random.normal(0, self.config.colouring, (len(rows), 1, _EQUALISER_BANDS))
-        gains = random.uniform(0.25, 0.75, (len(rows), 1, 1)) * 10 ** (decibels / 20)
-        names = [group or row for group, row in zip(data.values("group", rows), rows, strict=True)]
-        ring = names * 2
-        partners = [
-            next((at for at in range(place, len(ring)) if ring[at] != name), place) % len(rows)
-            for place, name in enumerate(names)
-        ]
-        heard = (random.random(len(rows)) >= self.config.solos) & (partners != np.arange(len(rows)))
-        batch = {"sounds": sounds, "frames": np.stack(frames), "partners": partners, "heard": heard}
-        batch["gains"] = gains.astype(np.float32)
-        return {name: torch.as_tensor(value) for name, value in batch.items()}
+    @classmethod
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+        return survey_footage(data)
 
     def mix(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         """Warped magnitudes: the mixtures (batch, steps, rows), and sources (batch, 2, ...)."""
@@ -118,14 +142,16 @@ class SoundOfPixels(Separator, Neural):
         return self.synthesise(looks[None], warped[None])[0].sigmoid()
 
     def sounds_of(self, looks: torch.Tensor, samples: np.ndarray) -> np.ndarray:
+        """Return (n, samples): what of a sound belongs to each of (n, K) looks."""
         mixture = self.spectra.stft(torch.tensor(samples, device=self.device))
         masks = self.spectra.unwarp(self.masks(looks, mixture))
         return self.spectra.masked(masks, mixture, len(samples)).cpu().numpy()
 
     @torch.no_grad()
     def separate(self, duet: Duet) -> np.ndarray:
+        """Return (2, samples): the sound of each of a duet's videos."""
         pairs = zip(duet.videos, duet.middles, strict=True)
-        frames = np.stack([video.at(self.moments(middle)) for video, middle in pairs])
+        frames = np.stack([video.at(self.collator.moments(middle)) for video, middle in pairs])
         looks = self.eval().look(torch.from_numpy(frames).to(self.device)).amax(dim=(1, 2))
         return self.sounds_of(looks, duet.mixture)
 

@@ -1,19 +1,24 @@
 """Separating mixtures of two videos' sounds: the models and their scores."""
 
+import operator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from mmflow.data.shards import Dataset, Rows
-from mmflow.evaluation.scores import Counts
+from mmflow.evaluation.metrics import Mean, Metric, Records
 from mmflow.tasks.audiovisual.separation.duets import Duet, duets_among
-from mmflow.training.model import Prediction, Task
+from mmflow.training.model import Predict, Prediction
+from mmflow.training.task import Task
 
 _HERE = "mmflow.tasks.audiovisual.separation"
 _METRICS = ("nsdr", "sir", "sar", "sdr")
 
 
 class Separation(Task):
+    """Recovering two sounds from their sum. A record holds the `partner` and the duet's scores."""
+
     models = {
         "sound_of_pixels": f"{_HERE}.sound_of_pixels:SoundOfPixels",
         "mixture": f"{_HERE}.baselines:Mixture",
@@ -23,22 +28,23 @@ class Separation(Task):
     }
     baselines = ("mixture", "nmf", "ideal_binary_mask", "ideal_ratio_mask")
     roles = dict.fromkeys(baselines[2:], "ceiling")
-    units = dict.fromkeys(_METRICS, "dB")
     caveats = ("The ideal masks are ceilings, which see the true sources; nmf is told the labels.",)
     needs = {"audio": ("waveform",), "video": ("frames",)}
     illustrator = f"{_HERE}.figures:SeparationFigures"
     presenter = f"{_HERE}.presenter:SeparationPresenter"
 
-    def target(self, data: Dataset) -> str:
-        return "id"
-
-    def score(self, model: Any, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Counts:
-        counts = np.zeros((len(_METRICS), len(rows), 2))
-        for place, duet in enumerate(duets_among(data, rows)):
+    def test(self, model: Any, data: Dataset, rows: Rows, predict: Predict) -> list[Prediction]:
+        """Each video is mixed with a partner. One that has none is not scored."""
+        outcomes: list[Prediction] = []
+        for duet in duets_among(data, rows):
+            outcomes.append({"partner": None})
             if duet:
-                scores = judge(duet, model.separate(duet))
-                counts[:, place] = [(score, 1) for score in scores.values()]
-        return dict(zip(_METRICS, counts, strict=True))
+                outcomes[-1]["partner"] = data.table["id"][duet.videos[1].row].as_py()
+                outcomes[-1] |= judge(duet, model.separate(duet))
+        return outcomes
+
+    def metrics(self, data: Dataset, records: Records) -> Mapping[str, Metric]:
+        return {name: Mean(operator.methodcaller("get", name), "dB") for name in _METRICS}
 
 
 def judge(duet: Duet, found: np.ndarray) -> dict[str, float]:
@@ -47,4 +53,4 @@ def judge(duet: Duet, found: np.ndarray) -> dict[str, float]:
 
     tries = np.stack([found, [duet.mixture] * 2])
     (sdr, unmixed), (sir, _), (sar, _) = bss_eval(duet.sources, tries).mean(axis=2)
-    return dict(zip(_METRICS, (sdr - unmixed, sir, sar, sdr), strict=True))
+    return dict(zip(_METRICS, map(float, (sdr - unmixed, sir, sar, sdr)), strict=True))

@@ -14,6 +14,9 @@ from mmflow.tasks.speech.decoding.trees import first_edges, grow
 from mmflow.tasks.speech.text import SPACE, Units, normalize, read_pronunciations
 from mmflow.training.model import Facts
 
+# The names under which a model stores the fields of `NGrams`.
+_NGRAM_FACTS = [f"ngrams.{name}" for name in ("edges", "starts", "chances", "backoffs", "shorter")]
+
 
 def survey_decoder(settings: DecoderSettings, units: Units, texts: Iterable[str]) -> Facts:
     """Build a decoder's lexicon tree and n-gram model, to be stored among a model's facts.
@@ -67,7 +70,7 @@ def survey_decoder(settings: DecoderSettings, units: Units, texts: Iterable[str]
     if is_open:
         unknown = settings.unknown_penalty if words else 0
     arrays = {f"spellings.{name}": array for name, array in lexicon._asdict().items()}
-    arrays |= {f"ngrams.{name}": array for name, array in model._asdict().items()}
+    arrays |= dict(zip(_NGRAM_FACTS, model, strict=True))
     return arrays | {"decoder": {"words": list(word_ids), "unknown": unknown}}
 
 
@@ -78,7 +81,7 @@ def _tree(
     padded = np.array(list(itertools.zip_longest(*spellings, fillvalue=-1)), np.int64).T
     edges, nodes = grow(padded.reshape(len(spellings), max(map(len, spellings), default=0)))
     ahead = np.full(len(edges) + 1, -np.inf)
-    np.maximum.at(ahead, nodes, model.chances[in_model[words] + 1])
+    np.maximum.at(ahead, nodes, model.probabilities[in_model[words] + 1])
     for _ in range(padded.shape[-1]):
         np.maximum.at(ahead, edges >> 32, ahead[1:].copy())
     ahead[0], order = 0, np.argsort(nodes, kind="stable")
@@ -92,7 +95,7 @@ class Decoder:
     def __init__(self, settings: DecoderSettings, units: Units, facts: Mapping[str, Any]) -> None:
         self.settings, self.units, self.about = settings, units, facts["decoder"]
         self.lexicon = Spellings(*(facts[f"spellings.{name}"] for name in Spellings._fields))
-        self.model = ngrams.NGrams(*(facts[f"ngrams.{name}"] for name in ngrams.NGrams._fields))
+        self.model = ngrams.NGrams(*(facts[name] for name in _NGRAM_FACTS))
         self.homophones = int(np.diff(self.lexicon.first_words).max())
 
     def best(self, log_probs: np.ndarray, weight: float, bonus: float) -> list[tuple[str, float]]:

@@ -33,14 +33,14 @@ class NGrams(NamedTuple):
     Attributes:
         edges: The tree's edges, as from `trees.grow`.
         starts: Where each node's edges start, as from `trees.first_edges`.
-        chances: (nodes,), the log probability of each n-gram's last word, given its others.
+        probabilities: (nodes,), the log probability of each n-gram's last word, given its others.
         backoffs: (nodes,), each n-gram's log back-off weight.
         shorter: (nodes,), the node of each n-gram's longest proper suffix that is in the tree.
     """
 
     edges: np.ndarray
     starts: np.ndarray
-    chances: np.ndarray
+    probabilities: np.ndarray
     backoffs: np.ndarray
     shorter: np.ndarray
 
@@ -52,7 +52,7 @@ def follow(model: NGrams, state: int, word: int) -> tuple[float, int]:
     while node < 0:
         total, state = total + model.backoffs[state], model.shorter[state]
         node = child(model.edges, model.starts, state, word)
-    return total + model.chances[node], node
+    return total + model.probabilities[node], node
 
 
 def build(entries: Iterable[Entry], source: object) -> tuple[list[str], NGrams]:

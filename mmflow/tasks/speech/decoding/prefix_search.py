@@ -78,12 +78,12 @@ def _next_best(frame: np.ndarray, after: int) -> int:
 
 @numba.njit(cache=True, nogil=True)
 def search(
-    chances: np.ndarray, lexicon: Spellings, model: NGrams, scoring: Scoring, homophones: int
+    probabilities: np.ndarray, lexicon: Spellings, model: NGrams, scoring: Scoring, homophones: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Run the beam search over one utterance.
 
     Args:
-        chances: (frames, units), probabilities that are not logarithms. Unit 0 is the blank.
+        probabilities: (frames, units), probabilities that are not logarithms. Unit 0 is the blank.
         lexicon: The tree of the words' spellings.
         model: The language model.
         scoring: The weights and the pruning limits.
@@ -96,18 +96,18 @@ def search(
         minus the word's number.
     """
     weight, bonus, unknown, space, beam, threshold, unit_threshold = scoring
-    off_tree = unknown + weight * model.chances[UNKNOWN + 1]
-    capacity = beam * (1 + min(chances.shape[1], _MOST_UNITS) * (homophones + 1))
+    off_tree = unknown + weight * model.probabilities[UNKNOWN + 1]
+    capacity = beam * (1 + min(probabilities.shape[1], _MOST_UNITS) * (homophones + 1))
     table = np.zeros(2 << int(np.log2(capacity) + 1), np.int32)
     kept, candidates = np.zeros(beam, _PREFIX), np.empty(capacity, _PREFIX)
-    trail = np.zeros((len(chances) * beam + 1, 2), np.int32)
-    units = np.empty(min(chances.shape[1] - 1, _MOST_UNITS), np.int64)
+    trail = np.zeros((len(probabilities) * beam + 1, 2), np.int32)
+    units = np.empty(min(probabilities.shape[1] - 1, _MOST_UNITS), np.int64)
     joins = np.zeros(beam, np.int64)  # a bit for each unit that leads to another kept prefix
     headroom = np.exp(max(bonus, 0) + weight * _LIKELY_GAIN)
     totals, beam_ratio, unit_ratio = np.empty(capacity), np.exp(-threshold), np.exp(-unit_threshold)
     kept[0].blank, kept[0].last, kept[0].state, kept[0].parent = 1, space, START + 1, -1
     size, written, scale = 1, 1, 0.0
-    for frame in chances:
+    for frame in probabilities:
         ranked, unlikely = 0, frame.max() * unit_ratio
         for at in range(size):  # a blank, or the last unit again, leaves a prefix as it is
             old = kept[at]

@@ -5,13 +5,15 @@ from typing import Any
 from torch import nn
 
 from mmflow.core.errors import MmflowError
-from mmflow.tasks.vqa.answerer import Attentive, Glance, Reply
+from mmflow.tasks.vqa.answerer import AttentionMap, Attentive, Output
 from mmflow.tasks.vqa.encoders import Regions, Words
 from mmflow.tasks.vqa.layers import masked_softmax, weighted_sum
 from mmflow.training.model import Facts, Features
 
 
 class BottomUpTopDown(Attentive):
+    """One attention over objects, whose result is multiplied with the question."""
+
     sigmoid = True
 
     @classmethod
@@ -33,9 +35,9 @@ class BottomUpTopDown(Attentive):
         self.score = nn.Linear(width, 1, bias=False)
         self.classifier = self.new_classifier(width)
 
-    def answer(self, words: Words, regions: Regions) -> Reply:
+    def answer(self, words: Words, regions: Regions) -> Output:
         matches = self.key(regions.values) * self.query(words.summary)[:, None]
         weights = masked_softmax(self.score(matches)[..., 0], regions.mask)
         attended = weighted_sum(weights, regions.values)
         joint = self.of_image(attended) * self.of_question(words.summary)
-        return self.classifier(joint), [Glance("attention", weights)]
+        return self.classifier(joint), [AttentionMap("attention", weights)]

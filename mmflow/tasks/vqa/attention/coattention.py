@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mmflow.tasks.vqa.answerer import Attentive, Glance, Reply
+from mmflow.tasks.vqa.answerer import AttentionMap, Attentive, Output
 from mmflow.tasks.vqa.encoders import Regions, Words, remember
 from mmflow.tasks.vqa.layers import AdditiveAttention, masked_softmax, weighted_sum
 from mmflow.training.model import Facts
@@ -48,6 +48,8 @@ class Alternating(nn.Module):
 
 
 class CoAttention(Attentive):
+    """Attends to words, then to phrases and then to the question, each with the image."""
+
     class Config(Attentive.Config):
         attention: Literal["parallel", "alternating"] = "parallel"
         hierarchical: bool = True  # if not, it attends to the LSTM's states alone
@@ -77,10 +79,10 @@ class CoAttention(Attentive):
         grams = [layer(windows[..., : layer.in_features]) for layer in self.ngrams]
         return grams[0].maximum(grams[1]).maximum(grams[2]).tanh()
 
-    def answer(self, words: Words, regions: Regions) -> Reply:
+    def answer(self, words: Words, regions: Regions) -> Output:
         levels = [words.embedded, self.phrases(words.embedded)] if self.ngrams else []
         levels.append(self.lstm(levels[-1] if levels else words.embedded)[0])
-        hidden, glances = list[Tensor](), []
+        hidden, attention_maps = list[Tensor](), []
         for name, q, attend, fold_in in zip(
             self.levels, levels, self.attend, self.fold_in, strict=True
         ):
@@ -88,5 +90,5 @@ class CoAttention(Attentive):
                 F.rms_norm(q.float(), q.shape[2:], eps=1e-6), words.mask, regions
             )
             hidden = [fold_in(torch.cat([attended, *hidden], 1)).tanh()]
-            glances.append(Glance(f"{name} level", *weights))
-        return self.classifier(hidden[0]), glances
+            attention_maps.append(AttentionMap(f"{name} level", *weights))
+        return self.classifier(hidden[0]), attention_maps

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from mmflow.tasks.vqa.answerer import Attentive, Glance, Reply
+from mmflow.tasks.vqa.answerer import AttentionMap, Attentive, Output
 from mmflow.tasks.vqa.encoders import Regions, Words
 from mmflow.tasks.vqa.layers import masked_softmax, mlp
 from mmflow.training.model import Facts
@@ -36,14 +36,17 @@ class FactorizedPooling(nn.Module):
 
 
 class Mfb(Attentive):
+    """Attention to words and to regions, joined by factorized pooling. With two `blocks`, MFH."""
+
     class Config(Attentive.Config):
         factors: PositiveInt = 3  # k
         outputs: PositiveInt = 64  # o
         glimpses: PositiveInt = 2
+        blocks: PositiveInt = 1
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
-        width, blocks = config.width, getattr(config, "blocks", 1)
+        width, blocks = config.width, config.blocks
         attended, pooled = config.glimpses * width, blocks * config.outputs
         self.word_scores = mlp(width, width, config.glimpses)
         self.match = FactorizedPooling((width, attended), config, blocks)
@@ -51,18 +54,13 @@ class Mfb(Attentive):
         self.fuse = FactorizedPooling((attended, attended), config, blocks)
         self.classifier = nn.Linear(pooled, len(self.answers))
 
-    def answer(self, words: Words, regions: Regions) -> Reply:
+    def answer(self, words: Words, regions: Regions) -> Output:
         a_q = masked_softmax(self.word_scores(words.states), words.mask[..., None])
         question = (a_q.mT @ words.states).flatten(1)
         matches = self.match(regions.values, question[:, None])
         a_v = masked_softmax(self.region_scores(matches), regions.mask[..., None])
         image = (a_v.mT @ regions.values).flatten(1)
-        glances = [
-            Glance(f"glimpse {n + 1}", a_v[..., n], a_q[..., n]) for n in range(a_q.shape[2])
+        attention_maps = [
+            AttentionMap(f"glimpse {n + 1}", a_v[..., n], a_q[..., n]) for n in range(a_q.shape[2])
         ]
-        return self.classifier(self.fuse(image, question)), glances
-
-
-class Mfh(Mfb):
-    class Config(Mfb.Config):
-        blocks: PositiveInt = 2
+        return self.classifier(self.fuse(image, question)), attention_maps

@@ -1,52 +1,100 @@
 """The base of module networks whose layout is predicted."""
 
+from typing import Any, ClassVar
+
+import numpy as np
 import torch
 from torch import Tensor
 
+from mmflow.data.clevr.programs import CLEVR, Grammar
 from mmflow.data.shards import Dataset, Rows
-from mmflow.tasks.vqa.answerer import Seeing
-from mmflow.tasks.vqa.layers import touch
-from mmflow.tasks.vqa.model import Step
+from mmflow.evaluation.splits import Fold
+from mmflow.tasks.vqa.choices import Answers, AnswerSettings, survey_answers
+from mmflow.tasks.vqa.encoders import ImageEncoder, ImageSettings, check_images, survey_images
+from mmflow.tasks.vqa.questions import one_question, require, vocabulary_in
+from mmflow.tasks.vqa.reasoning.constraints import WellTyped
 from mmflow.tasks.vqa.reasoning.modules import Trace, map_steps
-from mmflow.tasks.vqa.reasoning.parser import Parsed
-from mmflow.tasks.vqa.reasoning.parsing import Parsing
-from mmflow.training.model import Prediction
-from mmflow.training.neural import Batch
+from mmflow.tasks.vqa.reasoning.parser import Parsed, Parser
+from mmflow.tasks.vqa.reasoning.parsing import (
+    ProgramCollator,
+    ProgramSampler,
+    ProgramSettings,
+    fit_with_programs,
+    program_losses,
+)
+from mmflow.tasks.vqa.steps import Step
+from mmflow.training.collator import Batch
+from mmflow.training.model import Facts, Features, Prediction, Run
+from mmflow.training.neural import Neural
 
 
-class Assembled(Parsing, Seeing):
-    class Config(Seeing.Config, Parsing.Config):
+class Assembled(Neural):
+    """A parser lays modules out, which run on a map of the image. A subclass defines `run`."""
+
+    class Config(AnswerSettings, ImageSettings, ProgramSettings):
         pass
+
+    grammar: ClassVar[Grammar] = CLEVR
+
+    def __init__(self, config: Any, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.vocabulary, self.answers = vocabulary_in(facts), Answers(facts["answers"])
+        self.regions = ImageEncoder(config, facts)
+        words = len(self.vocabulary)
+        self.parser = Parser(self.grammar, words, config.parser_width, config.parser_dropout)
+        self.collator = ProgramCollator(config, self.vocabulary, self.answers, self.regions)
+        self.sampler = ProgramSampler(config, by_image=self.regions.stem is not None)
+
+    @classmethod
+    def check_features(cls, config: Any, features: Features) -> None:
+        check_images(config, features)
+
+    @classmethod
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+        return survey_answers(config, data, rows) | survey_images(data)
+
+    def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
+        return require(super().learnable(data, rows), "images")
+
+    def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
+        return fit_with_programs(self, data, fold, run)
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        return program_losses(self, batch)
+
+    def writing(self, batch: Batch, samples: int) -> WellTyped:
+        """Return what keeps so many programs for each question well formed."""
+        return WellTyped(self.grammar, len(batch["words"]) * samples, self.config.longest)
 
     def run(self, cells: Tensor, parsed: Parsed, trace: Trace | None = None) -> Tensor:
         """A logit for each answer. `cells` is (programs, cells, width); a trace gets maps."""
         raise NotImplementedError
 
     def bind(self, words: Tensor, parsed: Parsed) -> Parsed:
-        """A chance to give the modules arguments."""
+        """Return the parse with any arguments that the modules take from the words."""
         return parsed
 
     def parse(self, batch: Batch) -> Parsed:
-        return self.bind(batch["words"], super().parse(batch))
+        """Return each question's likeliest layout."""
+        return self.bind(batch["words"], self.parser(batch["words"], self.writing(batch, 1)))
 
-    def answer_targets(self, data: Dataset, rows: Rows) -> Batch:
-        return Seeing.targets(self, data, rows)
-
-    def try_out(self, batch: Batch, parsed: Parsed, samples: int) -> tuple[Tensor, Tensor]:
+    def try_out(self, batch: Batch, parsed: Parsed, samples: int) -> tuple[Tensor, Batch]:
+        """Return each layout's reward, and the modules' loss."""
         cells, parsed = self.regions(batch).values, self.bind(batch["words"], parsed)
         logits = self.run(cells.repeat_interleave(samples, 0) if samples > 1 else cells, parsed)
-        losses = self.answer_losses(logits, batch["scores"].repeat_interleave(samples, 0))
-        return (-losses.detach()).exp(), losses.mean() + touch(self)
+        losses = self.answers.losses(logits, batch["scores"].repeat_interleave(samples, 0))
+        return (-losses.detach()).exp(), {"answer": losses.mean()}
 
     def infer(self, batch: Batch) -> list[Prediction]:
         parsed = self.parse(batch)
-        answers = self.choose(self.run(self.regions(batch).values, parsed))
+        answers = self.answers.choose(self.run(self.regions(batch).values, parsed))
         pairs = zip(answers, map(self.grammar.text, parsed.tokens), strict=True)
         return [answer | {"program": text} for answer, text in pairs]
 
     @torch.no_grad()
     def explain(self, data: Dataset, row: int) -> list[Step]:
-        batch, trace = self.one_question(data, row), Trace()
+        """Return each module's map for a question that has an image."""
+        batch, trace = one_question(self, data, row), Trace()
         parsed, regions = self.parse(batch), self.regions(batch)
         self.run(regions.values, parsed, trace)
         names = self.grammar.decode(parsed.tokens[0])

@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mmflow.data.clevr.programs import ATTRIBUTES, VALUES
 from mmflow.data.questions import RELATIONS
 from mmflow.data.shards import Dataset, Rows
-from mmflow.tasks.vqa.layers import Stem, mlp, pictures
-from mmflow.tasks.vqa.programs import ATTRIBUTES, VALUES
+from mmflow.tasks.vqa.layers import EncoderStem, Stem, mlp, pictures
 from mmflow.tasks.vqa.reasoning.soft_executor import Concepts
-from mmflow.training.neural import Batch
+from mmflow.training.collator import Batch
 
 _SPACE = 64
 _MARGIN, _TEMPERATURE = 0.15, 0.25
@@ -37,7 +37,7 @@ class FrozenFeatures(nn.Module):
 
     def __init__(self, config: Any, width: int) -> None:
         super().__init__()
-        self.backbone = config.new_backbone(width, 16)
+        self.backbone = config.new_image_encoder(width, 16)
         self.requires_grad_(False)
         self.size = 3 + sum(m.shape[1] for m in self.backbone.pyramid(self.backbone.blank(), 3))
         self._known: weakref.WeakKeyDictionary[Dataset, Any] = weakref.WeakKeyDictionary()
@@ -46,8 +46,9 @@ class FrozenFeatures(nn.Module):
         return super().train(False)
 
     def of(self, images: Dataset, row: int, centres: np.ndarray) -> np.ndarray:
+        """Return (objects, size) features around the centres in one image."""
         if row not in (known := self._known.setdefault(images, {})):
-            device = self.backbone.scale.device
+            device = next(self.parameters()).device
             pixels = torch.from_numpy(pictures(images, np.array([row]))).to(device)
             maps = [pixels.permute(0, 3, 1, 2) / 64, *self.backbone.pyramid(pixels, 3)]
             at = torch.from_numpy(centres).to(device)
@@ -65,11 +66,20 @@ def _pooled(maps: Tensor, centres: Tensor) -> Tensor:
 
 
 class Perception(nn.Module):
+    """Gives each object's log probability of each attribute value, and each pair's relations."""
+
     def __init__(self, config: Any, picture_width: int) -> None:
         super().__init__()
-        self.frozen = FrozenFeatures(config, picture_width) if config.backbone else None
-        self.stem = None if self.frozen else Stem(config.channels, 8, 1)
-        size = self.frozen.size if self.frozen else config.channels
+        self.frozen: Any = None
+        self.stem: Any = None
+        if not config.image_encoder:
+            self.stem, size = Stem(config.channels, 8, 1), config.channels
+        elif config.encoder and config.encoder.tune:
+            self.stem = EncoderStem(config, picture_width, 8)
+            size = self.stem.channels
+        else:
+            self.frozen = FrozenFeatures(config, picture_width)
+            size = self.frozen.size
         self.norm, self.dropout = nn.BatchNorm1d(size + 1), nn.Dropout(config.dropout)
         self.attributes = nn.ModuleList(
             Embedded(nn.Linear(size + 1, _SPACE), len(values)) for values in ATTRIBUTES.values()
@@ -77,6 +87,7 @@ class Perception(nn.Module):
         self.relations = Embedded(mlp(6, _SPACE, _SPACE), len(RELATIONS))
 
     def inputs(self, images: Dataset, rows: Rows, centres: np.ndarray, real: np.ndarray) -> Batch:
+        """Return what `forward` needs of some images, whose objects are at `centres`."""
         arrays = {"centres": centres, "real": real}
         if self.frozen:
             arrays["features"] = np.zeros((*real.shape, self.frozen.size), np.float32)

@@ -4,8 +4,7 @@ import functools
 
 import numpy as np
 
-from mmflow.tasks.vqa.programs import ATTRIBUTES, CLEVR, END, IS_FILTER, Grammar
-from mmflow.tasks.vqa.wording import SYNONYMS
+from mmflow.data.clevr.programs import ATTRIBUTES, CLEVR, END, IS_FILTER, SYNONYMS, Grammar
 
 
 @functools.cache

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from mmflow.data.clevr.programs import CLEVR
 from mmflow.tasks.vqa.layers import mlp
-from mmflow.tasks.vqa.programs import CLEVR
 from mmflow.tasks.vqa.reasoning.assembled import Assembled
 from mmflow.tasks.vqa.reasoning.modules import Bank, Nodes, Trace, run_layouts
 from mmflow.tasks.vqa.reasoning.parser import Parsed
@@ -17,6 +17,8 @@ from mmflow.training.model import Facts
 
 
 class Iep(Assembled):
+    """A residual block for each of CLEVR's functions, and a classifier on the last one's map."""
+
     neighbours: Tensor
 
     class Config(Assembled.Config):
@@ -43,10 +45,12 @@ class Iep(Assembled):
         return F.pad(x, (0, 0, 0, 1)).index_select(1, self.neighbours).view(*x.shape[:2], -1)
 
     def unary(self, nodes: Nodes, x: Tensor) -> Tensor:
+        """Each node's residual block, on (nodes, cells, width)."""
         hidden = self.first(nodes.tokens, self.patches(x)).relu()
         return (x + self.second(nodes.tokens, self.patches(hidden))).relu()
 
     def binary(self, nodes: Nodes, x: Tensor, y: Tensor) -> Tensor:
+        """The same, after two inputs have been joined."""
         return self.unary(nodes, self.join(nodes.tokens, torch.cat([x, y], 2)).relu())
 
     def run(self, cells: Tensor, parsed: Parsed, trace: Trace | None = None) -> Tensor:
@@ -58,5 +62,6 @@ class Iep(Assembled):
         return self.classify(outputs)
 
     def classify(self, outputs: Tensor) -> Tensor:
+        """(programs, cells, width) to (programs, answers) logits."""
         maps = self.expand(outputs).relu()
         return self.classifier(torch.cat([maps.amax(1), maps.sum(1) / maps.shape[1] ** 0.5], 1))

@@ -11,11 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mmflow.tasks.vqa.model import Step
-from mmflow.tasks.vqa.programs import Grammar
+from mmflow.data.clevr.programs import Grammar
+from mmflow.tasks.vqa.steps import Step
 
 
 class Nodes(NamedTuple):
+    """Nodes of a batch's layouts that run together."""
+
     rows: Tensor  # each node's question
     places: Tensor  # and its place in that question's layout
     tokens: Tensor

@@ -10,13 +10,14 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
+from mmflow.data.clevr.programs import CLEVR, END, Grammar
 from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.vqa.layers import masked_softmax, mlp, weighted_sum
-from mmflow.tasks.vqa.programs import CLEVR, END, Grammar
 from mmflow.tasks.vqa.reasoning.assembled import Assembled
 from mmflow.tasks.vqa.reasoning.modules import Nodes, Trace, run_layouts
 from mmflow.tasks.vqa.reasoning.parser import Parsed
 from mmflow.tasks.vqa.wording import PADDING
+from mmflow.training.collator import Batch
 from mmflow.training.model import Facts
 
 _MEASURES = {"exist": 1, "count": 1, "equal_count": 2, "less": 2, "more": 2}  # how many maps
@@ -74,6 +75,8 @@ class Product(nn.Module):
 
 
 class N2nmn(Assembled):
+    """A few general modules, which the words that they attend to make specific."""
+
     class Config(Assembled.Config):
         width: PositiveInt = 64
         kernel: int = pydantic.Field(11, ge=1)  # of `transform`, in cells
@@ -101,10 +104,13 @@ class N2nmn(Assembled):
             {n: mlp(math.prod(self.shape) * m, width, answers) for n, m in _MEASURES.items()}
         )
 
-    def given(self, data: Dataset, rows: Rows) -> np.ndarray:
-        if self.epoch >= self.config.cloning:
-            return np.full((len(rows), 1), END)
-        return LAYOUTS.encode([expert_layout(CLEVR.decode(p)) for p in super().given(data, rows)])
+    def targets(self, data: Dataset, rows: Rows) -> Batch:
+        """The expert's layouts take the place of the programs, until cloning ends."""
+        batch, layouts = super().targets(data, rows), np.full((len(rows), 1), END)
+        if self.epoch < self.config.cloning:
+            programs = map(CLEVR.decode, batch["program"].numpy())
+            layouts = LAYOUTS.encode([expert_layout(program) for program in programs])
+        return batch | {"program": torch.from_numpy(layouts)}
 
     def bind(self, words: Tensor, parsed: Parsed) -> Parsed:
         """`hidden` becomes each module's argument: a weighted sum of the words' embeddings.

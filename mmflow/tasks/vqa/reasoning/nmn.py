@@ -9,17 +9,25 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
+from mmflow.data.clevr.programs import Grammar
 from mmflow.data.shards import Dataset, Rows
-from mmflow.evaluation.scores import Counts
-from mmflow.tasks.vqa.answerer import Reply, Seeing
 from mmflow.tasks.vqa.answers import tally
-from mmflow.tasks.vqa.layers import touch
-from mmflow.tasks.vqa.model import Step, require
-from mmflow.tasks.vqa.programs import Grammar
+from mmflow.tasks.vqa.choices import Answers, AnswerSettings, survey_answers
+from mmflow.tasks.vqa.encoders import ImageEncoder, ImageSettings, check_images, survey_images
+from mmflow.tasks.vqa.questions import (
+    QuestionCollator,
+    QuestionSampler,
+    one_question,
+    require,
+    vocabulary_in,
+)
 from mmflow.tasks.vqa.reasoning.modules import Bank, Nodes, Trace, map_steps, run_layouts
 from mmflow.tasks.vqa.reasoning.syntax import layout_of
-from mmflow.training.model import Facts, Prediction
-from mmflow.training.neural import Batch
+from mmflow.tasks.vqa.steps import Step
+from mmflow.tasks.vqa.wording import Vocabulary
+from mmflow.training.collator import Batch
+from mmflow.training.model import Facts, Features, Measures, Prediction
+from mmflow.training.neural import Neural
 
 _SIGNATURES = {
     "attend": ("map",),
@@ -35,20 +43,53 @@ def _kind(name: str) -> str:
     return name.partition("[")[0]
 
 
-class Nmn(Seeing):
-    class Config(Seeing.Config):
+class LayoutCollator(QuestionCollator):
+    """Gives each question's `layout`, (batch, modules), in place of its words."""
+
+    def __init__(
+        self, grammar: Grammar, vocabulary: Vocabulary, answers: Any, regions: Any
+    ) -> None:
+        super().__init__(vocabulary, answers, regions)
+        self._grammar = grammar
+
+    def layouts(self, data: Dataset, rows: Rows) -> list[list[str] | None]:
+        """None where a question does not parse, or needs a module that training never met."""
+        layouts, known = map(_layout, data.values("text", rows)), self._grammar.number.keys()
+        return [layout if layout and known >= set(layout) else None for layout in layouts]
+
+    def accepts(self, data: Dataset, rows: Rows) -> np.ndarray:
+        parsed = np.array([layout is not None for layout in self.layouts(data, rows)], bool)
+        return parsed & super().accepts(data, rows)
+
+    def inputs(self, data: Dataset, rows: Rows) -> Batch:
+        tokens = self._grammar.encode([layout or [] for layout in self.layouts(data, rows)])
+        return self.regions.inputs(data, rows) | {"layout": torch.from_numpy(tokens)}
+
+
+class Nmn(Neural):
+    """A module for each pair of a kind and a word, such as attend[red]."""
+
+    class Config(AnswerSettings, ImageSettings):
         width: PositiveInt = 64
         hidden: PositiveInt = 32
 
     @classmethod
-    def note(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+    def check_features(cls, config: Any, features: Features) -> None:
+        check_images(config, features)
+
+    @classmethod
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         names = {name for text in data.values("text", rows) for name in _layout(text) or ()}
         require(np.array([bool(names)]), "questions that its grammar parses")
-        return super().note(config, data, rows) | {"modules": sorted(names)}
+        return survey_answers(config, data, rows) | survey_images(data) | {"modules": sorted(names)}
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
+        self.vocabulary, self.answers = vocabulary_in(facts), Answers(facts["answers"])
+        self.regions = ImageEncoder(config, facts)
         self.grammar = Grammar({n: _SIGNATURES[_kind(n)] for n in facts["modules"]}, ["answer"])
+        self.collator = LayoutCollator(self.grammar, self.vocabulary, self.answers, self.regions)
+        self.sampler = QuestionSampler(config.curriculum, by_image=self.regions.stem is not None)
         count, hidden, cells = len(facts["modules"]), config.hidden, math.prod(self.regions.grid())
         self.attend = Bank(count, config.width, 1)
         self.combine_in, self.combine_out = Bank(count, 2, 4), Bank(count, 4, 1)
@@ -62,21 +103,14 @@ class Nmn(Seeing):
                 halves = (-1, 0) if name == "combine[and]" else (0, 1)
                 self.combine_out.weight[token, :, 0] = torch.tensor([1, -1, *halves])
 
-    def layouts(self, data: Dataset, rows: Rows) -> list[list[str] | None]:
-        """None where a question does not parse, or needs a module that training never met."""
-        layouts = map(_layout, data.values("text", rows))
-        return [own if own and self.grammar.number.keys() >= set(own) else None for own in layouts]
+    def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
+        return require(super().learnable(data, rows), "images")
 
-    def can_answer(self, data: Dataset, rows: Rows) -> np.ndarray:
-        parsed = np.array([layout is not None for layout in self.layouts(data, rows)], bool)
-        return parsed & super().can_answer(data, rows)
+    def forward(self, batch: Batch, trace: Trace | None = None) -> Tensor:
+        """Return (batch, answers) logits.
 
-    def inputs(self, data: Dataset, rows: Rows) -> Batch:
-        tokens = self.grammar.encode([layout or [] for layout in self.layouts(data, rows)])
-        return self.regions.inputs(data, rows) | {"layout": torch.from_numpy(tokens)}
-
-    def forward(self, batch: Batch, trace: Trace | None = None) -> Reply:
-        """A map is (nodes, cells, 1), and is not normalised, so that an empty one stays so."""
+        A map is (nodes, cells, 1), and is not normalised, so that an empty one stays so.
+        """
         cells = self.regions(batch).values
 
         def attend(nodes: Nodes) -> Tensor:
@@ -99,28 +133,28 @@ class Nmn(Seeing):
         kinds = dict(zip(_SIGNATURES, (attend, re_attend, combine, classify, measure), strict=True))
         modules: list[Any] = [kinds[_kind(name)] for name in self.grammar.names]
         tokens = batch["layout"].cpu().numpy()
-        return run_layouts(tokens, self.grammar, modules, self.device, trace)[:, 0], []
+        return run_layouts(tokens, self.grammar, modules, self.device, trace)[:, 0]
 
     def loss(self, batch: Batch) -> Tensor:
-        return super().loss(batch) + touch(self)
+        return self.answers.losses(self(batch), batch["scores"]).mean()
 
     def infer(self, batch: Batch) -> list[Prediction]:
         texts = map(self.grammar.text, batch["layout"].cpu().numpy())
-        return [
-            own | {"program": text} for own, text in zip(super().infer(batch), texts, strict=True)
-        ]
+        pairs = zip(self.answers.choose(self(batch)), texts, strict=True)
+        return [answer | {"program": text} for answer, text in pairs]
 
     def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
-        pairs = zip(super().predict(data, rows), self.layouts(data, rows), strict=True)
+        pairs = zip(super().predict(data, rows), self.collator.layouts(data, rows), strict=True)
         return [own if layout else own | {"parsed": False} for own, layout in pairs]
 
-    def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Counts:
+    def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Measures:
         parsed = [_layout(text) is not None for text in data.values("text", rows)]
         return {"parsed": tally(np.array(parsed), np.ones(len(rows)))}
 
     @torch.no_grad()
     def explain(self, data: Dataset, row: int) -> list[Step]:
-        if not (layout := self.layouts(data, np.array([row]))[0]):
+        """Return each module's map for a question that has an image."""
+        if not (layout := self.collator.layouts(data, np.array([row]))[0]):
             return []
-        self(batch := self.one_question(data, row), trace := Trace())
+        self(batch := one_question(self, data, row), trace := Trace())
         return map_steps(layout, trace, self.regions(batch).boxes[0], self.regions.grid())

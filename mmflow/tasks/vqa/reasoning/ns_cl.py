@@ -8,85 +8,100 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor
 
-from mmflow.core.settings import Share
-from mmflow.data.features.pretrained import OptionalBackbone
+from mmflow.core.settings import Fraction
+from mmflow.data.clevr.executor import ANSWERS
+from mmflow.data.clevr.programs import ATTRIBUTES, CLEVR, END, programs_of
+from mmflow.data.clevr.scenes import annotations_of
 from mmflow.data.shards import Dataset, Rows
-from mmflow.evaluation.scores import Counts
+from mmflow.encoders.images import ImageEncoderSettings
 from mmflow.tasks.vqa.answers import rightness, tally
 from mmflow.tasks.vqa.detector import Detector, true_centres
-from mmflow.tasks.vqa.executor import ANSWERS
-from mmflow.tasks.vqa.layers import picture_size, touch
-from mmflow.tasks.vqa.model import Step, require
+from mmflow.tasks.vqa.layers import picture_size
 from mmflow.tasks.vqa.objects import Objects, pair_up
-from mmflow.tasks.vqa.programs import ATTRIBUTES, CLEVR, END, programs_of
+from mmflow.tasks.vqa.questions import has_image, one_question, require
 from mmflow.tasks.vqa.reasoning.concepts import Perception
 from mmflow.tasks.vqa.reasoning.constraints import Mentioned, WellTyped, find_mentions
 from mmflow.tasks.vqa.reasoning.parser import Parsed
+from mmflow.tasks.vqa.reasoning.parsing import ProgramSampler
 from mmflow.tasks.vqa.reasoning.soft_executor import SURE, Concepts, execute_softly
-from mmflow.tasks.vqa.reasoning.symbolic import Symbolic, object_step
-from mmflow.tasks.vqa.scenes import annotations_of
-from mmflow.tasks.vqa.wording import words_of
-from mmflow.training.model import Facts, Prediction
-from mmflow.training.neural import Batch, TrainSettings
+from mmflow.tasks.vqa.reasoning.symbolic import Symbolic, SymbolicCollator, object_step
+from mmflow.tasks.vqa.steps import Step
+from mmflow.tasks.vqa.wording import Vocabulary, words_of
+from mmflow.training.collator import Batch
+from mmflow.training.model import Dependency, Facts, Measures, Prediction
+from mmflow.training.train_settings import TrainSettings
 
 _MENTIONS = ("mentions", "joined", "named")
 _AT_ONCE = 256
 
 
+class ObjectCollator(SymbolicCollator):
+    """Adds what perception needs of each detected object, and which questions are `pictured`."""
+
+    def __init__(
+        self, config: Any, vocabulary: Vocabulary, detector: Detector, perception: Perception
+    ) -> None:
+        super().__init__(config, vocabulary)
+        self._detector, self._perception = detector, perception
+
+    def accepts(self, data: Dataset, rows: Rows) -> np.ndarray:
+        return has_image(data, rows)
+
+    def objects(self, data: Dataset, rows: Rows) -> Objects:
+        """Return what the detector finds in the image of each of these questions."""
+        return self._detector.detect(data.sides["images"], data.rows_in("images")[rows])
+
+    def difficulty(self, data: Dataset, rows: Rows) -> np.ndarray:
+        """A question's letters, and five for each object. Those without an image come last."""
+        objects, pictured = np.full(len(rows), np.inf), np.flatnonzero(has_image(data, rows))
+        for some in np.array_split(pictured, -(-len(pictured) // _AT_ONCE)):
+            objects[some] = self.objects(data, rows[some]).real.sum(axis=1)
+        return self.lengths(data, rows) + 5 * objects
+
+    def inputs(self, data: Dataset, rows: Rows) -> Batch:
+        batch, pictured = super().inputs(data, rows), has_image(data, rows)
+        if self.config.programs == 0:
+            mentions = find_mentions(list(map(words_of, data.values("text", rows))))
+            batch |= {name: torch.from_numpy(array) for name, array in mentions.items()}
+        if len(rows := rows[pictured]):
+            objects, images = self.objects(data, rows), data.rows_in("images")[rows]
+            real = objects.at_least_one()
+            batch |= self._perception.inputs(data.sides["images"], images, objects.centres, real)
+        return batch | {"pictured": torch.from_numpy(pictured)}
+
+
 class NsCl(Symbolic):
-    class Config(Symbolic.Config, OptionalBackbone):
+    """Learns what colours, shapes and relations look like from the answers to questions."""
+
+    class Config(Symbolic.Config, ImageEncoderSettings):
         """A `backbone` is frozen. Without one, a CNN is trained."""
 
         detector: str  # the label of one that learns from positions alone
         channels: int = pydantic.Field(64, ge=2)
-        dropout: Share = 0
+        dropout: Fraction = 0
         curriculum: NonNegativeInt = 2
         cloning: NonNegativeInt = 0
         samples: PositiveInt = 8
         train: TrainSettings = TrainSettings(epochs=5, batch_size=32)
 
     needs = {"image": ("picture",)}
+    # It may see no attribute labels, and so neither may its detector.
+    dependencies = {"detector": Dependency(Detector, {"attributes": False})}
 
     @classmethod
-    def check_used(cls, other: Any) -> None:
-        if other.attributes:
-            raise ValueError(
-                "ns_cl may see no attribute labels. Name a detector with `attributes: false`."
-            )
-
-    @classmethod
-    def note(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        return super().note(config, data, rows) | {"size": picture_size(data)}
+    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
+        return super().survey(config, data, rows) | {"size": picture_size(data)}
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         self.detector = Detector.inside(facts["detector"])
         self.perception = Perception(config, facts["size"][0])
+        self.collator = ObjectCollator(config, self.vocabulary, self.detector, self.perception)
+        self.sampler = ProgramSampler(config, difficulty=self.collator.difficulty)
 
     def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
         """A program without an image still teaches the parser."""
-        return require(self.can_answer(data, rows), "images") | (programs_of(data).sizes[rows] > 0)
-
-    def difficulty(self, data: Dataset, rows: Rows) -> np.ndarray:
-        """A question's letters, and five for each object. Those without an image come last."""
-        objects, pictured = np.full(len(rows), np.inf), np.flatnonzero(self.can_answer(data, rows))
-        for own in np.array_split(pictured, -(-len(pictured) // _AT_ONCE)):
-            objects[own] = self._objects(data, rows[own]).real.sum(axis=1)
-        return self.lengths(data, rows) + 5 * objects
-
-    def _objects(self, data: Dataset, rows: Rows) -> Objects:
-        return self.detector.detect(data.sides["images"], data.rows_in("images")[rows])
-
-    def inputs(self, data: Dataset, rows: Rows) -> Batch:
-        batch, pictured = super().inputs(data, rows), self.can_answer(data, rows)
-        if self.config.programs == 0:
-            mentions = find_mentions(list(map(words_of, data.values("text", rows))))
-            batch |= {name: torch.from_numpy(array) for name, array in mentions.items()}
-        if len(rows := rows[pictured]):
-            objects, images = self._objects(data, rows), data.rows_in("images")[rows]
-            real = objects.at_least_one()
-            batch |= self.perception.inputs(data.sides["images"], images, objects.centres, real)
-        return batch | {"pictured": torch.from_numpy(pictured)}
+        return require(has_image(data, rows), "images") | (programs_of(data).sizes[rows] > 0)
 
     def writing(self, batch: Batch, samples: int) -> WellTyped:
         if self.config.programs != 0:
@@ -97,43 +112,45 @@ class NsCl(Symbolic):
         with torch.autocast(self.device.type, enabled=False):
             return execute_softly(tokens, concepts, hard=not torch.is_grad_enabled())
 
-    def try_out(self, batch: Batch, parsed: Parsed, samples: int) -> tuple[Tensor, Tensor]:
+    def try_out(self, batch: Batch, parsed: Parsed, samples: int) -> tuple[Tensor, Batch]:
         """The concepts make the answer likely under the mixture of a question's programs."""
         rewards = torch.zeros(len(parsed.tokens), device=self.device)
         if not (pictured := batch["pictured"].repeat_interleave(samples)).any():
-            return rewards, touch(self.perception)
+            return rewards, {}
         concepts = Concepts(*(own.repeat_interleave(samples, 0) for own in self.perception(batch)))
-        log_chances = self._execute(concepts, parsed.tokens[pictured.cpu().numpy()])[0]
+        log_probabilities = self._execute(concepts, parsed.tokens[pictured.cpu().numpy()])[0]
         answers = batch["answer"].repeat_interleave(samples)[pictured, None]
-        is_answer = answers == torch.arange(log_chances.shape[1], device=self.device)
-        right = log_chances.masked_fill(~is_answer, -1e3).amax(1).clamp(min=-3 * SURE)
+        is_answer = answers == torch.arange(log_probabilities.shape[1], device=self.device)
+        right = log_probabilities.masked_fill(~is_answer, -1e3).amax(1).clamp(min=-3 * SURE)
         rewards[pictured] = right.detach().exp()
         losses = np.log(samples) - right.view(-1, samples).logsumexp(1)
-        return rewards, losses.mean() + touch(self.perception)
+        return rewards, {"answer": losses.mean()}
 
     def infer(self, batch: Batch) -> list[Prediction]:
         tokens = self.parse(batch).tokens
-        chances, numbers = self._execute(self.perception(batch), tokens)[0].softmax(1).max(1)
-        found = zip(numbers.tolist(), chances.tolist(), map(self.grammar.text, tokens), strict=True)
+        probabilities, numbers = self._execute(self.perception(batch), tokens)[0].softmax(1).max(1)
+        found = zip(
+            numbers.tolist(), probabilities.tolist(), map(self.grammar.text, tokens), strict=True
+        )
         return [
-            {"answer": ANSWERS[number], "confidence": round(chance, 4), "program": text}
-            for number, chance, text in found
+            {"answer": ANSWERS[number], "confidence": round(probability, 4), "program": text}
+            for number, probability, text in found
         ]
 
     def _named(self, data: Dataset, rows: Rows) -> tuple[Objects, Concepts]:
         """The detected objects, with the learned concepts as their attributes."""
-        objects = self._objects(data, rows)
+        objects = self.collator.objects(data, rows)
         concepts = self.perception(self.on_device(self.inputs(data, rows)))
-        chances = concepts.values.exp().cpu().numpy()
-        return Objects(objects.real, objects.centres, chances, objects.features), concepts
+        probabilities = concepts.values.exp().cpu().numpy()
+        return Objects(objects.real, objects.centres, probabilities, objects.features), concepts
 
     @torch.no_grad()
-    def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Counts:
+    def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Measures:
         """Each image's objects count once, with its first question."""
         if "scenes" not in data.sides:
             return {}
         truth, scenes = annotations_of(data.sides["scenes"]), data.rows_in("scenes")[rows]
-        places = np.flatnonzero(self.can_answer(data, rows) & (scenes >= 0))
+        places = np.flatnonzero(has_image(data, rows) & (scenes >= 0))
         firsts = set(places[np.unique(scenes[places], return_index=True)[1]])
         concepts, answers = np.zeros((len(ATTRIBUTES), len(rows), 2)), np.full(len(rows), None)
         for start in range(0, len(places), _AT_ONCE):
@@ -159,16 +176,17 @@ class NsCl(Symbolic):
 
     @torch.no_grad()
     def explain(self, data: Dataset, row: int) -> list[Step]:
-        parsed = self.parse(self.one_question(data, row))
+        """Return the objects that each step of the program picks out, and the answer."""
+        parsed = self.parse(one_question(self, data, row))
         objects, concepts = self._named(data, np.array([row]))
-        log_chances, sets = self._execute(concepts, parsed.tokens)
+        log_probabilities, sets = self._execute(concepts, parsed.tokens)
         steps, listed = [], objects.listed(0)
         for place, name in enumerate(CLEVR.decode(parsed.tokens[0])):
             kind = CLEVR.types[CLEVR.gives[CLEVR.number[name]]]
             result = sets[place][0, : len(listed)]
             shown: Any = (result.sigmoid() if kind == "set" else result).cpu().numpy()
             if not place or kind in ("set", "object"):
-                shown = shown if place else ANSWERS[int(log_chances.argmax())]
+                shown = shown if place else ANSWERS[int(log_probabilities.argmax())]
                 words = parsed.attention[0, place].cpu().numpy()
                 steps.append(object_step(name, shown, listed, objects.boxes()[0], words))
         return steps[::-1]

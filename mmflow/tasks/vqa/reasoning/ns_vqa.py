@@ -8,57 +8,60 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from mmflow.core.errors import MmflowError
+from mmflow.data.clevr.executor import ANSWERS, INVALID, execute
+from mmflow.data.clevr.programs import CLEVR, Programs, programs_of
+from mmflow.data.clevr.scenes import Scenes, annotations_of
 from mmflow.data.shards import Dataset, Rows
-from mmflow.evaluation.scores import Counts
 from mmflow.tasks.vqa.answers import rightness, tally
 from mmflow.tasks.vqa.detector import Detector
-from mmflow.tasks.vqa.executor import ANSWERS, INVALID, execute
-from mmflow.tasks.vqa.model import Step, require
-from mmflow.tasks.vqa.programs import CLEVR, Programs, programs_of
+from mmflow.tasks.vqa.questions import one_question, require
 from mmflow.tasks.vqa.reasoning.parser import Parsed
-from mmflow.tasks.vqa.reasoning.symbolic import Symbolic, object_step, tokens_of
-from mmflow.tasks.vqa.scenes import Scenes, annotations_of
-from mmflow.tasks.vqa.supervision import Annotation
-from mmflow.training.model import Facts, Prediction
-from mmflow.training.neural import Batch, TrainSettings
+from mmflow.tasks.vqa.reasoning.parsing import ProgramSampler
+from mmflow.tasks.vqa.reasoning.symbolic import Symbolic, SymbolicCollator, object_step, tokens_of
+from mmflow.tasks.vqa.steps import Step
+from mmflow.training.collator import Batch
+from mmflow.training.model import Dependency, Facts, Measures, Prediction
+from mmflow.training.train_settings import TrainSettings
 
 _IMAGES_AT_ONCE = 1_000
 
 
+class SceneCollator(SymbolicCollator):
+    """Adds each question's true scene to the targets."""
+
+    learns_from = frozenset({"answers", "programs", "scenes"})
+
+    def targets(self, data: Dataset, rows: Rows) -> Batch:
+        graphs, scenes = annotations_of(data.sides["scenes"]).graphs, data.rows_in("scenes")[rows]
+        arrays = {name: torch.from_numpy(array[scenes]) for name, array in vars(graphs).items()}
+        return super().targets(data, rows) | arrays
+
+
 class NsVqa(Symbolic):
+    """Runs its program on a detector's objects. A question without an image still gets one."""
+
     class Config(Symbolic.Config):
         detector: str | None = None  # a label; without one, it answers from the corpus's scenes
         samples: PositiveInt = 8
         train: TrainSettings = TrainSettings(epochs=10, batch_size=32)
 
-    @classmethod
-    def check_used(cls, other: Any) -> None:
-        if not other.attributes:
-            raise ValueError("it needs a detector with `attributes: true`. Name another.")
+    dependencies = {"detector": Dependency(Detector, {"attributes": True})}
 
     @classmethod
     def is_ceiling(cls, config: Any) -> bool:
         return not config.detector  # it then reads the true scene of each test question
 
-    @classmethod
-    def allowed(cls, config: Any, training: bool) -> frozenset[Annotation]:
-        if training:
-            return cls.learns_from | {"scenes"}
-        return frozenset([] if config.detector else ["scenes"])
-
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         self.detector = Detector.inside(facts["detector"]) if "detector" in facts else None
+        self.collator, self.sampler = SceneCollator(config, self.vocabulary), ProgramSampler(config)
+        if not self.detector:
+            self.collator.predicts_from = frozenset({"scenes"})
 
     def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
         return require(data.rows_in("scenes")[rows] >= 0, "scenes")
 
-    def answer_targets(self, data: Dataset, rows: Rows) -> Batch:
-        graphs, own = annotations_of(data.sides["scenes"]).graphs, data.rows_in("scenes")[rows]
-        scenes = {name: torch.from_numpy(array[own]) for name, array in vars(graphs).items()}
-        return super().answer_targets(data, rows) | scenes
-
-    def try_out(self, batch: Batch, parsed: Parsed, samples: int) -> tuple[Tensor, float]:
+    def try_out(self, batch: Batch, parsed: Parsed, samples: int) -> tuple[Tensor, Batch]:
         scenes = Scenes(
             *(batch[name].cpu().numpy() for name in ("attributes", "having", "related"))
         )
@@ -66,17 +69,18 @@ class NsVqa(Symbolic):
         answers = torch.from_numpy(
             execute(Programs.from_prefix(parsed.tokens), scenes, rows).answers
         )
-        return answers.to(self.device) == batch["answer"].repeat_interleave(samples), 0
-
-    def can_answer(self, data: Dataset, rows: Rows) -> np.ndarray:
-        return np.ones(len(rows), bool)  # a question without an image still gets its program
+        return answers.to(self.device) == batch["answer"].repeat_interleave(samples), {}
 
     def infer(self, batch: Batch) -> list[Prediction]:
         parsed = self.parse(batch)
         pairs = zip(
-            map(self.grammar.text, parsed.tokens), parsed.log_chance.exp().tolist(), strict=True
+            map(self.grammar.text, parsed.tokens),
+            parsed.log_probability.exp().tolist(),
+            strict=True,
         )
-        return [{"confidence": round(chance, 4), "program": text} for text, chance in pairs]
+        return [
+            {"confidence": round(probability, 4), "program": text} for text, probability in pairs
+        ]
 
     def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
         if not (self.detector or "scenes" in data.sides):
@@ -103,7 +107,7 @@ class NsVqa(Symbolic):
             ).texts()
         return answers.tolist()
 
-    def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Counts:
+    def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Measures:
         """A wrong answer is put down to perception if the true scene alone mends it."""
         if "scenes" not in data.sides:
             return {}
@@ -128,9 +132,10 @@ class NsVqa(Symbolic):
 
     @torch.no_grad()
     def explain(self, data: Dataset, row: int) -> list[Step]:
+        """Return each step of the program with its result, up to the first that fails."""
         if not self.detector:
             return []
-        parsed, ground = self.parse(self.one_question(data, row)), self.detector.facts["ground"]
+        parsed, ground = self.parse(one_question(self, data, row)), self.detector.facts["ground"]
         objects = self.detector.detect(data.sides["images"], data.rows_in("images")[[row]])
         program, listed = Programs.from_prefix(parsed.tokens), objects.listed(0, ground)
         trace = execute(program, objects.scenes(ground), np.zeros(1, int), trace=True).trace

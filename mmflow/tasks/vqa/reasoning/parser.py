@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mmflow.data.clevr.programs import END, Grammar
 from mmflow.tasks.vqa.encoders import last_states, remember
 from mmflow.tasks.vqa.layers import masked_softmax
-from mmflow.tasks.vqa.programs import END, Grammar
 from mmflow.tasks.vqa.reasoning.constraints import WellTyped
 from mmflow.tasks.vqa.wording import PADDING, UNKNOWN
 
@@ -17,7 +17,7 @@ class Parsed(NamedTuple):
     """Each question's programs are side by side: there are questions x samples of them."""
 
     tokens: np.ndarray  # (programs, longest)
-    log_chance: Tensor  # (programs,)
+    log_probability: Tensor  # (programs,)
     entropy: Tensor  # (programs,), summed over the steps
     attention: Tensor  # (programs, longest, words)
     hidden: Tensor  # (programs, longest, width): the decoder's state at each token
@@ -25,6 +25,8 @@ class Parsed(NamedTuple):
 
 
 class Parser(nn.Module):
+    """A sequence-to-sequence model with attention, from a question's words to a program."""
+
     def __init__(self, grammar: Grammar, words: int, width: int, dropout: float) -> None:
         super().__init__()
         self.embedding = nn.Embedding(words, width, PADDING)
@@ -76,27 +78,31 @@ class Parser(nn.Module):
             mixed = self.dropout(self.mix(torch.cat([hidden, context], 1)).tanh())
             logits = self.output(torch.cat([mixed, attended], 1)).float()
             allowed = torch.from_numpy(writing.allowed()).to(device)
-            log_chances = logits.masked_fill(~allowed, -1e4).log_softmax(1)
-            tokens = _choose(log_chances.detach(), given, len(steps))
-            steps.append((np.where(writing.depth, tokens, END), log_chances, attention, mixed))
+            log_probabilities = logits.masked_fill(~allowed, -1e4).log_softmax(1)
+            tokens = _choose(log_probabilities.detach(), given, len(steps))
+            steps.append(
+                (np.where(writing.depth, tokens, END), log_probabilities, attention, mixed)
+            )
             writing.push(tokens)
         written, *tensors = zip(*steps, strict=True)
         tokens = np.stack(written, axis=1)
-        log_chances, attention, hidden = (torch.stack(own, -2) for own in tensors)
+        log_probabilities, attention, hidden = (torch.stack(own, -2) for own in tensors)
         # A finished program has one token to choose from, which adds nothing to either sum.
-        chosen = log_chances.gather(2, torch.from_numpy(tokens.clip(0)).to(device)[..., None])
-        entropy = -(log_chances.exp() * log_chances).sum((1, 2))
+        chosen = log_probabilities.gather(2, torch.from_numpy(tokens.clip(0)).to(device)[..., None])
+        entropy = -(log_probabilities.exp() * log_probabilities).sum((1, 2))
         return Parsed(tokens, chosen.sum((1, 2)), entropy, attention.flatten(0, 1), hidden, states)
 
 
-def _choose(log_chances: Tensor, given: np.ndarray | None, step: int) -> np.ndarray:
+def _choose(log_probabilities: Tensor, given: np.ndarray | None, step: int) -> np.ndarray:
     if given is None:
-        return log_chances.argmax(1).cpu().numpy()
+        return log_probabilities.argmax(1).cpu().numpy()
     known = given[:, step].clip(0) if step < given.shape[1] else np.zeros(len(given), int)
     if (is_given := given[:, 0] != END).all():
         return known
-    noise = -(-torch.rand(log_chances.shape, device=log_chances.device).clamp(1e-12).log()).log()
-    return np.where(is_given, known, (log_chances + noise).argmax(1).cpu().numpy())
+    noise = -(
+        -torch.rand(log_probabilities.shape, device=log_probabilities.device).clamp(1e-12).log()
+    ).log()
+    return np.where(is_given, known, (log_probabilities + noise).argmax(1).cpu().numpy())
 
 
 def reinforce(parsed: Parsed, rewards: Tensor, entropy_weight: float) -> Tensor:
@@ -109,5 +115,5 @@ def reinforce(parsed: Parsed, rewards: Tensor, entropy_weight: float) -> Tensor:
     others = (
         (rewards.sum(1, keepdim=True) - rewards) / (samples - 1) if samples > 1 else rewards.mean()
     )
-    gain = (rewards - others).flatten() * parsed.log_chance + entropy_weight * parsed.entropy
+    gain = (rewards - others).flatten() * parsed.log_probability + entropy_weight * parsed.entropy
     return (1 - rewards - (gain - gain.detach()).view_as(rewards)).mean(1)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mmflow.tasks.vqa.programs import ATTRIBUTES, CLEVR, OWNERS
+from mmflow.data.clevr.programs import ATTRIBUTES, CLEVR, OWNERS
 
 SURE = 12.0  # a logit
 _IMPOSSIBLE = -1e3

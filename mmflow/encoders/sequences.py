@@ -1,0 +1,28 @@
+"""Padded batches of sequences."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def frame_mask(lengths: Tensor, frames: int) -> Tensor:
+    """(batch, frames): true where a frame is no padding."""
+    return torch.arange(frames, device=lengths.device) < lengths[:, None]
+
+
+def strided(lengths: Tensor, stride: int) -> Tensor:
+    """The lengths after a layer with this stride, rounded up."""
+    return (lengths + stride - 1) // stride  # ONNX divides negative numbers differently
+
+
+def stride_of(network: Any) -> int:
+    """Return how many steps make one output, by a network's `output_lengths`."""
+    steps = 2**24
+    return round(steps / int(network.output_lengths(torch.tensor([steps]))))
+
+
+def masked_mean(states: Tensor, lengths: Tensor) -> Tensor:
+    """The mean of each example's real steps, from (batch, steps, width) to (batch, width)."""
+    is_padding = ~frame_mask(lengths, states.shape[1])[..., None]
+    return states.float().masked_fill(is_padding, 0).sum(dim=1) / lengths[:, None]

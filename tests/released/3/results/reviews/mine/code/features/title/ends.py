@@ -1,0 +1,6 @@
+from mmflow.data.features import VectorFeature
+
+
+class Ends(VectorFeature):
+    def compute(self, example):
+        return [len(example.text), example.text.count("!")]
