@@ -57,7 +57,10 @@ def networks(model, data, said):
         inputs = processor(data.arrays("audio")[row], sampling_rate=16_000, return_tensors="pt")
         return processor.decode(network(**inputs).logits[0].argmax(dim=1))
 
-    theirs, heard = each(plain, rows), [model.transcribe(own)["text"] for own in ours.output]
+    theirs, heard = (
+        each(plain, rows),
+        [model.transcribe(log_probs)["text"] for log_probs in ours.output],
+    )
     peers, note = (
         {"transformers": theirs.seconds},
         f"{wer(said, heard)} v {wer(said, theirs.output)}",
@@ -74,7 +77,7 @@ def searches(given, units, outputs, said):
         settings = DecoderSettings(**SEARCH, **files)
         decoder = Decoder(settings, units, facts := survey_decoder(settings, units, []))
         Path("lexicon").write_text("".join(f"{word} -\n" for word in facts["decoder"]["words"]))
-        ours = each(lambda own, d=decoder: d.best(own, **SCORING)[0][0], outputs)
+        ours = each(lambda log_probs, d=decoder: d.best(log_probs, **SCORING)[0][0], outputs)
         # Of flashlight's settings, 3 units a frame is the fastest that still decodes.
         job = {"peer": peer, "lm": str(LM), "outputs": "outputs.npz", "units": 3}
         job |= SEARCH | SCORING | {"symbols": units.symbols, "words": facts["decoder"]["words"]}
@@ -91,6 +94,9 @@ if __name__ == "__main__":
         outputs = networks(model, data, said := data.values("text"))
         searches("sure outputs", model.units, outputs, said)
         random = np.random.default_rng(0)
-        noisy = (torch.tensor(0.4 * own + random.normal(0, 1, own.shape)) for own in outputs)
-        noisy = [own.float().log_softmax(dim=1).numpy() for own in noisy]
+        noisy = (
+            torch.tensor(0.4 * log_probs + random.normal(0, 1, log_probs.shape))
+            for log_probs in outputs
+        )
+        noisy = [log_probs.float().log_softmax(dim=1).numpy() for log_probs in noisy]
         searches("noisy outputs", model.units, noisy, said)

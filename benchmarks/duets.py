@@ -29,7 +29,9 @@ def duets(model_dir: Path, folder: Path) -> None:
         true = np.stack([soundfile.read(track)[0] for track in tracks])
         with tempfile.TemporaryDirectory() as out:
             sources = model.predict(video, out=out)["sources"]
-            made = np.stack([soundfile.read(own["audio"])[0][: true.shape[1]] for own in sources])
+            made = np.stack(
+                [soundfile.read(source["audio"])[0][: true.shape[1]] for source in sources]
+            )
         sdr = bss_eval(true, np.stack([made, [true.sum(axis=0)] * 2, made[::-1]]))[0].mean(axis=1)
         gains.append(sdr[0] - sdr[1])
         on_their_side.append(sdr[0] > sdr[2])

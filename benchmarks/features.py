@@ -20,7 +20,7 @@ from mmflow.data.features import FEATURES, finish_in_batches, parse_features
 
 BACKBONE, DETECTOR = "resnet18.a1_in1k", "facebook/detr-resnet-50"
 FRAMING = {"n_fft": 320, "hop_length": 160}
-MEAN, STD = (torch.tensor(own)[:, None, None] for own in ([0.485, 0.456, 0.406], [0.23] * 3))
+MEAN, STD = (torch.tensor(values)[:, None, None] for values in ([0.485, 0.456, 0.406], [0.23] * 3))
 resampler = functools.cache(lambda rate: torchaudio.transforms.Resample(rate, 16_000))
 
 
@@ -115,8 +115,8 @@ def peer_for(modality: str, kind: str) -> dict:
 def extract(features: dict, inputs: list) -> list:
     ((modality, feature),) = features.items()
     examples = (
-        Example("", text=own) if modality == "text" else Example("", {modality: own})
-        for own in inputs
+        Example("", text=source) if modality == "text" else Example("", {modality: source})
+        for source in inputs
     )
     return list(finish_in_batches(features, ((feature.extract(e), [modality]) for e in examples)))
 

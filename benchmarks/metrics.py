@@ -43,7 +43,7 @@ def counted(count: int) -> None:
         binary = MultiLabelBinarizer(sparse_output=True).fit(truths + guesses)
         return sklearn.metrics.f1_score(*map(binary.transform, (truths, guesses)), average="micro")
 
-    texts = [list(map(" ".join, own)) for own in pairs_of(WORDS, count, 15)]
+    texts = [list(map(" ".join, side)) for side in pairs_of(WORDS, count, 15)]
     records = [{"truth": said, "text": heard} for said, heard in zip(*texts, strict=True)]
     race(
         "WER and CER",

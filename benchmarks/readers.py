@@ -121,8 +121,8 @@ def write_penn_action(numbers: range) -> None:
 def write_vqa2(numbers: range) -> None:
     answers = {"multiple_choice_answer": "no", "answer_type": "yes/no"}
     answers["answers"] = [{"answer": "no"}] * 10
-    for name, own in ("questions", {"question": TEXT}), ("annotations", answers):
-        items = [own | {"question_id": n, "image_id": n // 5} for n in numbers]
+    for name, fields in ("questions", {"question": TEXT}), ("annotations", answers):
+        items = [fields | {"question_id": n, "image_id": n // 5} for n in numbers]
         Path(f"v2_mscoco_train2014_{name}.json").write_text(json.dumps({name: items}))
 
 

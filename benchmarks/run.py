@@ -38,12 +38,18 @@ def table(cases: list[dict]) -> str:
     for case in cases:
         features.setdefault((case["feature"], case["interface"]), []).append(case)
     rows = [HEADER, ["---"] * len(HEADER)]
-    for names, own in features.items():
-        small, large = own if len(own) == 2 else (None, *own) if own[0]["large"] else (*own, None)
-        peers = (min(case["peers"], key=case["peers"].get, default="") for case in own)
-        notes = (case["note"] for case in own)
+    for names, feature_cases in features.items():
+        small, large = (
+            feature_cases
+            if len(feature_cases) == 2
+            else (None, *feature_cases)
+            if feature_cases[0]["large"]
+            else (*feature_cases, None)
+        )
+        peers = (min(case["peers"], key=case["peers"].get, default="") for case in feature_cases)
+        notes = (case["note"] for case in feature_cases)
         peer, note = ("; ".join(filter(None, dict.fromkeys(texts))) for texts in (peers, notes))
-        memory = f"{max(case['peak_mb'] for case in own):,.0f}"
+        memory = f"{max(case['peak_mb'] for case in feature_cases):,.0f}"
         rows.append([*names, *cells(small), *cells(large), peer, memory, note])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 

@@ -29,7 +29,8 @@ shuffled = Dataset(table.to_batches(), data.manifest, data.sides)
 for label, entry in summary["models"].items():
     if not entry["is_part"]:
         answers = [
-            own["answer"] for own in mmflow.load(results / label).model.predict(shuffled, rows)
+            prediction["answer"]
+            for prediction in mmflow.load(results / label).model.predict(shuffled, rows)
         ]
         accuracy = rightness(data, rows, answers).mean()
         print(f"{label}: {entry['scores']['accuracy']:.1%}, shuffled {accuracy:.1%}")

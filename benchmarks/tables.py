@@ -26,7 +26,10 @@ PEER = Path(__file__).with_name("datasets_peer.py")
 
 def utterances() -> list[tuple[np.ndarray, str]]:
     examples = LibriSpeech().examples(corpora() / "librispeech")
-    return [(soundfile.read(own.media["audio"], dtype="int16")[0], own.text) for own in examples]
+    return [
+        (soundfile.read(example.media["audio"], dtype="int16")[0], example.text)
+        for example in examples
+    ]
 
 
 def command(folder: Path, name: str, **dataset: object) -> Measured:
@@ -35,7 +38,9 @@ def command(folder: Path, name: str, **dataset: object) -> Measured:
 
 
 def segments(scratch: Path) -> None:
-    samples = np.resize(np.concatenate([own for own, _ in utterances()]), MINUTES * 60 * RATE)
+    samples = np.resize(
+        np.concatenate([utterance for utterance, _ in utterances()]), MINUTES * 60 * RATE
+    )
     encode = f"ffmpeg -v error -f s16le -ar {RATE} -i - -ar 44100 -b:a 128k".split()
     subprocess.run([*encode, scratch / "talk.mp3"], input=samples.tobytes(), check=True)
     step = MINUTES * 60 / SEGMENTS

@@ -21,7 +21,7 @@ def all_pairs(name: str, count: int, lengths: tuple[int, int], channels: int) ->
     module = dtw_ndim if channels > 1 else dtw
     joined = [series if channels > 1 else series.ravel() for series in xs + ys]
     block = {"block": ((0, count), (count, 2 * count)), "parallel": False}
-    by_channel = [[np.ascontiguousarray(series.T) for series in own] for own in (xs, ys)]
+    by_channel = [[np.ascontiguousarray(series.T) for series in side] for side in (xs, ys)]
     np.testing.assert_allclose(ops.dtw_distances(xs, ys), aeon.dtw_pairwise_distance(*by_channel))
     peers = {
         "dtaidistance": lambda: module.distance_matrix_fast(joined, **block),

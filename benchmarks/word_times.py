@@ -23,7 +23,7 @@ if __name__ == "__main__":
         about = {"task": "speech", "model": "wav2vec2", "features": data.manifest["features"]}
         save_model(Path("model"), model, about, np.zeros(0), {})
         predictor, errors = mmflow.load("model"), []
-        for example in sorted(Grid().examples(corpora() / "grid"), key=lambda own: own.id)[50:]:
+        for example in sorted(Grid().examples(corpora() / "grid"), key=lambda clip: clip.id)[50:]:
             words = predictor.predict(example.media["audio"], transcript=example.text)["words"]
             found = [*(word["start"] for word in words), words[-1]["end"]]
             errors += [t - LAG - e["seconds"] for t, e in zip(found, example.events, strict=True)]

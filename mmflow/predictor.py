@@ -120,17 +120,25 @@ class Predictor:
                 sources.setdefault(name, []).append(file)
         if files and len(sources) == 1 and (self.model.embeds or len(self.features) == 1):
             return [*files]
-        counts = dict.fromkeys(self.features, 0) | {name: len(own) for name, own in sources.items()}
+        counts = dict.fromkeys(self.features, 0) | {
+            name: len(column) for name, column in sources.items()
+        }
         if len(set(map(len, sources.values()))) != 1:
             raise MmflowError(
                 f"{self.folder} needs {self._needs()} for each input, and got {counts}. Give as "
                 "many of each: as files, with --text, or with --input NAME=VALUE."
             )
-        return [dict(zip(sources, own, strict=True)) for own in zip(*sources.values(), strict=True)]
+        return [
+            dict(zip(sources, column, strict=True))
+            for column in zip(*sources.values(), strict=True)
+        ]
 
     def _named_values(self, texts: Sequence[str], named: Sequence[str]) -> dict[str, list[Any]]:
         sources: dict[str, list[Any]] = {self._text_input(): list(texts)} if texts else {}
-        known = [*self.features, *(c for own in self.features.values() for c in column_names(own))]
+        known = [
+            *self.features,
+            *(c for feature in self.features.values() for c in column_names(feature)),
+        ]
         for argument in named:
             name, sign, value = argument.partition("=")
             if not sign or not (name in known or column_key(name) in known):
@@ -162,8 +170,8 @@ class Predictor:
         asked, *found = self.predict([query, *candidates])
         point = np.mean(list(asked["embeddings"].values()), axis=0)
         for prediction in found:
-            own = np.mean(list(prediction.pop("embeddings").values()), axis=0)
-            prediction["similarity"] = round(float(own @ point), 4)
+            candidate = np.mean(list(prediction.pop("embeddings").values()), axis=0)
+            prediction["similarity"] = round(float(candidate @ point), 4)
         return sorted(found, key=lambda prediction: -prediction["similarity"])
 
     def file_or_text(self, argument: str) -> Input:
@@ -184,7 +192,7 @@ class Predictor:
         """
         prompts = self._prompts_among(options)
         presenter = self._presenter_for(reference, out, options)
-        described = (self._describe(given, own) for given in inputs for own in prompts)
+        described = (self._describe(given, prompt) for given in inputs for prompt in prompts)
         if presenter and presenter.streams:
             yield from (named | self._read(presenter, sources) for named, sources in described)
             return
@@ -208,7 +216,9 @@ class Predictor:
     def _dataset(self, records: list[Record], given: Sequence[str]) -> Dataset:
         # A model that embeds works on whatever it is given. To others, the rest is missing.
         missing = [] if self.model.embeds else sorted(self._optional.difference(given))
-        features = {name: own for name, own in self._all.items() if name in (*given, *missing)}
+        features = {
+            name: feature for name, feature in self._all.items() if name in (*given, *missing)
+        }
         for number, record in enumerate(records):
             record |= {"id": str(number), "missing": missing or None}
         manifest = {"features": {name: self.settings[name] for name in features}}
@@ -223,7 +233,10 @@ class Predictor:
         for name in names:
             given = options.pop(name, None) or ""
             choices.append([given] if isinstance(given, str) else given)
-        return [dict(zip(names, own, strict=True)) for own in itertools.product(*choices)]
+        return [
+            dict(zip(names, combination, strict=True))
+            for combination in itertools.product(*choices)
+        ]
 
     def _presenter_for(self, reference: File | None, out: File | None, options: Record) -> Any:
         kind = self._presenter

@@ -23,7 +23,10 @@ def prune(project: Project) -> None:
             kept |= {record, *(record.with_name(shard["file"]) for shard in shards)}
     for name in project.names("experiments"):
         schedule = Schedule(parse_experiment(project, name))
-        kept |= {project.further / own for own in schedule.plan.settings.further_datasets}
+        kept |= {
+            project.further / dataset_name
+            for dataset_name in schedule.plan.settings.further_datasets
+        }
         kept.add(schedule.plan.shards)
         kept |= {file.parent for copy in schedule.snapshots.values() if (file := user_file(copy))}
         for model in schedule.plan.models:

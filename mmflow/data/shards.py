@@ -127,8 +127,10 @@ def _to_arrow(values: list[Any], kind: pa.DataType) -> pa.Array:
     items = pa.array(np.concatenate(present).ravel().astype(number.to_pandas_dtype(), copy=False))
     if is_nested:
         items = pa.FixedSizeListArray.from_arrays(items, type=kind.value_type)
-    offsets = np.cumsum([0, *(0 if own is None else len(own) for own in values)], dtype=np.int64)
-    absent = pa.array([own is None for own in values]) if len(present) < len(values) else None
+    offsets = np.cumsum(
+        [0, *(0 if array is None else len(array) for array in values)], dtype=np.int64
+    )
+    absent = pa.array([array is None for array in values]) if len(present) < len(values) else None
     return pa.LargeListArray.from_arrays(offsets, items, type=kind, mask=absent)
 
 

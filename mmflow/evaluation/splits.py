@@ -263,17 +263,17 @@ class Splitter:
         if len(fold.validation) or not self.settings.validation:
             return fold
         kept = self._kept.validation(fold.number) if self._kept else None
-        own = fold.train[fold.train < self.data.own_size]
-        train, validation = self._hold_out(own, self.settings.validation, "validation", kept)
+        own_rows = fold.train[fold.train < self.data.own_size]
+        train, validation = self._hold_out(own_rows, self.settings.validation, "validation", kept)
         return self._with_added(replace(fold, train=train, validation=validation))
 
     def _inner_folds(self, fold: Fold) -> list[Fold]:
         """Where `search` tries settings. Their test rows are the outer fold's validation rows."""
         if count := self.settings.inner_folds:
-            own = fold.train[fold.train < self.data.own_size]
-            parts = self._assign(own, [1] * count, "inner_folds")
+            own_rows = fold.train[fold.train < self.data.own_size]
+            parts = self._assign(own_rows, [1] * count, "inner_folds")
             made = (
-                replace(fold, train=own[parts != n], validation=own[parts == n])
+                replace(fold, train=own_rows[parts != n], validation=own_rows[parts == n])
                 for n in range(count)
             )
             pairs = [(inner.train, inner.validation) for inner in map(self._with_added, made)]

@@ -38,7 +38,10 @@ def score_further_tests(
     labels = [label for label, entry in entries.items() if not entry["is_part"]]
     if not (names and labels):
         return notes
-    models = {folder / own: load_model(folder / own, plan.task, True) for own in labels}
+    models = {
+        folder / model_label: load_model(folder / model_label, plan.task, True)
+        for model_label in labels
+    }
     for name in names:
         data = Dataset.open(project.further / name)
         data.manifest = {**data.manifest, "features": schedule.data.features}  # it may have more

@@ -43,11 +43,11 @@ def describe_models(schedule: Schedule) -> dict[str, Any]:
             key: list({str(c.point[key]): c.point[key] for c in model.candidates}.values())
             for key in first.point
         }
-        own = dotted(with_kinds(schedule.settings(model, first), originals)) | searched
+        model_settings = dotted(with_kinds(schedule.settings(model, first), originals)) | searched
         is_ceiling = any(model.kind.is_ceiling(c.config) for c in model.candidates)
         entries[model.label] = {
             "key": schedule.key(model),
-            "params": {"model": model.name} | own | shared,
+            "params": {"model": model.name} | model_settings | shared,
             "tags": tags,
             "is_part": plan.task.is_component(model.kind),
             "role": "ceiling" if is_ceiling else roles.get(model.name, "model"),
@@ -198,7 +198,9 @@ def _notes(schedule: Schedule, summary: dict[str, Any]) -> Iterator[str]:
         if entry["role"] == "ceiling" and entry["params"]["model"] not in schedule.plan.task.roles:
             yield f"{label} is given true annotations of the test examples, so it is a ceiling."
     scores = (entry["scores"] for entry in summary["models"].values())
-    if blank := sorted({metric for own in scores for metric in own if own[metric] is None}):
+    if blank := sorted(
+        {metric for scored in scores for metric in scored if scored[metric] is None}
+    ):
         yield f"The test examples cannot measure {', '.join(blank)}, shown as n/a."
     if (groups := summary["split"]["groups"]) < LEAST_UNITS:
         yield f"An interval needs {LEAST_UNITS} test groups, and this test has {groups}."

@@ -64,7 +64,9 @@ def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> s
 
 def _choices(entry: dict[str, Any]) -> str:
     by_fold = {fit["fold"]: fit["chosen"] for fit in entry["fits"]}
-    counts = Counter(", ".join(f"{k} {v}" for k, v in own.items()) for own in by_fold.values())
+    counts = Counter(
+        ", ".join(f"{k} {v}" for k, v in choice.items()) for choice in by_fold.values()
+    )
     if len(by_fold) == 1:
         return next(iter(counts))
     return "; ".join(f"{text} in {n} of {len(by_fold)} folds" for text, n in counts.most_common(5))

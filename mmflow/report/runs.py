@@ -71,9 +71,15 @@ def record_of(
                 "{} fold {} seed {}".format(label, *place),
                 "{}/{}-{}".format(record.key, *place),
             )
-            own = {"fold": fit["fold"], "seed": fit["seed"], "chosen": fit.get("chosen", {})}
+            description = {
+                "fold": fit["fold"],
+                "seed": fit["seed"],
+                "chosen": fit.get("chosen", {}),
+            }
             scores = _known_scores(fit)
-            record.children.append(Record(name, key, own, tags, status, curves[place], scores))
+            record.children.append(
+                Record(name, key, description, tags, status, curves[place], scores)
+            )
     return record
 
 
@@ -87,7 +93,7 @@ def flat_scores(entry: dict[str, Any]) -> dict[str, float | None]:
 
 
 def _known_scores(entry: dict[str, Any]) -> dict[str, float]:
-    return {metric: own for metric, own in flat_scores(entry).items() if own is not None}
+    return {metric: value for metric, value in flat_scores(entry).items() if value is not None}
 
 
 def finished_records(folder: Path, summary: dict[str, Any]) -> list[Record]:

@@ -76,7 +76,9 @@ def breakdowns(summary: dict[str, Any]) -> Iterator[tuple[str, list[tuple[str, i
         rows = []
         for name, part in by_model[0].items():
             pairs = zip(entries, by_model, strict=True)
-            cells = [format_score(entry | own[name], metric) for entry, own in pairs]
+            cells = [
+                format_score(entry | slice_scores[name], metric) for entry, slice_scores in pairs
+            ]
             rows.append((name or "(empty)", part["examples"], cells))
         if rows:
             yield title, rows

@@ -32,7 +32,7 @@ def fingerprint(project: Project) -> None:
 
         plans.append(plan := parse_experiment(project, name))
         plan.check_features(datasets[plan.settings.dataset].feature_settings)
-    prepared = {name: prepare_fingerprint(project, own) for name, own in datasets.items()}
+    prepared = {name: prepare_fingerprint(project, dataset) for name, dataset in datasets.items()}
     for name, value in prepared.items():
         write_fingerprint(project, f"prepare-{name}", value)
     for plan in plans:

@@ -59,7 +59,9 @@ def require_same_features(
 
 def _combine(folders: dict[str, Path], weights: dict[str, float], folder: Path) -> None:
     """Make one dataset of several. The first keeps its ids, and its manifest's other keys."""
-    manifests = {name: Dataset.open(own).manifest for name, own in folders.items()}
+    manifests = {
+        name: Dataset.open(dataset_folder).manifest for name, dataset_folder in folders.items()
+    }
     first = next(iter(manifests))
     shards: list[dict[str, Any]] = []
     with replacing(folder) as scratch:

@@ -44,7 +44,7 @@ def train_fingerprint(project: Project, plan: ExperimentPlan, datasets: Mapping[
         digest_block(project, "experiments", plan.name),
         digest_code(__name__, *dict.fromkeys(code)),
         digest_contents(project, plan.files()),
-        [own.config.revisions() for model in plan.models for own in model.candidates],
+        [candidate.config.revisions() for model in plan.models for candidate in model.candidates],
         [datasets[name] for name in plan.settings.further_datasets],
     )
 

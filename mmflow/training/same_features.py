@@ -27,12 +27,14 @@ def check_features(model: Path, expected: Features, data: Dataset) -> None:
 def differing_feature(expected: Features, found: Features) -> tuple[str, str] | None:
     """An input's name and a key in which `found` is not as expected, if there is one."""
     for name, settings in expected.items():
-        own = found.get(name, {})
+        settings_found = found.get(name, {})
         for key, value in settings.items():
             # Shards from before format 3 do not say which revision made them.
-            if key in _FREE_FEATURE_KEYS or (own and key == "revision" and key not in own):
+            if key in _FREE_FEATURE_KEYS or (
+                settings_found and key == "revision" and key not in settings_found
+            ):
                 continue
-            if own.get(key) != value:
+            if settings_found.get(key) != value:
                 return name, key
     return None
 

@@ -44,9 +44,11 @@ def in_seen_groups(data: Dataset, rows: Rows, seen: np.ndarray) -> tuple[np.ndar
     apart, shared = np.zeros(len(rows), bool), np.zeros(len(rows), bool)
     for column in _COLUMNS:
         names = np.array(_names(data, column, rows), object)
-        own = hashes(names)
+        group_hashes = hashes(names)
         # A format 1 model has stored no groups, but its examples among these rows show theirs.
-        known = (names != "") & (np.isin(own, seen) | np.isin(own, own[is_learned]))
+        known = (names != "") & (
+            np.isin(group_hashes, seen) | np.isin(group_hashes, group_hashes[is_learned])
+        )
         was_tested = np.isin(hashes(f"tested {name}" for name in names), seen)
         apart |= known & ~was_tested
         shared |= known & was_tested

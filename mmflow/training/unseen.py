@@ -46,7 +46,7 @@ def unseen_rows(
     splits, usable = np.array(data.values("split"), dtype=object), task.usable(data)
     choices = {"all", *splits[usable]} - {None}
     preferred = ["test", *["validation"] * task.splitter.may_test_on_validation(splits), "all"]
-    split = split or next(own for own in preferred if own in choices)
+    split = split or next(choice for choice in preferred if choice in choices)
     if split not in choices:
         raise MmflowError(f"{name} has no split {split!r}. {suggest(split, choices)}")
     in_split = (splits == split) | (split == "all")

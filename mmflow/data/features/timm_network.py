@@ -77,7 +77,9 @@ class Backbone(nn.Module):
         strides = [stage["reduction"] for stage in self.model.feature_info]
         if stride not in strides:
             raise MmflowError(f"{name} has no `map_stride` {stride}. Use one of {set(strides)}.")
-        stage = [max(number for number, own in enumerate(strides) if own == stride)]
+        stage = [
+            max(number for number, stage_stride in enumerate(strides) if stage_stride == stride)
+        ]
         self.model.prune_intermediate_layers(stage, prune_norm=True)
         return stage
 

@@ -34,10 +34,10 @@ def activity(video: Track) -> np.ndarray:
     return (energy / energy.mean().clamp(min=1e-12)).sqrt().numpy()
 
 
-def anomaly_score(own: np.ndarray, matched: np.ndarray) -> np.ndarray:
+def anomaly_score(activity: np.ndarray, matched: np.ndarray) -> np.ndarray:
     """Root mean square z-score of (steps, cells) among (typical clips, steps, cells).
 
     Around the median, so that a few odd clips among the typical do not vouch for a frame.
     """
-    scores = (own - np.median(matched, axis=0)) / (matched.std(axis=0) + _LEAST_DEVIATION)
+    scores = (activity - np.median(matched, axis=0)) / (matched.std(axis=0) + _LEAST_DEVIATION)
     return np.sqrt(np.square(scores).mean(axis=1, dtype=np.float64))

@@ -38,11 +38,11 @@ class TrackCollator(Collator):
         windows = [self._config.window(clip, random) for clip in clips]
         for name, encoder in self._embedders.items():
             positions, steps = zip(*(self._config.draw(w, random) for w in windows), strict=True)
-            tracks = [getattr(c, name)(own) for c, own in zip(clips, positions, strict=True)]
-            own = encoder.gather(tracks, steps, random)
+            tracks = [getattr(c, name)(places) for c, places in zip(clips, positions, strict=True)]
+            gathered = encoder.gather(tracks, steps, random)
             moments = np.stack([p[s] for p, s in zip(positions, steps, strict=True)])
-            own["moments"] = torch.from_numpy(moments).float()  # in steps of the clip
-            batch |= {f"{name}_{key}": value for key, value in own.items()}
+            gathered["moments"] = torch.from_numpy(moments).float()  # in steps of the clip
+            batch |= {f"{name}_{key}": value for key, value in gathered.items()}
         return batch | {"lengths": torch.tensor([len(clip) for clip in clips])}
 
 
@@ -84,9 +84,11 @@ class CrossModalTcc(Neural):
             sides.append((embeddings, batch[f"{name}_moments"]))
         cycle, clock = torch.zeros(2, device=self.device)
         with torch.autocast(self.device.type, enabled=False):
-            for (u, own), (v, others) in sides, reversed(sides):
-                cycle = cycle + cycle_loss(u, v, own / batch["lengths"][:, None], config)
-                same_moment = (-(own[:, None] - others[:, :, None]).square() / 2).softmax(dim=1)
+            for (u, u_moments), (v, others) in sides, reversed(sides):
+                cycle = cycle + cycle_loss(u, v, u_moments / batch["lengths"][:, None], config)
+                same_moment = (-(u_moments[:, None] - others[:, :, None]).square() / 2).softmax(
+                    dim=1
+                )
                 way_out = similarity(v, u, config.temperature)  # (clips, v's steps, u's steps)
                 clock = clock + F.cross_entropy(way_out, same_moment)
         return {"cycle": cycle / 2, "clock": config.clock_weight * clock / 2}

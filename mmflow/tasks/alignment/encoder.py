@@ -91,8 +91,8 @@ class Embedder(nn.Module):
     ) -> Batch:
         """What `forward` needs to embed as many `steps` of each track, with each frame once."""
         frames, contexts, start = [], [], 0
-        for track, own in zip(tracks, steps, strict=True):
-            needed, context = self._contexts(track, own)
+        for track, track_steps in zip(tracks, steps, strict=True):
+            needed, context = self._contexts(track, track_steps)
             reach = round(self.config.shift * track.shape[0])
             frames.append(shift_frames(track[needed], *random.integers(-reach, reach + 1, 2)))
             contexts.append(context + start)

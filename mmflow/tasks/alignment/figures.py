@@ -30,10 +30,10 @@ class AlignmentFigures(Illustrator):
         first, *others = clips_of(data, fold.test)
         others = [clip for clip in others if clip.action == first.action]
         if others := [others[n] for n in evenly_spaced(len(others), _PAIRS) if others]:
-            own, *theirs = (model.embed(clip.video()) for clip in (first, *others))
-            yield "paths", _paths(model, first, own, others, theirs)
+            reference, *theirs = (model.embed(clip.video()) for clip in (first, *others))
+            yield "paths", _paths(model, first, reference, others, theirs)
             if not model.instant:
-                yield "nearest frames", _strips(first, own, others, theirs)
+                yield "nearest frames", _strips(first, reference, others, theirs)
         if not model.instant:
             yield "anomaly", _traces(data, rows, predictions)
 
@@ -75,12 +75,15 @@ def _draw_costs(panel: Any, x: np.ndarray, y: np.ndarray, path: np.ndarray) -> N
 
 
 def _paths(
-    model: Any, first: Clip, own: np.ndarray, others: list[Clip], theirs: list[np.ndarray]
+    model: Any, first: Clip, reference: np.ndarray, others: list[Clip], theirs: list[np.ndarray]
 ) -> "Figure":
     figure, panels = new_figure(columns=len(others), height=2.9)
     for panel, other, embeddings in zip(panels, others, theirs, strict=True):
         _draw_costs(
-            panel, own, embeddings, mapping(*map(model.typical.narrowed, (own, embeddings)))
+            panel,
+            reference,
+            embeddings,
+            mapping(*map(model.typical.narrowed, (reference, embeddings))),
         )
         if shared := [(at, other.events[n]) for n, at in first.events.items() if n in other.events]:
             panel.plot(*zip(*shared, strict=True), "w+", label="labelled events")
@@ -90,9 +93,11 @@ def _paths(
     return figure
 
 
-def _strips(first: Clip, own: np.ndarray, others: list[Clip], theirs: list[np.ndarray]) -> "Figure":
+def _strips(
+    first: Clip, reference: np.ndarray, others: list[Clip], theirs: list[np.ndarray]
+) -> "Figure":
     steps = evenly_spaced(len(first), _STRIP)
-    strips = [steps, *(nearest(own[steps], embeddings)[0] for embeddings in theirs)]
+    strips = [steps, *(nearest(reference[steps], embeddings)[0] for embeddings in theirs)]
     figure, panels = new_figure(rows=len(strips), height=1.25)
     for panel, clip, shown in zip(panels, (first, *others), strips, strict=True):
         pictures = clip.thumbnails()[shown]

@@ -70,7 +70,7 @@ def phase_accuracy(views: list[View], labelled: list[Typical]) -> np.ndarray:
     some = evenly_spaced(len(y), _PROBE_STEPS)
     svm = SVC().fit(x[some], y[some]) if len(set(y[some])) > 1 else None
     right = [(svm.predict(view.narrowed) if svm else y[0]) == view.phases for view in views]
-    return np.array([(own.sum(), len(own)) for own in right], float)
+    return np.array([(hits.sum(), len(hits)) for hits in right], float)
 
 
 def phase_progression(views: list[View], labelled: list[Typical]) -> np.ndarray:

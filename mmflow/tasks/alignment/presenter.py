@@ -38,15 +38,17 @@ class AlignmentPresenter(Presenter):
         if not self.reference:
             return found
         other = _clip(self.reference)
-        known, own = map(self.model.typical.narrowed, (self.model.embed(other.video()), embeddings))
-        steps = mapping(own, known).round().astype(int)
+        known, query = map(
+            self.model.typical.narrowed, (self.model.embed(other.video()), embeddings)
+        )
+        steps = mapping(query, known).round().astype(int)
         found["mapping"] = np.stack([clip.numbers, other.numbers[steps]], axis=1).tolist()
         if other.events:
-            found["events"] = timed(clip, transfer(other.events, known, own))
+            found["events"] = timed(clip, transfer(other.events, known, query))
         if self.out:  # at the reference's pace
             ticks = np.arange(other.times[0], other.times[-1] + other.period / 2, other.period)
             shown = np.searchsorted(other.times, ticks + other.period / 2).clip(min=1) - 1
-            followed = mapping(known, own).round().astype(int)[shown]
+            followed = mapping(known, query).round().astype(int)[shown]
             left = _pictures(self.reference.example.media["video"], other.numbers[shown])
             right = _pictures(case.example.media["video"], clip.numbers[followed])
             frames = map(np.hstack, zip(left, right, strict=True))

@@ -61,16 +61,18 @@ class Alignment(Task):
         names = _measure_names(data) if typical else _TAUS
         counts = {name: np.zeros((len(clips), 2)) for name in names}
         for action in {clip.action for clip in clips}:
-            own = [number for number, clip in enumerate(clips) if clip.action == action]
-            views = [_view(model, clips[number], np.arange(len(clips[number]))) for number in own]
+            members = [number for number, clip in enumerate(clips) if clip.action == action]
+            views = [
+                _view(model, clips[number], np.arange(len(clips[number]))) for number in members
+            ]
             swapped = [_view(model, view.clip, _halves_swapped(view.clip)) for view in views]
-            counts["swapped_tau"][own] = metrics.kendall_tau(views, swapped)
-            counts["kendall_tau"][own] = metrics.kendall_tau(views)
+            counts["swapped_tau"][members] = metrics.kendall_tau(views, swapped)
+            counts["kendall_tau"][members] = metrics.kendall_tau(views)
             labelled = [clip for clip in typical.get(action, []) if clip.events]
             if labelled and (views := [view for view in views if view.clip.events]):
-                own = [number for number in own if clips[number].events]
+                members = [number for number in members if clips[number].events]
                 for name, pairs in _with_events(model, views, labelled).items():
-                    counts[name][own] = pairs
+                    counts[name][members] = pairs
         return with_measures(predict(rows), counts)
 
     def records(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> list[Record]:

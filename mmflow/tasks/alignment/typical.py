@@ -72,20 +72,20 @@ class TypicalClips:
         """
         self.facts["actions"], embedded, moving = {}, [], []
         for action in sorted({clip.action for clip in clips}):
-            own = [clip for clip in clips if clip.action == action]
-            own = [own[n] for n in evenly_spaced(len(own), _TYPICAL_CLIPS)]
-            kept = [evenly_spaced(len(clip), _TYPICAL_STEPS) for clip in own]
+            members = [clip for clip in clips if clip.action == action]
+            members = [members[n] for n in evenly_spaced(len(members), _TYPICAL_CLIPS)]
+            kept = [evenly_spaced(len(clip), _TYPICAL_STEPS) for clip in members]
             found = [
                 self._narrowed_steps(clip, steps, clips)
-                for clip, steps in zip(own, kept, strict=True)
+                for clip, steps in zip(members, kept, strict=True)
             ]
             # The first is the action's template: the most central, of labelled ones if any are.
             others = [found[n] for n in evenly_spaced(len(found), _COMPARED_CLIPS)]
             apart = np.median(dtw_distances(found, others, threads=1), axis=1)
-            order = np.lexsort((apart, np.array([not clip.events for clip in own])))
-            self.facts["actions"][action] = [_entry(own[n], kept[n]) for n in order]
+            order = np.lexsort((apart, np.array([not clip.events for clip in members])))
+            self.facts["actions"][action] = [_entry(members[n], kept[n]) for n in order]
             embedded += [found[n] for n in order]
-            moving += [activity(own[n].video())[kept[n]] for n in order]
+            moving += [activity(members[n].video())[kept[n]] for n in order]
         self.facts |= {"typical": np.concatenate(embedded), "activity": np.concatenate(moving)}
         return {"spread": float(self.facts["typical"].std(axis=0).mean())}
 
@@ -126,7 +126,10 @@ class TypicalClips:
 
         action = min(typical, key=distance)
         template = typical[action][0]
-        matched = [own.activity[nearest(embeddings, own.embeddings)[0]] for own in typical[action]]
+        matched = [
+            exemplar.activity[nearest(embeddings, exemplar.embeddings)[0]]
+            for exemplar in typical[action]
+        ]
         anomaly = anomaly_score(activity(clip.video()), np.stack(matched))
         if template.events:
             events = transfer(template.events, template.embeddings, embeddings)

@@ -105,7 +105,12 @@ class Coordinated(Neural):
         logits = _LOGIT_SCALE * self.classifier(torch.stack(list(embeddings.values())).mean(dim=0))
         points = {name: z.double().round(decimals=4).tolist() for name, z in embeddings.items()}
         return [
-            prediction | {"embeddings": {name: own[row] for name, own in points.items()}}
+            prediction
+            | {
+                "embeddings": {
+                    name: modality_points[row] for name, modality_points in points.items()
+                }
+            }
             for row, prediction in enumerate(
                 self.labels.decide(self.labels.probabilities(logits.cpu().numpy()))
             )
@@ -122,8 +127,10 @@ def triplet(a: Tensor, b: Tensor, margin: float) -> Tensor:
 def ranking(a: Tensor, b: Tensor, margin: float) -> Tensor:
     """Σ max(0, m - a·b + a·b') over the batch's other examples b', and the same the other way."""
     similarity = a @ b.T
-    own = similarity.diagonal()
-    hinges = (margin - own[:, None] + similarity).relu() + (margin - own + similarity).relu()
+    matching = similarity.diagonal()
+    hinges = (margin - matching[:, None] + similarity).relu() + (
+        margin - matching + similarity
+    ).relu()
     return (hinges.sum() - hinges.diagonal().sum()) / len(a)
 
 

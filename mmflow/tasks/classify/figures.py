@@ -81,16 +81,19 @@ def _templates(model: Model, data: Dataset, fold: Fold) -> Iterator[tuple[str, F
     weights, classes = weights[:_TEMPLATES], [shorten(name, 18) for name in classes[:_TEMPLATES]]
     sample = fold.train[:: 1 + len(fold.train) // _SAMPLED]
     for name, block in dense_blocks(model.config, model.facts, data, sample).items():
-        own = weights[:, start : start + block.shape[1]] * block.std(axis=0)
+        block_weights = weights[:, start : start + block.shape[1]] * block.std(axis=0)
         start += block.shape[1]
         settings, modality = data.features[name], modality_of(name, data.features[name])
         if settings.get("names"):
-            yield f"templates-{name}", _bars(f"Weights on {name}", settings["names"], own, classes)
+            yield (
+                f"templates-{name}",
+                _bars(f"Weights on {name}", settings["names"], block_weights, classes),
+            )
             continue
         if settings["kind"] not in ("pixels", "frames", "values", *AUDIO_FRAMES):
             continue
         figure, panels = _grid(classes, f"Weights on {name}", 1.7)
-        for panel, row in zip(panels, own, strict=False):
+        for panel, row in zip(panels, block_weights, strict=False):
             if settings["kind"] == "values":
                 panel.plot(row, linewidth=0.8)
                 panel.set_xlabel("step" if modality == "series" else "value")
@@ -110,13 +113,13 @@ def _templates(model: Model, data: Dataset, fold: Fold) -> Iterator[tuple[str, F
     for name in model.facts["modalities"]:
         if (vocabulary := model.facts.get(fact_of(name, "vocabulary"))) is None:
             continue
-        own, start = weights[:, start : start + len(vocabulary)], start + len(vocabulary)
+        block_weights, start = weights[:, start : start + len(vocabulary)], start + len(vocabulary)
         if not is_users_kind(data.features[name]["kind"]):
             terms = _terms_by_hash(data, name, fold)
             names = [terms.get(number) for number in vocabulary.tolist()]
             yield (
                 f"templates-{name}",
-                _bars(f"Terms of {name} with the most weight", names, own, classes),
+                _bars(f"Terms of {name} with the most weight", names, block_weights, classes),
             )
 
 
@@ -127,7 +130,9 @@ def _terms_by_hash(data: Dataset, name: str, fold: Fold) -> dict[int, str]:
     if feature.modality == "text":
         cells: Any = (text or "" for text in data.input(name).values("text", rows))
     else:
-        columns = [METADATA + own for own in feature.names if own in data.metadata]
+        columns = [
+            METADATA + column_name for column_name in feature.names if column_name in data.metadata
+        ]
         cells = zip(*(data.values(column, rows) for column in columns), strict=True)
     terms = sorted({term for cell in cells for term in feature.terms(cell)})
     return dict(zip(hash_terms(terms).tolist(), terms, strict=True))

@@ -90,7 +90,9 @@ class Knn(Batched):
         targets, totals = voters["targets"], votes.sum(axis=1)
         if labels.multiple:
             pairs = zip(neighbours.T, votes.T, strict=True)
-            found = sum(targets[column] * own[:, None] for column, own in pairs)
+            found = sum(
+                targets[column] * neighbour_weights[:, None] for column, neighbour_weights in pairs
+            )
             return labels.decide(found / totals[:, None])
         winners, most = _plurality(targets[neighbours], votes, len(labels.classes))
         return labels.name(winners, most / totals, words_of(data, rows))
@@ -125,14 +127,14 @@ class Knn(Batched):
                 by_fold.setdefault(requests[number].fold, []).append(number)
             k = max(requests[number].config.k for number in group)
             # Scales and vocabularies come from a fold's training rows, and change its distances.
-            own = _standardizes(config, data) or depends_on_fold(config, data)
-            own |= config.distance == "dtw"
-            search = cls._search_each if own else cls._search_all
+            per_fold = _standardizes(config, data) or depends_on_fold(config, data)
+            per_fold |= config.distance == "dtw"
+            search = cls._search_each if per_fold else cls._search_all
             for fold, facts, voters, found in search(config, data, list(by_fold), k):
                 for number in by_fold[fold]:
                     model = cls(requests[number].config, facts)
                     predictions = model.vote(found, voters, data, fold.test)
-                    if requests[number].keep and not own:
+                    if requests[number].keep and not per_fold:
                         model.facts = cls.survey(config, data, fold.train)
                     yield Answer(number, model, predictions)
 
@@ -158,8 +160,10 @@ class Knn(Batched):
             subsets = np.stack([np.isin(trained, fold.train, kind="table") for fold in some])
             threads = torch.get_num_threads()
             found = nearest(queries, gallery, k, config.distance, questions, subsets, threads)
-            for fold, own in zip(some, np.split(found, np.cumsum(sizes)[:-1]), strict=True):
-                yield fold, facts, voters, own
+            for fold, fold_neighbours in zip(
+                some, np.split(found, np.cumsum(sizes)[:-1]), strict=True
+            ):
+                yield fold, facts, voters, fold_neighbours
 
 
 def _standardizes(config: Any, data: Dataset) -> bool:

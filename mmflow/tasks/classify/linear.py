@@ -109,17 +109,19 @@ class Linear(Batched):
                 members = np.repeat(members, data.arrays("terms").lengths[rows])
             if not config.standardize:
                 return members, np.ones(design.size)
-            own = members > 0
-            excess = _excess(sizes, vectors.sparse[own], sparse_inputs)
-            return members, spread(vectors.dense[own]) * excess
+            in_fit = members > 0
+            excess = _excess(sizes, vectors.sparse[in_fit], sparse_inputs)
+            return members, spread(vectors.dense[in_fit]) * excess
 
         @functools.lru_cache(maxsize=1)
         def tested(fold: Fold) -> Vectors:
             return vectorize(config, facts, data, fold.test)
 
         def problem(request: Request) -> Problem:
-            (own, units), l1, l2 = view(request.fold), request.config.l1, request.config.l2
-            return Problem(own, units, l1, l2 if l2 is not None else 0 if l1 else 1 / own.sum())
+            (row_weights, units), l1, l2 = view(request.fold), request.config.l1, request.config.l2
+            return Problem(
+                row_weights, units, l1, l2 if l2 is not None else 0 if l1 else 1 / row_weights.sum()
+            )
 
         outputs = min(_MOST_WEIGHTS // len(design.moments), _MOST_SCORES // design.items)
         step = max(1, outputs // targets.outputs)

@@ -156,7 +156,10 @@ def _pooled_vectors(data: Dataset, name: str) -> np.ndarray:
     if any(array.ndim == 2 for array in present):
         frames = map(np.atleast_2d, present)
         with warnings.catch_warnings(action="ignore"):  # a value can be a gap in every frame
-            present = [np.r_[np.nanmean(own, axis=0), np.nanstd(own, axis=0)] for own in frames]
+            present = [
+                np.r_[np.nanmean(sequence, axis=0), np.nanstd(sequence, axis=0)]
+                for sequence in frames
+            ]
     _require_one_size(name, np.array(list(map(len, present))))
     block = np.full((len(data), len(present[0])), np.nan, np.float32)
     block[rows] = present

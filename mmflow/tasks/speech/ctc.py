@@ -112,7 +112,7 @@ class Ctc(Neural):
         """Each utterance's log probabilities, (outputs, units)."""
         log_probs = self.logits(batch).float().log_softmax(dim=-1).cpu().numpy()
         counts = self.output_lengths(batch["lengths"]).tolist()
-        return (own[:count] for own, count in zip(log_probs, counts, strict=True))
+        return (utterance[:count] for utterance, count in zip(log_probs, counts, strict=True))
 
     @torch.no_grad()
     def emissions_of(self, data: Dataset, row: int) -> np.ndarray:
@@ -138,7 +138,10 @@ class Ctc(Neural):
             best = self.decoder().best(log_probs, **chosen)
             found["text"] = best[0][0]
             if self.config.decoder.n_best > 1:
-                found["n_best"] = [{"text": text, "score": round(own, 3)} for text, own in best]
+                found["n_best"] = [
+                    {"text": text, "score": round(hypothesis_score, 3)}
+                    for text, hypothesis_score in best
+                ]
         return found
 
     def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Measures:
@@ -181,9 +184,9 @@ class Ctc(Neural):
     def _tune(self, data: Dataset, rows: Rows, run: Run) -> dict[str, float]:
         grid, decoder = self.config.decoder.grid(), self.decoder()
 
-        def errors(own: Rows) -> list[Any]:
+        def errors(some_rows: Rows) -> list[Any]:
             found = []
-            for row, text in zip(own, data.values("text", own), strict=True):
+            for row, text in zip(some_rows, data.values("text", some_rows), strict=True):
                 log_probs, said = (
                     self.emissions_of(data, row),
                     comparable(text, data.language).split(),

@@ -47,7 +47,9 @@ def export_onnx(model: Any, audio: dict[str, Any], file: Path) -> None:
             "features": audio,
             "period": model.period(audio),
         }
-        onnx.helper.set_model_props(exported, {key: json.dumps(own) for key, own in about.items()})
+        onnx.helper.set_model_props(
+            exported, {key: json.dumps(value) for key, value in about.items()}
+        )
         onnx.save(exported, scratch, "protobuf")
 
 

@@ -58,8 +58,8 @@ class PhoneFigures(Illustrator):
                 size=7,
                 transform=panels[0].get_xaxis_transform(),
             )
-        for panel, (label, own) in zip(panels[1:], outputs.items(), strict=True):
-            _draw_outputs(panel, *own)
+        for panel, (label, output) in zip(panels[1:], outputs.items(), strict=True):
+            _draw_outputs(panel, *output)
             panel.set(ylabel="probability", ylim=(0, 1.25), yticks=[0, 1])
             panel.set_title(label, loc="left")
         for panel in panels:
@@ -86,10 +86,10 @@ class SpeechFigures(PhoneFigures):
             return
         by_letter = lacks_spaces(data)
         pairs = data.values("text", rows), (prediction["text"] for prediction in predictions)
-        texts = ([comparable(text, data.language) for text in own] for own in pairs)
+        texts = ([comparable(text, data.language) for text in side] for side in pairs)
         said, heard = (
-            [list(text.replace(SPACE, "")) if by_letter else text.split() for text in own]
-            for own in texts
+            [list(text.replace(SPACE, "")) if by_letter else text.split() for text in side]
+            for side in texts
         )
         errors = np.array(list(map(Levenshtein.distance, said, heard)))
         worst = [at for at in np.argsort(-errors, kind="stable")[:_WORST] if errors[at]]
@@ -100,8 +100,10 @@ class SpeechFigures(PhoneFigures):
         if lines:
             yield "worst_utterances", Marked(lines)
         if (speakers := codes(data.table["group"])[rows]).min() >= 0:
-            _, first, own = np.unique(speakers, return_index=True, return_inverse=True)
-            rates = np.bincount(own, errors) / np.bincount(own, list(map(len, said))).clip(min=1)
+            _, first, speaker_numbers = np.unique(speakers, return_index=True, return_inverse=True)
+            rates = np.bincount(speaker_numbers, errors) / np.bincount(
+                speaker_numbers, list(map(len, said))
+            ).clip(min=1)
             shown = np.argsort(-rates, kind="stable")[:_SPEAKERS]
             figure, (panel,) = new_figure(height=2)
             names = [shorten(name, 14) for name in data.values("group", rows[first[shown]])]

@@ -156,7 +156,7 @@ class Seq2Seq(Listener):
         """Beam search. Of the transcripts that end, the best log probability for each unit wins."""
         beam, lengths = self.config.beam, batch["lengths"]
         memory = Memory(
-            *(own.repeat_interleave(beam, 0) for own in self.listen(*self.plain(batch)))
+            *(part.repeat_interleave(beam, 0) for part in self.listen(*self.plain(batch)))
         )
         limits = lengths // (8 if self.units.kind == "word" else 3) + 2
         scores = torch.full((len(lengths), beam), -torch.inf, device=lengths.device)
@@ -171,11 +171,11 @@ class Seq2Seq(Listener):
             scores, places = totals.flatten(1).topk(beam)
             parents, units = (first + places // len(self.units)).flatten(), places % len(self.units)
             spelt = torch.cat([spelt[parents], units.view(-1, 1)], dim=1)
-            state, done = [own[parents] for own in state], (units == END) & scores.isfinite()
+            state, done = [part[parents] for part in state], (units == END) & scores.isfinite()
             for example, rank in done.nonzero().tolist():
-                own = spelt[example * beam + rank, 1:-1].tolist()
+                written = spelt[example * beam + rank, 1:-1].tolist()
                 best[example] = max(
-                    best[example], (float(scores[example, rank]) / (len(own) + 1), own)
+                    best[example], (float(scores[example, rank]) / (len(written) + 1), written)
                 )
             ended += done.sum(dim=1)  # each one that ends narrows the beam
             room = (~done).cumsum(dim=1) <= (beam - ended)[:, None]

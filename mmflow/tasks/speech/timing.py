@@ -32,14 +32,14 @@ def time_words(
     """
     words, labels, owners = spell_out(model.units, text, strict)
     spans = np.concatenate([np.zeros((0, 3)), *_spans(heard, period, labels)])
-    spans, labels, owners = (own[owners != _BETWEEN] for own in (spans, labels, owners))
+    spans, labels, owners = (column[owners != _BETWEEN] for column in (spans, labels, owners))
     starts, ends, confidences = spans.T
     # A CTC spike is shorter than its sound, which lasts until the next, or a word's until a pause.
     limits = np.where(np.diff(owners, append=-1), ends + model.reach, np.inf)
     ends = np.minimum(np.append(starts[1:], np.inf), limits)
 
-    def timed(own: slice) -> dict[str, Any]:
-        values = starts[own][0], ends[own][-1], confidences[own].mean()
+    def timed(span: slice) -> dict[str, Any]:
+        values = starts[span][0], ends[span][-1], confidences[span].mean()
         return {name: round(float(v), 3) for name, v in zip(_KEYS, values, strict=True)}
 
     found, edges = [], np.searchsorted(owners, np.arange(len(words) + 1))
@@ -66,13 +66,15 @@ def spell_out(units: Units, text: str, strict: bool) -> tuple[list[str], np.ndar
             if not normalize(token):  # a dash or the like
                 words[-1:] = [f"{word} {token}" for word in words[-1:]]
                 continue
-            own = [units.number_of(s) for s in units.spell(token) if space or s != SPACE]
-            known = set(own) - {0, space}
-            if not (known and (all(own) or units.kind == "char")):
+            token_units = [units.number_of(s) for s in units.spell(token) if space or s != SPACE]
+            known = set(token_units) - {0, space}
+            if not (known and (all(token_units) or units.kind == "char")):
                 unknown.append(token)
-                own = own if known else [len(units) - 1]
+                token_units = token_units if known else [len(units) - 1]
             pairs += [(space, _BETWEEN)] if space and pairs and not place else []
-            pairs += [(unit, _BETWEEN if unit == space else len(words)) for unit in own if unit]
+            pairs += [
+                (unit, _BETWEEN if unit == space else len(words)) for unit in token_units if unit
+            ]
             words.append(token)
     if strict and (unknown := list(dict.fromkeys(unknown))):
         raise MmflowError(

@@ -90,7 +90,9 @@ class Wav2Vec2(Ctc):
         import transformers
 
         # Its own masks come from NumPy's global generator, and skipped layers would stall workers.
-        settings = {key: own for key, own in facts["network"].items() if not _NO_SIZE.search(key)}
+        settings = {
+            key: value for key, value in facts["network"].items() if not _NO_SIZE.search(key)
+        }
         settings |= {"layerdrop": 0, "apply_spec_augment": False}
         settings |= {"mask_time_prob": 0, "mask_feature_prob": 0}
         with torch.device("meta"):

@@ -97,6 +97,9 @@ class Attentive(Neural):
         boxes = self.regions(batch).boxes[0].cpu().numpy()
         steps = []
         for title, *weights in self(batch)[1]:
-            regions, words = (None if own is None else own[0].cpu().numpy() for own in weights)
+            regions, words = (
+                None if weight_map is None else weight_map[0].cpu().numpy()
+                for weight_map in weights
+            )
             steps.append(Step(title, boxes, regions, words, self.regions.is_grid))
         return steps

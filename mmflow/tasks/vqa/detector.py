@@ -134,9 +134,9 @@ class Detector(Neural):
         found, (width, height) = self._found.setdefault(images, {}), self.facts["size"]
         new = np.array([row for row in dict.fromkeys(rows.tolist()) if row not in found], int)
         for start in range(0, len(new), count := 1 + _PIXELS_AT_ONCE // (width * height)):
-            objects = self._peaks(pictures(images, own := new[start : start + count]))
+            objects = self._peaks(pictures(images, batch_images := new[start : start + count]))
             arrays = [getattr(objects, field.name) for field in fields(Objects)]
-            found.update(zip(own.tolist(), zip(*arrays, strict=True), strict=True))
+            found.update(zip(batch_images.tolist(), zip(*arrays, strict=True), strict=True))
         return Objects(*map(np.stack, zip(*map(found.get, rows.tolist()), strict=True))).trimmed()
 
     @torch.no_grad()
@@ -147,7 +147,9 @@ class Detector(Neural):
             if self.config.average:
                 both = (outputs + self(images.flip(2))[1].flip(3)) / 2
                 weights = both[:, :1].sigmoid() + 1e-9
-                sums, totals = (F.avg_pool2d(own, 3, 1, 1) for own in (both * weights, weights))
+                sums, totals = (
+                    F.avg_pool2d(numerator, 3, 1, 1) for numerator in (both * weights, weights)
+                )
                 outputs[:, 3:] = (sums / totals)[:, 3:]
         probability = outputs[:, :1].sigmoid()
         peaks = (probability * (probability == F.max_pool2d(probability, 3, 1, 1))).flatten(1)
@@ -212,12 +214,15 @@ class CentreCollator(Collator):
         truth, scenes = annotations_of(data.sides["scenes"]), data.rows_in("scenes")[rows]
         pixels = pictures(data.sides["images"], data.rows_in("images")[rows])
         centres, reach = true_centres(data, rows) * self._size, 2 * self._stride
-        for picture, own in zip(pixels, centres, strict=True):
+        for picture, picture_centres in zip(pixels, centres, strict=True):
             across, down = random.integers(-reach, reach + 1, 2)
             picture[:] = np.roll(picture, (down, across), (0, 1))
-            own += across, down
+            picture_centres += across, down
             if random.random() < 0.5:
-                picture[:], own[:, 0] = picture[:, ::-1], picture.shape[1] - own[:, 0]
+                picture[:], picture_centres[:, 0] = (
+                    picture[:, ::-1],
+                    picture.shape[1] - picture_centres[:, 0],
+                )
         centres[~truth.real[scenes]] = -1e3
         arrays = {"pixels": pixels, "cells": (centres / self._stride).astype(np.float32)}
         if self._attributes:
@@ -248,4 +253,6 @@ def _cell_centres(maps: Tensor) -> Tensor:
 def _log_probabilities(logits: Tensor) -> Tensor:
     if not logits.shape[-1]:
         return logits
-    return torch.cat([own.log_softmax(-1) for own in logits.split(_SPLITS, -1)], -1)
+    return torch.cat(
+        [attribute_logits.log_softmax(-1) for attribute_logits in logits.split(_SPLITS, -1)], -1
+    )

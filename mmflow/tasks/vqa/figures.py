@@ -37,7 +37,12 @@ class VqaFigures(Illustrator):
             return
         right = rightness(data, rows, [prediction["answer"] for prediction in predictions])
         groups = (np.flatnonzero(shown & side) for side in (right > 0.5, right <= 0.5))
-        places = [p for own in groups if len(own) for p in own[evenly_spaced(len(own), _EACH)]]
+        places = [
+            p
+            for members in groups
+            if len(members)
+            for p in members[evenly_spaced(len(members), _EACH)]
+        ]
         if places and model.explain(data, rows[places[0]]):
             yield "gallery", _gallery(model, data, rows[places], [predictions[p] for p in places])
 
@@ -65,7 +70,11 @@ def _by_type(entries: Mapping[str, Any]) -> Figure:
     ranked = sorted(entries, key=lambda label: -entries[label]["scores"]["accuracy"])
     metrics = [metric for metric in entries[ranked[0]]["scores"] if metric.startswith("accuracy")]
     every = [entry["scores"] for entry in entries.values()]
-    metrics = [metric for metric in metrics if all(own.get(metric) is not None for own in every)]
+    metrics = [
+        metric
+        for metric in metrics
+        if all(model_scores.get(metric) is not None for model_scores in every)
+    ]
     scores = 100 * np.array([[entries[label]["scores"][m] for m in metrics] for label in ranked])
     figure, (panel,) = new_figure(height=0.9 + 0.26 * len(ranked))
     panel.imshow(scores, cmap="Blues", vmin=0, vmax=100, aspect="auto")
@@ -109,10 +118,10 @@ def _gallery(model: Any, data: Dataset, rows: Rows, predictions: list[Prediction
         verdict = f"right: {answer}" if right else f"wrong: {answer} (truth: {truth})"
         steps = [step for step in steps if step.title != "scene"]  # which tells nothing
         steps = [steps[place] for place in evenly_spaced(len(steps), _STEPS)] if steps else []
-        own = panels[number * columns : (number + 1) * columns]
+        row_panels = panels[number * columns : (number + 1) * columns]
         steps.insert(0, Step(verdict, words=np.zeros(len(words))))
-        for panel, step in zip(own, steps, strict=False):
+        for panel, step in zip(row_panels, steps, strict=False):
             draw_step(panel, picture_of(data, row), step, words)
-        for panel in own[len(steps) :]:
+        for panel in row_panels[len(steps) :]:
             panel.axis("off")
     return figure

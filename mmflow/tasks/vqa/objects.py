@@ -36,10 +36,10 @@ class Objects:
 
     def attributes(self) -> np.ndarray:
         """(images, objects, attributes): each likeliest value's place in VALUES, or -1."""
-        own = [
+        columns = [
             np.where(n == OWNERS, self.probabilities, -1).argmax(-1) for n in range(len(ATTRIBUTES))
         ]
-        return np.where(self.real[..., None], np.stack(own, axis=-1), -1)
+        return np.where(self.real[..., None], np.stack(columns, axis=-1), -1)
 
     def scenes(self, ground: Any) -> Scenes:
         """CLEVR's objects stand at least 0.4 apart, so its margin would only add to our error."""
@@ -48,12 +48,16 @@ class Objects:
 
     def listed(self, image: int, ground: Any = None) -> list[dict[str, Any]]:
         """As JSON."""
-        own = type(self)(*(getattr(self, f.name)[image, self.real[image]] for f in fields(self)))
-        objects = [{"centre": centre} for centre in own.centres.astype(float).round(4).tolist()]
-        for number, values in enumerate(own.attributes() if self.probabilities.shape[2] else ()):
+        present = type(self)(
+            *(getattr(self, f.name)[image, self.real[image]] for f in fields(self))
+        )
+        objects = [{"centre": centre} for centre in present.centres.astype(float).round(4).tolist()]
+        for number, values in enumerate(
+            present.attributes() if self.probabilities.shape[2] else ()
+        ):
             objects[number] |= dict(zip(ATTRIBUTES, (VALUES[v] for v in values), strict=True))
             if ground is not None:
-                place = _terms(own.centres[number], values) @ ground
+                place = _terms(present.centres[number], values) @ ground
                 objects[number]["ground"] = place.round(2).tolist()
         return objects
 
@@ -77,8 +81,8 @@ def pair_up(found: np.ndarray, true: np.ndarray, fits: Any = True) -> tuple[np.n
 
     distances = np.linalg.norm(found.reshape(-1, 1, 2) - true, axis=2)
     near = (distances <= NEAR) & fits
-    own, other = linear_sum_assignment(np.where(near, distances, 1e3))
-    return own[near[own, other]], other[near[own, other]]
+    firsts, other = linear_sum_assignment(np.where(near, distances, 1e3))
+    return firsts[near[firsts, other]], other[near[firsts, other]]
 
 
 def count_matches(

@@ -63,7 +63,7 @@ class Vqa(Task):
 
     def with_prompts(self, examples: Dataset, prompts: list[dict[str, str]]) -> Dataset:
         pairs = zip(examples.values("id"), prompts, strict=True)
-        questions = [{"image_id": image, "text": own.get("question")} for image, own in pairs]
+        questions = [{"image_id": image, "text": prompt.get("question")} for image, prompt in pairs]
         batch = to_batch(questions, schema_of(LISTED_COLUMNS | QUESTION_COLUMNS))
         manifest = {**examples.manifest, "side_keys": SIDE_KEYS}
         return Dataset([batch], manifest, {"images": examples})

@@ -15,7 +15,9 @@ class Chance(Model):
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        counts = Counter(pair for own in traits_of(data, rows) for pair in own.items())
+        counts = Counter(
+            pair for example_traits in traits_of(data, rows) for pair in example_traits.items()
+        )
         return {"traits": dict(pair for pair, _ in reversed(counts.most_common()))}
 
     def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:

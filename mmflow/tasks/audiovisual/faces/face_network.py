@@ -30,8 +30,11 @@ def portrait(data: Dataset, row: int) -> np.ndarray:
 
 def traits_of(data: Dataset, rows: Rows) -> list[dict[str, str]]:
     """From labels such as `hair=long`."""
-    labels = (own or [] for own in data.values("labels", rows))
-    return [dict(label.split("=", 1) for label in own if "=" in label) for own in labels]
+    labels = (example_labels or [] for example_labels in data.values("labels", rows))
+    return [
+        dict(label.split("=", 1) for label in example_labels if "=" in label)
+        for example_labels in labels
+    ]
 
 
 class FaceCollator(Collator):
@@ -57,7 +60,9 @@ class FaceCollator(Collator):
             for frame in random.choice(frames, 2):
                 moved = shift_frames(frame[None], *random.integers(-most, most + 1, 2))
                 views.append(moved[0, :, :: 1 - 2 * random.integers(2)])
-            means.append(np.mean([portrait(data, own) for own in clips[:_AVERAGED]], 0, np.float32))
+            means.append(
+                np.mean([portrait(data, clip) for clip in clips[:_AVERAGED]], 0, np.float32)
+            )
         try:
             speakers = [self._numbers[name] for name in data.values("group", rows)]
         except KeyError as name:
@@ -110,7 +115,9 @@ class FaceNetwork(Neural):
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        traits = sorted({pair for own in traits_of(data, rows) for pair in own.items()})
+        traits = sorted(
+            {pair for example_traits in traits_of(data, rows) for pair in example_traits.items()}
+        )
         speakers = sorted(set(data.values("group", rows)))
         return survey_footage(data) | {"speakers": speakers, "traits": traits}
 
@@ -133,7 +140,7 @@ class FaceNetwork(Neural):
     def features_of(self, data: Dataset, rows: Rows) -> torch.Tensor:
         """Return (rows, features) of the clips' middle frames."""
         parts = np.array_split(rows, -(-len(rows) // 32))
-        batches = (torch.tensor(np.stack([portrait(data, row) for row in own])) for own in parts)
+        batches = (torch.tensor(np.stack([portrait(data, row) for row in part])) for part in parts)
         return torch.cat([self.eval().encode(pixels.to(self.device)) for pixels in batches])
 
     def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
@@ -142,7 +149,10 @@ class FaceNetwork(Neural):
         summary = super().fit(data, fold, run)
         rows = fold.train[evenly_spaced(len(fold.train), _READ_OUT_FROM)]
         x = F.pad(self.features_of(data, rows), (0, 1), value=1).double()
-        has = [[own.get(k) == v for k, v in self.facts["traits"]] for own in traits_of(data, rows)]
+        has = [
+            [example_traits.get(k) == v for k, v in self.facts["traits"]]
+            for example_traits in traits_of(data, rows)
+        ]
         ridge = torch.eye(x.shape[1], device=x.device)
         self.trait_weights.copy_(torch.linalg.solve(x.T @ x + ridge, x.T @ x.new_tensor(has)))
         return summary
@@ -152,13 +162,16 @@ class FaceNetwork(Neural):
         """As seen in the faces that are drawn from these features."""
         seen = self.eval().encode(self.draw(features).round().byte())
         order = (F.pad(seen, (0, 1), value=1) @ self.trait_weights).argsort(dim=1).tolist()
-        return [dict(sorted(dict(self.facts["traits"][at] for at in own).items())) for own in order]
+        return [
+            dict(sorted(dict(self.facts["traits"][at] for at in trait_numbers).items()))
+            for trait_numbers in order
+        ]
 
     def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
         return self.describe(self.features_of(data, rows))
 
     def describe(self, features: torch.Tensor) -> list[Prediction]:
         """Return each face's `features`, and the `traits` that are drawn from them."""
-        traits = [own for batch in features.split(32) for own in self.traits_drawn(batch)]
+        traits = [drawn for batch in features.split(32) for drawn in self.traits_drawn(batch)]
         pairs = zip(features.double().round(decimals=3).tolist(), traits, strict=True)
-        return [{"features": own, "traits": seen} for own, seen in pairs]
+        return [{"features": vector, "traits": seen} for vector, seen in pairs]

@@ -107,7 +107,9 @@ class Speech2Face(Neural):
     def loss(self, batch: Batch) -> dict[str, torch.Tensor]:
         faces, voice = self.face_network, self.dense(self.heard(batch["sounds"])).float()
         face = faces.encode(batch["frames"])
-        told, taught = (faces.classify(own).float() / _TEMPERATURE for own in (voice, face))
+        told, taught = (
+            faces.classify(embedding).float() / _TEMPERATURE for embedding in (voice, face)
+        )
         terms = {
             "decoder": (faces.first(face) - faces.first(voice)).float().abs().sum(dim=1).mean(),
             "direction": (F.normalize(face) - F.normalize(voice)).square().sum(dim=1).mean(),

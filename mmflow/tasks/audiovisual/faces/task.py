@@ -51,8 +51,11 @@ class FaceFromVoice(Task):
         speakers = np.unique(data.values("group", rows), return_inverse=True)[1]
         order = np.argsort(speakers, kind="stable")
         clips = np.split(order, np.cumsum(np.bincount(speakers))[:-1])
-        others, right = np.array([own[0] for own in clips]), np.zeros(len(rows), int)
-        right[order] = np.concatenate([np.roll(own, 1) for own in clips])
+        others, right = (
+            np.array([speaker_clips[0] for speaker_clips in clips]),
+            np.zeros(len(rows), int),
+        )
+        right[order] = np.concatenate([np.roll(speaker_clips, 1) for speaker_clips in clips])
         if "features" in predictions[0]:
             faces = (
                 F.normalize(getattr(model, "face_network", model).features_of(data, rows))
@@ -87,8 +90,11 @@ class FaceFromVoice(Task):
         pairs = list(zip(traits_of(data, rows), predictions, strict=True))
         for name in _traits(data):
             agreed = [
-                (name in own and own[name] == p["traits"].get(name), name in own)
-                for own, p in pairs
+                (
+                    name in speaker_clips and speaker_clips[name] == p["traits"].get(name),
+                    name in speaker_clips,
+                )
+                for speaker_clips, p in pairs
             ]
             counts[f"agreement_on_{name}"] = np.array(agreed, float)
         return with_measures(predictions, counts)

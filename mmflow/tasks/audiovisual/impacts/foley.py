@@ -32,7 +32,7 @@ def survey_hits(data: Dataset, rows: Rows) -> Facts:
     kept = evenly_spaced(len(every), _KEPT)
     waveforms = data.arrays("waveform")
     sounds = [around(waveforms[every[at][0]], every[at][1][None], sample_rate) for at in kept]
-    gaps = np.concatenate([np.diff(own.times) for own in hits.values()])
+    gaps = np.concatenate([np.diff(video_hits.times) for video_hits in hits.values()])
     return (
         facts
         | _classifier(heard, np.array([material for *_, material in every]))
@@ -66,7 +66,10 @@ class Foley:
         times = self.clear_onsets(track)
         materials = self.materials(around(track, times, self.ear.rate)).tolist()
         pairs = zip((start + times).round(3).tolist(), materials, strict=True)
-        return [{"seconds": time} | ({"material": own} if own else {}) for time, own in pairs]
+        return [
+            {"seconds": time} | ({"material": material} if material else {})
+            for time, material in pairs
+        ]
 
     def clear_onsets(self, track: np.ndarray) -> np.ndarray:
         """Return the times of the onsets that are worth a sound."""

@@ -57,7 +57,7 @@ class ImpactPresenter(Presenter):
         for window in overlapping(self._seconds(example), _SECONDS, _MARGIN):
             if not (shown := [pair for second in window.values for pair in second]):
                 shown = [(window.start, np.zeros((model.facts["size"],) * 2 + (3,), np.uint8))]
-            times, frames = (np.array(own) for own in zip(*shown, strict=True))
+            times, frames = (np.array(column) for column in zip(*shown, strict=True))
             seconds = len(window.values)
             if window.kept.stop == seconds:  # the last window
                 seconds = times[-1] + period - window.start

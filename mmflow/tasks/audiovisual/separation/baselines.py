@@ -69,8 +69,11 @@ class Nmf(Masking):
         labels, dictionaries = np.array([name or "" for name in data.values("label", rows)]), []
         facts: Facts = {"labels": np.unique(labels).tolist()}
         for label in facts["labels"]:
-            own = rows[labels == label]
-            sounds = (data.arrays("audio")[row] for row in own[evenly_spaced(len(own), _VIDEOS)])
+            class_rows = rows[labels == label]
+            sounds = (
+                data.arrays("audio")[row]
+                for row in class_rows[evenly_spaced(len(class_rows), _VIDEOS)]
+            )
             middles = [sound[max(len(sound) - _SAMPLES, 0) // 2 :][:_SAMPLES] for sound in sounds]
             heard = magnitude(_SPECTRA.stft(torch.from_numpy(np.concatenate(middles))))[::2]
             loud = heard[heard.sum(dim=1) >= heard.sum(dim=1).median()]

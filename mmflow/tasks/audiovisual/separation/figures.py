@@ -33,7 +33,7 @@ class SeparationFigures(Illustrator):
         if not duets:
             return
         tracks = list(map(model.separate, duets))
-        scores = [own["nsdr"] for own in map(judge, duets, tracks)]
+        scores = [duet_scores["nsdr"] for duet_scores in map(judge, duets, tracks)]
         median = np.argsort(scores)[(len(duets) - 1) // 2]
         duet, found = duets[median], tracks[median]
         seconds = len(duet.mixture) / model.rate

@@ -44,8 +44,8 @@ class MixtureCollator(Collator):
             video = Footage(data, row)
             start = random.integers(max(len(video.sound) - size, 0) + 1)
             sound[: len(video.sound)] = video.sound[start : start + size]
-            own = video.at(self.moments((start + size / 2) / self._rate))
-            frames.append(own[:, :, :: random.choice([1, -1])])
+            shown = video.at(self.moments((start + size / 2) / self._rate))
+            frames.append(shown[:, :, :: random.choice([1, -1])])
         decibels = random.normal(0, self._config.colouring, (len(rows), 1, _EQUALISER_BANDS))
         gains = random.uniform(0.25, 0.75, (len(rows), 1, 1)) * 10 ** (decibels / 20)
         names = [group or row for group, row in zip(data.values("group", rows), rows, strict=True)]
@@ -114,12 +114,14 @@ class SoundOfPixels(Neural):
 
     def mix(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         """Warped magnitudes: the mixtures (batch, steps, rows), and sources (batch, 2, ...)."""
-        own, heard = self.spectra.stft(batch["sounds"]), batch["heard"][:, None, None]
+        source_spectra, heard = self.spectra.stft(batch["sounds"]), batch["heard"][:, None, None]
         gains = F.interpolate(batch["gains"], self.spectra.rows, mode="linear", align_corners=True)
-        torch.view_as_real(own).mul_(self.spectra.unwarp(gains)[..., None].repeat(1, 1, 1, 2))
-        alone = self.spectra.warp(magnitude(own))
-        other = torch.view_as_real(own)[batch["partners"]].mul_(heard[..., None])
-        mixtures = self.spectra.warp(magnitude(torch.view_as_complex(other).add_(own)))
+        torch.view_as_real(source_spectra).mul_(
+            self.spectra.unwarp(gains)[..., None].repeat(1, 1, 1, 2)
+        )
+        alone = self.spectra.warp(magnitude(source_spectra))
+        other = torch.view_as_real(source_spectra)[batch["partners"]].mul_(heard[..., None])
+        mixtures = self.spectra.warp(magnitude(torch.view_as_complex(other).add_(source_spectra)))
         return mixtures, torch.stack([alone, alone[batch["partners"]] * heard], dim=1)
 
     def loss(self, batch: Batch) -> torch.Tensor:
@@ -165,12 +167,14 @@ class UNet(nn.Module):
         self.down = nn.ModuleList(
             convolution(*pair, 4, 2, 1) for pair in zip([1, *widths], widths, strict=False)
         )
-        sizes = [widths[-1], *(2 * own for own in widths[-2:0:-1])]
+        sizes = [widths[-1], *(2 * level_width for level_width in widths[-2:0:-1])]
         self.up = nn.ModuleList(
             nn.Sequential(
-                nn.ConvTranspose2d(size, own, 4, 2, 1, bias=False), nn.BatchNorm2d(own), nn.ReLU()
+                nn.ConvTranspose2d(size, level_width, 4, 2, 1, bias=False),
+                nn.BatchNorm2d(level_width),
+                nn.ReLU(),
             )
-            for size, own in zip(sizes, widths[-2::-1], strict=True)
+            for size, level_width in zip(sizes, widths[-2::-1], strict=True)
         )
         self.last = nn.ConvTranspose2d(2 * width, components, 4, 2, 1)
 

@@ -26,8 +26,8 @@ class FactorizedPooling(nn.Module):
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         outputs, product = [], None
         for of_x, of_y in zip(self.of_x, self.of_y, strict=True):
-            own = of_x(x) * of_y(y)
-            product = self.dropout(own if product is None else own * product)
+            joint = of_x(x) * of_y(y)
+            product = self.dropout(joint if product is None else joint * product)
             pooled = product.unflatten(-1, (self.factors, -1)).sum(-2).float()
             root = pooled * (pooled.abs() + 1e-4).rsqrt()  # the signed root, with a finite slope
             # Unit length, times a constant that spares the next layer from having to learn it.

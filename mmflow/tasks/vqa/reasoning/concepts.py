@@ -52,7 +52,9 @@ class FrozenFeatures(nn.Module):
             pixels = torch.from_numpy(pictures(images, np.array([row]))).to(device)
             maps = [pixels.permute(0, 3, 1, 2) / 64, *self.backbone.pyramid(pixels, 3)]
             at = torch.from_numpy(centres).to(device)
-            known[row] = torch.cat([_pooled(own[0], at) for own in maps], 1).cpu().numpy()
+            known[row] = (
+                torch.cat([_pooled(level_map[0], at) for level_map in maps], 1).cpu().numpy()
+            )
         return known[row]
 
 
@@ -91,8 +93,8 @@ class Perception(nn.Module):
         arrays = {"centres": centres, "real": real}
         if self.frozen:
             arrays["features"] = np.zeros((*real.shape, self.frozen.size), np.float32)
-            for own, row, at, found in zip(arrays["features"], rows, centres, real, strict=True):
-                own[found] = self.frozen.of(images, row, at[found])
+            for maps, row, at, found in zip(arrays["features"], rows, centres, real, strict=True):
+                maps[found] = self.frozen.of(images, row, at[found])
         else:
             arrays["pixels"] = pictures(images, rows)
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
@@ -109,7 +111,7 @@ class Perception(nn.Module):
             # Twice, since batch statistics need two objects; they stay the same.
             features = self.dropout(self.norm(features.repeat(2, 1))[: len(features)])
             values = centres.new_zeros(*real.shape, len(VALUES))
-            values[real] = torch.cat([own(features).log_softmax(1) for own in self.attributes], 1)
+            values[real] = torch.cat([head(features).log_softmax(1) for head in self.attributes], 1)
             large = values[..., VALUES.index("large"), None].exp().detach()
             places = torch.cat([centres, large], 2)
             gaps, middles = (

@@ -43,17 +43,18 @@ def run_layouts(
     outputs, slots = torch.empty(0), np.zeros(tokens.shape, int)  # of the level below
     for level in reversed(levels[:-1]):
         level = level[:, np.argsort(kinds[tokens[*level]], kind="stable")]
-        own, results = tokens[*level], []
-        table = np.vstack([level, own, slots[level[0], inputs[*level].T]])
-        starts, counts = np.unique(kinds[own], return_index=True, return_counts=True)[1:]
+        level_tokens, results = tokens[*level], []
+        table = np.vstack([level, level_tokens, slots[level[0], inputs[*level].T]])
+        starts, counts = np.unique(kinds[level_tokens], return_index=True, return_counts=True)[1:]
         for start, part in zip(
             starts, torch.from_numpy(table).to(device).split([*counts], 1), strict=True
         ):
             below = [
-                outputs.index_select(0, slot) for slot in part[3:][: grammar.arity[own[start]]]
+                outputs.index_select(0, slot)
+                for slot in part[3:][: grammar.arity[level_tokens[start]]]
             ]
-            results.append(modules[own[start]](Nodes(*part[:3]), *below))
-        outputs, slots[*level] = torch.cat(results), np.arange(len(own))
+            results.append(modules[level_tokens[start]](Nodes(*part[:3]), *below))
+        outputs, slots[*level] = torch.cat(results), np.arange(len(level_tokens))
         if trace is not None:
             trace |= {place: outputs[slots[0, place]] for place in level[1, level[0] == 0].tolist()}
     return outputs.index_select(0, torch.from_numpy(slots[:, 0]).to(device))
@@ -82,8 +83,8 @@ def map_steps(
         step = Step(name, boxes.cpu().numpy(), is_grid=True, details={"step": name})
         step.words = None if words is None else words[place].cpu().numpy()
         if place and step.details:
-            own = (maps[place] - maps[place].min()).double().cpu().numpy().ravel()
-            step.weights = own / max(own.max(), 1e-9)
+            heat = (maps[place] - maps[place].min()).double().cpu().numpy().ravel()
+            step.weights = heat / max(heat.max(), 1e-9)
             step.details["attention"] = step.weights.reshape(shape).round(2).tolist()
         steps.append(step)
     return steps[::-1]

@@ -145,7 +145,9 @@ class Nmn(Neural):
 
     def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
         pairs = zip(super().predict(data, rows), self.collator.layouts(data, rows), strict=True)
-        return [own if layout else own | {"parsed": False} for own, layout in pairs]
+        return [
+            prediction if layout else prediction | {"parsed": False} for prediction, layout in pairs
+        ]
 
     def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Measures:
         parsed = [_layout(text) is not None for text in data.values("text", rows)]

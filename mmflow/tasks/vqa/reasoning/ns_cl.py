@@ -117,7 +117,9 @@ class NsCl(Symbolic):
         rewards = torch.zeros(len(parsed.tokens), device=self.device)
         if not (pictured := batch["pictured"].repeat_interleave(samples)).any():
             return rewards, {}
-        concepts = Concepts(*(own.repeat_interleave(samples, 0) for own in self.perception(batch)))
+        concepts = Concepts(
+            *(part.repeat_interleave(samples, 0) for part in self.perception(batch))
+        )
         log_probabilities = self._execute(concepts, parsed.tokens[pictured.cpu().numpy()])[0]
         answers = batch["answer"].repeat_interleave(samples)[pictured, None]
         is_answer = answers == torch.arange(log_probabilities.shape[1], device=self.device)
@@ -154,24 +156,27 @@ class NsCl(Symbolic):
         firsts = set(places[np.unique(scenes[places], return_index=True)[1]])
         concepts, answers = np.zeros((len(ATTRIBUTES), len(rows), 2)), np.full(len(rows), None)
         for start in range(0, len(places), _AT_ONCE):
-            own = places[start : start + _AT_ONCE]
-            objects, seen = self._named(data, rows[own])
-            centres, attributes = true_centres(data, rows[own]), objects.attributes()
-            for n, place in ((n, place) for n, place in enumerate(own) if place in firsts):
+            batch_places = places[start : start + _AT_ONCE]
+            objects, seen = self._named(data, rows[batch_places])
+            centres, attributes = true_centres(data, rows[batch_places]), objects.attributes()
+            for n, place in ((n, place) for n, place in enumerate(batch_places) if place in firsts):
                 real = truth.real[scenes[place]]
                 found, true = pair_up(objects.centres[n, objects.real[n]], centres[n, real])
                 same = attributes[n, found] == truth.attributes[scenes[place], true]
                 concepts[:, place] = np.stack([same.sum(axis=0), [real.sum()] * 4], axis=1)
-            tokens = programs_of(data).prefix(rows[own])
+            tokens = programs_of(data).prefix(rows[batch_places])
             if (given := tokens[:, 0] != END).any():
                 seen = Concepts(*(part[torch.from_numpy(given)] for part in seen))
                 numbers = self._execute(seen, tokens[given])[0].argmax(1).tolist()
-                answers[own[given]] = [ANSWERS[number] for number in numbers]
+                answers[batch_places[given]] = [ANSWERS[number] for number in numbers]
         right = rightness(data, rows, list(answers))
         return {
             "accuracy_true_programs": tally(right, answers.astype(bool)),
             "concept_accuracy": concepts.sum(axis=0),
-            **{f"concept_{name}": own for name, own in zip(ATTRIBUTES, concepts, strict=True)},
+            **{
+                f"concept_{name}": batch_places
+                for name, batch_places in zip(ATTRIBUTES, concepts, strict=True)
+            },
         }
 
     @torch.no_grad()

@@ -90,8 +90,8 @@ class NsVqa(Symbolic):
         answers = run(data, rows, tokens_of(parsed))
         tried = data.rows_in("images" if self.detector else "scenes")[rows] >= 0
         return [
-            {"answer": answer} | own | ({"invalid": True} if ran and answer is None else {})
-            for answer, own, ran in zip(answers, parsed, tried, strict=True)
+            {"answer": answer} | program | ({"invalid": True} if ran and answer is None else {})
+            for answer, program, ran in zip(answers, parsed, tried, strict=True)
         ]
 
     def _on_detected(self, data: Dataset, rows: Rows, tokens: np.ndarray) -> list[str | None]:
@@ -99,11 +99,11 @@ class NsVqa(Symbolic):
         answers, images = np.full(len(rows), None), data.rows_in("images")[rows]
         pictured = np.flatnonzero(images >= 0)
         for start in range(0, len(pictured), _IMAGES_AT_ONCE):
-            own = pictured[start : start + _IMAGES_AT_ONCE]
-            objects = self.detector.detect(data.sides["images"], images[own])
+            batch_images = pictured[start : start + _IMAGES_AT_ONCE]
+            objects = self.detector.detect(data.sides["images"], images[batch_images])
             scenes = objects.scenes(self.detector.facts["ground"])
-            answers[own] = execute(
-                Programs.from_prefix(tokens[own]), scenes, np.arange(len(own))
+            answers[batch_images] = execute(
+                Programs.from_prefix(tokens[batch_images]), scenes, np.arange(len(batch_images))
             ).texts()
         return answers.tolist()
 

@@ -86,7 +86,9 @@ class Parser(nn.Module):
             writing.push(tokens)
         written, *tensors = zip(*steps, strict=True)
         tokens = np.stack(written, axis=1)
-        log_probabilities, attention, hidden = (torch.stack(own, -2) for own in tensors)
+        log_probabilities, attention, hidden = (
+            torch.stack(step_values, -2) for step_values in tensors
+        )
         # A finished program has one token to choose from, which adds nothing to either sum.
         chosen = log_probabilities.gather(2, torch.from_numpy(tokens.clip(0)).to(device)[..., None])
         entropy = -(log_probabilities.exp() * log_probabilities).sum((1, 2))
