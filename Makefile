@@ -1,4 +1,5 @@
-PYTHON ?= python3
+PYTHON_VERSION := $(shell cat .python-version)
+PYTHON ?= python$(PYTHON_VERSION)
 export UV_COMPILE_BYTECODE := 1
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
@@ -22,15 +23,15 @@ lint: install
 
 install: .venv/installed
 
-.venv/installed: requirements.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("mmflow needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
-	test -x "$(BIN)/python" || $(PYTHON) -m venv .venv
+.venv/installed: requirements.txt pyproject.toml .python-version
+	@$(PYTHON) -c '' || ! echo "mmflow needs Python $(PYTHON_VERSION). Name yours: make PYTHON=/path/to/python"
+	"$(BIN)/python" -V 2>/dev/null | grep -qF "$$($(PYTHON) -V)" || $(PYTHON) -m venv --clear .venv
 	test -x "$(BIN)/uv" || "$(BIN)/python" -m pip install --quiet uv
 	"$(BIN)/uv" pip install --quiet --python "$(BIN)/python" --requirements requirements.txt --editable .
 	touch $@
 
 pins: install
-	"$(BIN)/uv" pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
+	"$(BIN)/uv" pip compile --quiet pyproject.toml --extra dev --universal --python-version $(PYTHON_VERSION) \
 		--no-header --no-annotate --output-file requirements.txt
 
 # The peers get an environment of their own, so that they never hold back mmflow's pins.

@@ -1,4 +1,4 @@
-FROM python:3.11-slim-bookworm AS base
+FROM python:3.14-slim-bookworm AS base
 # Ray's launcher reads HOME from the image, and mounts files that belong to the host's user 1000.
 ENV HOME=/home/mmflow \
     MLFLOW_DISABLE_TELEMETRY=true \

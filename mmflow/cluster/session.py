@@ -9,14 +9,12 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from mmflow.core.code import PACKAGE
 from mmflow.core.errors import MmflowError
 from mmflow.core.machine import core_count
 from mmflow.core.private_apis import RAY_DATA_THREADS, ray_without_servers
-
-_Result = TypeVar("_Result")
 
 _BACKGROUND = "waiting for Ray"
 _LONGEST_TMPDIR = 32  # bytes; Ray's sockets lie below it, and their paths can have only 103
@@ -112,9 +110,9 @@ def _runtime_environment() -> dict[str, Any]:
     return {"py_modules": [str(PACKAGE)], "excludes": ["__pycache__"]}
 
 
-def in_background(call: Callable[[], _Result]) -> Future[_Result]:
+def in_background[Result](call: Callable[[], Result]) -> Future[Result]:
     """Run `call` in a daemon thread, which Ctrl-C need not wait for, and return its future."""
-    future: Future[_Result] = Future()
+    future: Future[Result] = Future()
 
     def run() -> None:
         outcome: Any

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import filelock
 
@@ -27,12 +27,11 @@ from mmflow.core.machine import user_cache
 
 Blob = tuple[str, int]  # a file's hash and size
 Bundle = dict[str, Blob]  # a folder, by each file's path within it
-_Item = TypeVar("_Item")
 
 _TRANSFERS = 16  # at once; a bucket is slow to answer, and answers many
 
 
-def side_by_side(transfer: Callable[[_Item], Any], items: Iterable[_Item]) -> list[Any]:
+def side_by_side[Item](transfer: Callable[[Item], Any], items: Iterable[Item]) -> list[Any]:
     """Call `transfer` on every item, in threads, and return the results in order."""
     pool = ThreadPoolExecutor(_TRANSFERS)
     try:

@@ -8,7 +8,7 @@ import av
 def open_container(path: Path) -> av.container.InputContainer:
     """Open a file for reading. Its tags may be in any encoding, since they are never used."""
     # Without the whitelist, a playlist named like a recording could reach the network.
-    return av.open(f"file:{path}", options={"protocol_whitelist": "file"}, metadata_errors="ignore")
+    return av.open(f"file:{path}", options={"protocol_whitelist": "file"})
 
 
 def origin_of(container: av.container.InputContainer) -> float:

@@ -153,8 +153,7 @@ def _hash(name: str) -> int:
 
 
 def _batched(items: Iterable[Any]) -> Iterator[list[Any]]:
-    remaining = iter(items)
-    return iter(lambda: list(itertools.islice(remaining, _CONVERTED_AT_ONCE)), [])
+    return map(list, itertools.batched(items, _CONVERTED_AT_ONCE))
 
 
 def _batch(columns: dict[str, list[Any]], schema: pa.Schema, file: Path) -> pa.RecordBatch:

@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,7 +37,7 @@ class Frame:
     number: int  # in the source, from 0
     seconds: float
     picture: Any  # PyAV's frame, or an image's path
-    aspect: Fraction | None = None
+    aspect: float = 1  # a pixel's width over its height
     scaler: VideoReformatter | None = None
 
     def image(self) -> Image.Image:
@@ -67,7 +66,7 @@ class Frame:
         return self._scaled(width, height)[y : y + size, x : x + size]
 
     def _size(self) -> tuple[int, int]:
-        width, height = round(self.picture.width * (self.aspect or 1)), self.picture.height
+        width, height = round(self.picture.width * self.aspect), self.picture.height
         return (height, width) if self._turns() % 2 else (width, height)
 
     def _turns(self) -> int:
@@ -135,7 +134,7 @@ def _with_times(container: Any, pictures: Iterator[Any], first_number: int = 0) 
             last += period
         else:
             last = 0
-        yield Frame(number, last, picture, stream.sample_aspect_ratio, scaler)
+        yield Frame(number, last, picture, _pixel_aspect(stream), scaler)
 
 
 def segment_frames(
@@ -298,4 +297,8 @@ def _seek_frames(
             picture = next((p for p in pictures if p.pts is None or p.pts >= stamp), None)
         if picture is None or picture.pts != stamp:
             return
-        yield Frame(0, 0, picture, stream.sample_aspect_ratio, scaler).image()
+        yield Frame(0, 0, picture, _pixel_aspect(stream), scaler).image()
+
+
+def _pixel_aspect(stream: av.VideoStream) -> float:
+    return float(stream.sample_aspect_ratio or 1)  # it is 0 where the file does not say

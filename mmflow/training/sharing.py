@@ -1,14 +1,12 @@
 """Sharing work between a fit's workers."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as distributed
 
 from mmflow.data.shards import Rows
 from mmflow.training.model import Prediction, Run
-
-_Value = TypeVar("_Value")
 
 
 def predict_shared(predict: Callable[[Rows], list[Prediction]], rows: Rows, run: Run) -> list[Any]:
@@ -23,7 +21,7 @@ def predict_shared(predict: Callable[[Rows], list[Prediction]], rows: Rows, run:
     return predictions
 
 
-def from_first_worker(compute: Callable[[], _Value], rank: int, workers: int) -> _Value:
+def from_first_worker[Value](compute: Callable[[], Value], rank: int, workers: int) -> Value:
     """Computed by the first worker alone, and given to all."""
     box: list[Any] = [compute() if rank == 0 else None]
     if workers > 1:

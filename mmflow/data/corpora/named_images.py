@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import find_files
 from mmflow.data.corpora import Reader
 from mmflow.data.example import SUFFIXES, Example
 from mmflow.data.json_lists import read_json_list
-
-_Item = TypeVar("_Item")
 
 
 class NamedImages(Reader):
@@ -51,7 +49,7 @@ def json_files(path: Path, ending: str) -> list[Path]:
     return list(find_files(path, f"{ending}.json"))
 
 
-def read_items(file: Path, key: str, convert: Callable[[int, Any], _Item]) -> Iterator[_Item]:
+def read_items[Item](file: Path, key: str, convert: Callable[[int, Any], Item]) -> Iterator[Item]:
     """Yield `convert(index, item)` for each item of the list under `key` in a JSON file.
 
     If `convert` fails on a malformed item, the error names the file and the item.

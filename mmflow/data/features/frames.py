@@ -64,8 +64,7 @@ class FramePixels(Feature):
 
     def extract(self, example: Example) -> Record:
         blocks, positions, total_bytes = [], [], 0
-        squares = self.squares(example)
-        while batch := list(itertools.islice(squares, _DECODED_AT_ONCE)):
+        for batch in itertools.batched(self.squares(example), _DECODED_AT_ONCE):
             positions += [position for position, _ in batch]
             blocks.append(self.compute(np.stack([square for _, square in batch])))
             total_bytes += blocks[-1]["video"].nbytes

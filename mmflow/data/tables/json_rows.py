@@ -93,8 +93,8 @@ def table_of(path: Path, records: Iterable[tuple[int, Record]], unit: str) -> Ta
         records: Pairs of a number, for error messages, and a record.
         unit: What those numbers count, such as "line".
     """
-    parts, lines, remaining = [], [], iter(records)
-    while batch := list(itertools.islice(remaining, _ROWS_AT_ONCE)):
+    parts, lines = [], []
+    for batch in itertools.batched(records, _ROWS_AT_ONCE):
         lines += [number for number, _ in batch]
         columns: dict[str, list[str | None]] = {}
         keys: dict[str, list[str | None]] = {}  # the same lists, by their names as written

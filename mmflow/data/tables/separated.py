@@ -230,7 +230,7 @@ def _table(
     """Build a table from rows. `quoted` says that the cells still have any quotes around them."""
     keys = _distinct_keys(path, names, header)
     batches, lines = [], [np.zeros(0, np.int64)]
-    while batch := list(itertools.islice(rows, 1 + _CELLS_AT_ONCE // len(keys))):
+    for batch in itertools.batched(rows, 1 + _CELLS_AT_ONCE // len(keys)):
         numbers, cells = zip(*batch, strict=True)
         lines.append(np.array(numbers))
         batches.append(pa.array(list(itertools.chain.from_iterable(cells)), TEXT))

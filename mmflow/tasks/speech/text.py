@@ -262,5 +262,7 @@ class Units:
 
     def _nearest_word(self, phones: tuple[str, ...]) -> str:
         if phones not in self.words:
-            phones = process.extractOne(phones, self.words.keys(), scorer=Levenshtein.distance)[0]
+            nearest = process.extractOne(phones, self.words.keys(), scorer=Levenshtein.distance)
+            assert nearest  # a lexicon is never empty
+            phones = nearest[0]
         return self.words[phones]

@@ -195,7 +195,7 @@ def search(
         ties, size = beam, 0
         if count > beam:
             least = max(least, np.partition(totals[:count], count - beam)[count - beam])
-            ties -= (totals[:count] > least).sum()
+            ties -= int((totals[:count] > least).sum())
         for at in range(count):
             ties -= totals[at] == least
             if totals[at] > least or (totals[at] == least and ties >= 0):
