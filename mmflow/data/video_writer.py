@@ -35,7 +35,7 @@ def write_video(
         # With more threads, or with x264's macroblock tree, the bytes differ between runs.
         options = {"crf": "20", "preset": "veryfast", "threads": "1", "mbtree": "0"}
         picture = container.add_stream("h264", rate, options)
-        picture.height, picture.width = first.shape[:2]
+        picture.cctx.height, picture.cctx.width = first.shape[:2]
         audio_progress = (
             _write_sound(container, sound, sample_rate) if sound is not None else iter(())
         )
@@ -52,7 +52,9 @@ def _write_sound(container: Any, sound: Iterable[Any], sample_rate: int) -> Iter
     """Write one block of audio at each step, and yield the seconds written so far."""
     rates = sorted(av.Codec("aac", "w").audio_rates or ())  # the encoder resamples to one of them
     rate = next((supported for supported in rates if supported >= sample_rate), rates[-1])
-    track, written = container.add_stream("aac", rate, layout="mono"), 0
+    # The default coder, nmr, can loop for ever on hits with silence between them.
+    track = container.add_stream("aac", rate, {"aac_coder": "twoloop"}, layout="mono")
+    written = 0
     for block in filter(len, [sound] if isinstance(sound, np.ndarray) else sound):
         frame = av.AudioFrame.from_ndarray(block.astype(np.float32)[None], "fltp", "mono")
         frame.sample_rate, frame.pts = sample_rate, written

@@ -39,6 +39,13 @@ class Mlp(Encoder):
         return self.layers(values)
 
 
+class _StepNorm(nn.LayerNorm):
+    """Layer norm over the channels of (batch, channels, steps)."""
+
+    def forward(self, states: Tensor) -> Tensor:
+        return super().forward(states.mT).mT
+
+
 class Cnn(Encoder):
     """Convolutions across a picture, or along time."""
 
@@ -62,7 +69,7 @@ class Cnn(Encoder):
             if is_image:
                 layer = [nn.Conv2d(size, self.width, 3, stride, 1), nn.BatchNorm2d(self.width)]
             else:  # batch norm would count the padding
-                layer = [nn.Conv1d(size, self.width, 5, stride, 2)]
+                layer = [nn.Conv1d(size, self.width, 5, stride, 2), _StepNorm(self.width)]
             self.layers.append(nn.Sequential(*layer, nn.ReLU()))
         self.dropout = nn.Dropout(config.dropout)
 

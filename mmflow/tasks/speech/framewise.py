@@ -25,9 +25,8 @@ from mmflow.tasks.speech.text import SPACE, Units, plain_phone, survey_units
 from mmflow.training.collator import Batch
 from mmflow.training.model import Dependency, Facts, Prediction, Run
 
-_BETWEEN_EQUALS = np.log(
-    1e-3
-)  # the least probability of a blank, without which no phone could double
+# The least probability of a blank, without which no phone could double.
+_BETWEEN_EQUALS = np.log(1e-3)
 
 
 class Framewise(Ctc):

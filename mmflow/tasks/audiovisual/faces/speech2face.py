@@ -90,9 +90,8 @@ class Speech2Face(Neural):
 
     def spectrogram(self, samples: torch.Tensor) -> torch.Tensor:
         """(batch, 2, steps, bins): the real and imaginary parts, each as sign(s) |s|^0.3."""
-        samples = samples / (
-            samples.std(dim=1, keepdim=True) + 1e-6
-        )  # a recording's gain is no trait
+        # A recording's gain is no trait.
+        samples = samples / (samples.std(dim=1, keepdim=True) + 1e-6)
         window, hop = torch.hann_window(self.window, device=samples.device), round(_HOP * self.rate)
         spectra = torch.stft(
             samples, self.fft, hop, self.window, window, False, return_complex=True

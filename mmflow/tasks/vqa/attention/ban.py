@@ -38,10 +38,8 @@ class Ban(Attentive):
         q, v, pairs = words.states, regions.values, words.mask[:, :, None] & regions.mask[:, None]
         logits = (self.u(q)[:, None] * self.p).flatten(1, 2) @ self.v(v).mT
         maps = masked_softmax(logits.view(len(q), len(self.p), -1), pairs.flatten(1)[:, None], 2)
-        maps, attention_maps = (
-            maps.unflatten(2, pairs.shape[1:]),
-            [],
-        )  # (batch, glimpses, words, regions)
+        maps = maps.unflatten(2, pairs.shape[1:])  # (batch, glimpses, words, regions)
+        attention_maps = []
         for number, a in enumerate(maps.unbind(1)):
             pooled = (self.pool_u[number](q) * (a @ self.pool_v[number](v))).sum(1)
             q = q + self.back[number](pooled)[:, None]
