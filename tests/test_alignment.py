@@ -46,13 +46,14 @@ SPLIT = {"test": 0.35, "validation": 0}
 def trained(tmp_path_factory):
     manifest = {"corpus": "manifest", "path": "data/generated/action/manifest.csv"}
     video = {"video": {"kind": "frames"}}
+    longer = SMALL | {"train": {"epochs": 40, "lr": 0.007}}
     params = {
         "generate": {"action": {"seed": 1}},
         "datasets": {"d": manifest | {"features": video | {"audio": {"mels": 24}}}},
         "experiments": {
             "video": {"task": "alignment", "models": {"tcc": SMALL}},
             "lav": {"task": "alignment", "models": {"soft_dtw": SMALL}},
-            "sound": {"task": "sound_alignment", "models": {"cross_modal_tcc": SMALL}},
+            "sound": {"task": "sound_alignment", "models": {"cross_modal_tcc": longer}},
         },
     }
     for experiment in params["experiments"].values():
@@ -251,7 +252,7 @@ def test_predict_aligns_a_clip_with_a_reference(trained, tmp_path):
     )
     with av.open(tmp_path / first["video"]) as aligned, av.open(reference) as original:
         assert aligned.streams.video[0].frames == original.streams.video[0].frames
-        assert aligned.streams.video[0].width == 720
+        assert aligned.streams.video[0].cctx.width == 720
 
 
 def test_predict_aligns_a_sound_with_a_silent_video(trained, tmp_path):

@@ -90,7 +90,7 @@ PARAMS = """
 generate:
   duets: {kind: instruments, videos: 10, seconds: 3, duets: 4}
   hits: {kind: impacts, videos: 24, seconds: 4}
-  faces: {kind: faces, speakers: 150, clips: 2, seconds: 0.5, link: 1}
+  faces: {kind: faces, speakers: 150, clips: 4, seconds: 0.5, link: 1}
 datasets:
   duets: {corpus: music, path: data/generated/duets, features: {audio: {kind: waveform},
     video: {kind: frames, size: 64, fps: 2}}}
@@ -103,9 +103,9 @@ experiments:
      train: {epochs: 14, batch_size: 8, lr: 0.005}}}}
   hits: {dataset: hits, task: sound_from_video, split: {validation: 0}, models: {
     visually_indicated_sounds: {seconds: 0.7, width: 32, train: {epochs: 16, batch_size: 8}}}}
-  faces: {dataset: faces, task: face_from_voice, split: {validation: 0}, models: {
+  faces: {dataset: faces, task: face_from_voice, split: {validation: 0}, seeds: [0, 1], models: {
     face_network: {features: 8, decoder_channels: 4, train: {epochs: 20, lr: 0.01}},
-    speech2face: {width: 4, seconds: 0.25, train: {epochs: 20}}}}
+    speech2face: {width: 4, seconds: 0.25, train: {epochs: 12}}}}
 """
 
 

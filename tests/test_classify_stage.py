@@ -196,9 +196,7 @@ def test_one_modality_retrieves_the_other_from_raw_inputs(shapes, project):
     assert [json.loads(line)["input"]["text"] for line in output.splitlines()] == texts[::-1]
 
 
-def test_with_shuffled_labels_search_and_early_stopping_leave_the_score_at_probability(
-    shapes, tmp_path
-):
+def test_with_shuffled_labels_search_and_early_stopping_leave_the_score_at_chance(shapes, tmp_path):
     header, *rows = [line.split(",") for line in (shapes / "manifest.csv").read_text().splitlines()]
     labels = np.random.default_rng(0).permutation(np.arange(len(rows)) % 2)
     lines = [f"{row[0]},{row[1]},{label}" for row, label in zip(rows, labels, strict=True)]

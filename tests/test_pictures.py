@@ -104,7 +104,7 @@ def test_real_videos(corpora):
     assert plain.width > plain.height
     assert rotated.width < rotated.height
     with av.open(folder / "mediabunny/sar_2x1.mp4") as file:
-        assert frames["sar_2x1.mp4"][0].width == 2 * file.streams.video[0].width
+        assert frames["sar_2x1.mp4"][0].width == 2 * file.streams.video[0].cctx.width
 
 
 def random_weights(name, path):

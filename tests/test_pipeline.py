@@ -295,8 +295,8 @@ def test_new_files_and_a_users_own_code_rerun_their_stages(tmp_path, speech_corp
     shutil.copytree(speech_corpus, tmp_path / "raw", dirs_exist_ok=True)
     assert "120 examples (10 extracted anew)" in run(tmp_path, "dvc", "repro")
 
-    edit(tmp_path / "reader.py", "\n", "  # edited\n")
-    edit(tmp_path / "model.py", "\n", "  # edited\n")
+    edit(tmp_path / "reader.py", "\n", "\nEDITED = True\n")
+    edit(tmp_path / "model.py", "\n", "\nEDITED = True\n")
     assert stages_run(output := run(tmp_path, "dvc", "repro")) >= {"prepare@d", "train@e"}
     assert "(0 extracted anew)" in output
     assert "1 fit to run, 1 reused" in output

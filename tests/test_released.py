@@ -140,7 +140,7 @@ def test_a_model_that_holds_copies_of_libraries_does_not_unload_them(tmp_path):
     with (tmp_path / "model/code/mine.py").open("a") as file:
         file.write("import colorsys\n")
     sys.modules.pop("colorsys", None)
-    row = {"text": "a", "title": "b", "numbers": [1, 2]}
+    row = {"text": "a", "title": "b", "numbers": [1, 2], "trace": np.zeros((3, 2))}
     assert mmflow.load(tmp_path / "model", trust_code=True).predict(row)["label"]
     assert "colorsys" in sys.modules
 

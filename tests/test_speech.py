@@ -26,7 +26,7 @@ MODELS = {
     "conv_ctc characters": TINY_CTC | {"units": "char", "stride": 2, "kernel": 9},
     "conv_ctc phones": TINY_CTC | {"units": "phone", "stride": 4},
     "deep_speech2": SMALL_DS2 | {"units": "char"},
-    "deep_speech2 streaming": SMALL_DS2 | {"lookahead": 5, "cell": "gru", "layers": 2},
+    "deep_speech2 streaming": SMALL_DS2 | {"lookahead": 5, "cell": "gru"},
     "encoder_ctc": {"model": "encoder_ctc", "units": "word", "encoder": _CNN},
 }
 _CONV = {"kind": "conv", "width": 48, "blocks": 1, "channels": 8, "stride": 8, "kernel": 5}
@@ -43,8 +43,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 @pytest.fixture
 def build(speech_data, speech_corpus):
     def build(settings, **changes):
-        settings = Speech.presets["las"] | settings if settings["model"] == "las" else settings
-        settings = settings | changes
+        settings = Speech.presets.get(settings["model"], {}) | settings | changes
         kind = load_class(Speech.models[settings.pop("model")], Estimator)
         if settings["units"] == "phone":
             settings["lexicon"] = speech_corpus / "etc" / "demo.dic"
@@ -62,7 +61,8 @@ def test_every_model_is_listed():
 
 @pytest.mark.parametrize("name", MODELS)
 def test_an_output_does_not_depend_on_its_batch(build, speech_data, name):
-    model = build(MODELS[name]).eval()
+    deeper = {"layers": 2} if "layers" in MODELS[name] else {}
+    model = build(MODELS[name], **deeper).eval()
     rows = np.argsort(speech_data.arrays("audio").lengths)[[0, 40, -1]]
     together = model.logits(model.inputs(speech_data, rows))
     for row, expected in zip(rows, together, strict=True):
@@ -79,9 +79,10 @@ def test_an_output_does_not_depend_on_its_batch(build, speech_data, name):
 @pytest.mark.parametrize("name", MODELS | RECURRENT)
 def test_it_learns_to_transcribe_unseen_speakers(build, speech_data, tmp_path, name, device):
     train = {"epochs": 40, "batch_size": 8, "lr": 0.01, "precision": "fp32"}
-    model = build((MODELS | RECURRENT)[name], train=train, augment={"frequency_masks": 0}).to(
-        device
-    )
+    if name in ("las", "encoder_ctc", "deep_speech2 streaming"):  # or some seeds would not learn
+        train |= {"epochs": 60, "lr": 0.005}
+    model = build((MODELS | RECURRENT)[name], train=train, augment={"frequency_masks": 0})
+    model.to(device)
     fold = first_fold(speech_data)
     model.fit(speech_data, fold, Run(Speech(), tmp_path, 0, pick_device(device)))
     scores = Speech().validate(model, speech_data, fold.test).scores

@@ -70,7 +70,7 @@ def params_for(corpus, models, size=(48, 32), **experiment):
 
 
 def schedule_in(folder, params):
-    """The project and its schedule, with the parts trained."""
+    """The project and its schedule, with the dependencies trained."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(make_project(folder, params))
         prepare(project := Project(), "d")
@@ -336,7 +336,7 @@ def learned(tmp_path_factory):
     ClevrCorpus(scenes=700, objects=(2, 3), questions=5).write(raw := folder / "raw")
     unasked = {"question": "Is there a <b>cube</b>?", "image_filename": "CLEVR_val_000000.png"}
     (raw / "questions/CLEVR_test_questions.json").write_text(json.dumps({"questions": [unasked]}))
-    finder = {"width": 24, "average": True, "train": {"epochs": 8, "lr": 0.01}}
+    finder = {"width": 24, "average": True, "train": {"epochs": 12, "lr": 0.01}}
     parser = {"train": {"epochs": 3, "batch_size": 32, "lr": 0.01}}
     models = {
         "detector": finder,
