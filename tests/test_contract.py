@@ -101,8 +101,10 @@ def test_a_device_computes_what_the_cpu_does(schedules, task, name, device):
 @on_devices
 @each_model
 def test_mixed_precision_follows_float32(schedules, task, name, device, tmp_path):
+    # At its usual rate, mfh magnifies rounding: a rate 0.1% higher moves its loss by 3%.
+    train = {"device": device} | ({"lr": 0.0005} if name == "mfh" else {})
     fits = [
-        fit_of(schedules[task], name, tmp_path / precision, device=device, precision=precision)
+        fit_of(schedules[task], name, tmp_path / precision, precision=precision, **train)
         for precision in ("fp32", "auto")
     ]
     for fit in fits:
