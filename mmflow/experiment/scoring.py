@@ -198,10 +198,10 @@ def _notes(schedule: Schedule, summary: dict[str, Any]) -> Iterator[str]:
         if entry["role"] == "ceiling" and entry["params"]["model"] not in schedule.plan.task.roles:
             yield f"{label} is given true annotations of the test examples, so it is a ceiling."
     scores = (entry["scores"] for entry in summary["models"].values())
-    if blank := sorted(
-        {metric for scored in scores for metric in scored if scored[metric] is None}
-    ):
-        yield f"The test examples cannot measure {', '.join(blank)}, shown as n/a."
+    blank = {metric for scored in scores for metric in scored if scored[metric] is None}
+    if blank:
+        names = ", ".join(sorted(blank))
+        yield f"Where n/a is shown, the test examples and predictions cannot measure {names}."
     if (groups := summary["split"]["groups"]) < LEAST_UNITS:
         yield f"An interval needs {LEAST_UNITS} test groups, and this test has {groups}."
     tests = summary["comparisons"]
