@@ -18,7 +18,7 @@ def extract(corpus: str, out: str, jobs: str, storage: str) -> None:
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
     (part,) = prepare_librispeech(corpus, dataset_parts="train-clean-100").values()
-    cuts = lhotse.CutSet.from_manifests(**part)
+    cuts = part["cuts"]
     # The same work as mmflow's: a 320-point FFT and 80 bands, with none of Kaldi's extra steps.
     config = lhotse.FbankConfig(
         frame_length=0.02,
