@@ -56,7 +56,7 @@ def run(folder, *command, fails=False, **variables):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=900,
+        timeout=1500,  # the traced demo takes half of this on two slow cores
     )
     assert bool(done.returncode) == fails, done.stdout
     return done.stdout
