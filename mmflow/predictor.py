@@ -128,10 +128,7 @@ class Predictor:
                 f"{self.folder} needs {self._needs()} for each input, and got {counts}. Give as "
                 "many of each: as files, with --text, or with --input NAME=VALUE."
             )
-        return [
-            dict(zip(sources, column, strict=True))
-            for column in zip(*sources.values(), strict=True)
-        ]
+        return [dict(zip(sources, row, strict=True)) for row in zip(*sources.values(), strict=True)]
 
     def _named_values(self, texts: Sequence[str], named: Sequence[str]) -> dict[str, list[Any]]:
         sources: dict[str, list[Any]] = {self._text_input(): list(texts)} if texts else {}

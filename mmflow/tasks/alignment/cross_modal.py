@@ -86,9 +86,8 @@ class CrossModalTcc(Neural):
         with torch.autocast(self.device.type, enabled=False):
             for (u, u_moments), (v, others) in sides, reversed(sides):
                 cycle = cycle + cycle_loss(u, v, u_moments / batch["lengths"][:, None], config)
-                same_moment = (-(u_moments[:, None] - others[:, :, None]).square() / 2).softmax(
-                    dim=1
-                )
+                apart = u_moments[:, None] - others[:, :, None]
+                same_moment = (-apart.square() / 2).softmax(dim=1)
                 way_out = similarity(v, u, config.temperature)  # (clips, v's steps, u's steps)
                 clock = clock + F.cross_entropy(way_out, same_moment)
         return {"cycle": cycle / 2, "clock": config.clock_weight * clock / 2}

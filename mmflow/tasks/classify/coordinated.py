@@ -128,9 +128,9 @@ def ranking(a: Tensor, b: Tensor, margin: float) -> Tensor:
     """Σ max(0, m - a·b + a·b') over the batch's other examples b', and the same the other way."""
     similarity = a @ b.T
     matching = similarity.diagonal()
-    hinges = (margin - matching[:, None] + similarity).relu() + (
-        margin - matching + similarity
-    ).relu()
+    by_row = (margin - matching[:, None] + similarity).relu()
+    by_column = (margin - matching + similarity).relu()
+    hinges = by_row + by_column
     return (hinges.sum() - hinges.diagonal().sum()) / len(a)
 
 

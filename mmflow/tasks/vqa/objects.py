@@ -81,8 +81,9 @@ def pair_up(found: np.ndarray, true: np.ndarray, fits: Any = True) -> tuple[np.n
 
     distances = np.linalg.norm(found.reshape(-1, 1, 2) - true, axis=2)
     near = (distances <= NEAR) & fits
-    firsts, other = linear_sum_assignment(np.where(near, distances, 1e3))
-    return firsts[near[firsts, other]], other[near[firsts, other]]
+    rows, columns = linear_sum_assignment(np.where(near, distances, 1e3))
+    paired = near[rows, columns]
+    return rows[paired], columns[paired]
 
 
 def count_matches(

@@ -51,10 +51,8 @@ class FaceFromVoice(Task):
         speakers = np.unique(data.values("group", rows), return_inverse=True)[1]
         order = np.argsort(speakers, kind="stable")
         clips = np.split(order, np.cumsum(np.bincount(speakers))[:-1])
-        others, right = (
-            np.array([speaker_clips[0] for speaker_clips in clips]),
-            np.zeros(len(rows), int),
-        )
+        others = np.array([speaker_clips[0] for speaker_clips in clips])
+        right = np.zeros(len(rows), int)
         right[order] = np.concatenate([np.roll(speaker_clips, 1) for speaker_clips in clips])
         if "features" in predictions[0]:
             faces = (
@@ -91,10 +89,10 @@ class FaceFromVoice(Task):
         for name in _traits(data):
             agreed = [
                 (
-                    name in speaker_clips and speaker_clips[name] == p["traits"].get(name),
-                    name in speaker_clips,
+                    name in traits and traits[name] == p["traits"].get(name),
+                    name in traits,
                 )
-                for speaker_clips, p in pairs
+                for traits, p in pairs
             ]
             counts[f"agreement_on_{name}"] = np.array(agreed, float)
         return with_measures(predictions, counts)

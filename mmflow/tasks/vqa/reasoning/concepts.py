@@ -93,8 +93,10 @@ class Perception(nn.Module):
         arrays = {"centres": centres, "real": real}
         if self.frozen:
             arrays["features"] = np.zeros((*real.shape, self.frozen.size), np.float32)
-            for maps, row, at, found in zip(arrays["features"], rows, centres, real, strict=True):
-                maps[found] = self.frozen.of(images, row, at[found])
+            for image_features, row, at, found in zip(
+                arrays["features"], rows, centres, real, strict=True
+            ):
+                image_features[found] = self.frozen.of(images, row, at[found])
         else:
             arrays["pixels"] = pictures(images, rows)
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
