@@ -28,7 +28,7 @@ from mmflow.data.shards import Dataset
 from mmflow.demo.shapes import ShapesCorpus
 from mmflow.experiment.running import run_schedule
 from mmflow.experiment.schedule import Schedule
-from mmflow.tasks.classify.vectors import VectorSettings, dense_blocks, join
+from mmflow.models.vectors import VectorSettings, dense_blocks, join
 
 KS = [1, 3, 5, 8, 10, 12, 15, 20, 50, 100]
 STRENGTHS = [0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10]

@@ -76,12 +76,24 @@ def _options(
 def init(
     folder: Path,
     pipeline: Annotated[str | None, typer.Option(help="A corpus; the demo by default.")] = None,
-    data: Annotated[str | None, typer.Option(help="That corpus's path or a bucket's URL.")] = None,
+    data: Annotated[
+        str | None, typer.Option(help="That corpus or your own table, as a path or a bucket's URL.")
+    ] = None,
+    target: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="What to predict. Repeatable.")
+    ] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Such as the speaker. No split divides one."),
+    ] = None,
+    task: Annotated[
+        str | None, typer.Option(help="classify or regress. By default, as suits the target.")
+    ] = None,
 ) -> None:
-    """Make a ready DVC project."""
+    """Make a ready DVC project. With --target, it is a study of which inputs tell that column."""
     from mmflow.commands.init import init
 
-    init(folder, pipeline, data)
+    init(folder, pipeline, data, target or (), group, task)
 
 
 @app.command()

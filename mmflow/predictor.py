@@ -13,7 +13,7 @@ from mmflow.core.code import load_class, user_file
 from mmflow.core.devices import pick_device
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.machine import core_count, expanded
-from mmflow.data.example import IN_CELLS, BadMedia, Example
+from mmflow.data.example import IN_CELLS, BadMedia, Example, NoSoundTrack
 from mmflow.data.features import Record
 from mmflow.data.inputs import extract_input, finish_in_batches
 from mmflow.data.raw_inputs import add_input, column_names, is_name, sources_in, takes_file
@@ -217,7 +217,7 @@ class Predictor:
             name: feature for name, feature in self._all.items() if name in (*given, *missing)
         }
         for number, record in enumerate(records):
-            record |= {"id": str(number), "missing": missing or None}
+            record |= {"id": str(number), "missing": [*missing, *record["silent"]] or None}
         manifest = {"features": {name: self.settings[name] for name in features}}
         examples = Dataset([to_batch(records, shard_schema(features))], manifest)
         names = self.task.prompts(self.model)
@@ -286,12 +286,16 @@ class Predictor:
         return (" or " if self.model.embeds else " and ").join(self.features)
 
     def _extract(self, named: Record, sources: dict[str, Any]) -> Record:
-        example, record = Example(""), Record()
+        example, record = Example(""), Record(silent=[])
         for name, source in sources.items():
             try:
                 add_input(example, name, self._all[name], source)
                 record |= extract_input(name, self._all[name], example)
             except BadMedia as reason:
+                is_enough = name in self._optional and len(record["silent"]) + 1 < len(sources)
+                if isinstance(reason, NoSoundTrack) and is_enough:
+                    record["silent"].append(name)
+                    continue
                 return {"named": named, "error": f"{source if is_name(source) else name} {reason}."}
         listed = {"text": example.text, "events": example.events}
         return listed | record | {"named": named, "example": example}

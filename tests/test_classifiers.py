@@ -23,13 +23,13 @@ from sklearn import (
 from mmflow import MmflowError
 from mmflow.data.features.text import tokenize
 from mmflow.evaluation.splits import Fold
+from mmflow.models import losses
+from mmflow.models.coordinated import ranking, triplet
+from mmflow.models.vectors import VectorSettings, dense_blocks, survey_vectors, vectorize
 from mmflow.ops.neighbours import Vectors, nearest
-from mmflow.tasks.classify import losses
-from mmflow.tasks.classify.coordinated import ranking, triplet
 from mmflow.tasks.classify.knn import Knn
 from mmflow.tasks.classify.linear import Linear
 from mmflow.tasks.classify.task import Classify, spans
-from mmflow.tasks.classify.vectors import VectorSettings, dense_blocks, survey_vectors, vectorize
 from mmflow.training.model import Request
 
 ROWS = np.arange(600)
@@ -378,8 +378,8 @@ def test_linear_gives_the_same_weights_a_few_items_at_a_time(monkeypatch):
     data = memory_dataset({"series": {}}, series=series, label=labels.astype(str).tolist())
     request = Request(Linear.Config(), Fold(0, np.arange(250), np.arange(0), np.arange(50)), True)
     (whole,) = Linear.fit_together(data, [request])
-    monkeypatch.setattr("mmflow.tasks.classify.linear_solver._SCORES_AT_ONCE", 30 * 40)
-    monkeypatch.setattr("mmflow.tasks.classify.linear._MOST_SCORES", 30 * 7)
+    monkeypatch.setattr("mmflow.models.linear_solver._SCORES_AT_ONCE", 30 * 40)
+    monkeypatch.setattr("mmflow.models.linear._MOST_SCORES", 30 * 7)
     (blocked,) = Linear.fit_together(data, [request])
     np.testing.assert_allclose(
         blocked.model.facts["weights"], whole.model.facts["weights"], atol=0.03

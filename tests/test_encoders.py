@@ -37,7 +37,7 @@ def test_padding_changes_no_output(block):
 def test_a_hub_encoder_gives_what_transformers_does(form, name):
     settings = parse_encoder({"kind": "huggingface", "name": name})
     encoder, published = settings.build(InputShape(form, 56)), from_hub("AutoModel", name, None)
-    encoder.fetch_published_weights()
+    encoder.network.fetch_published_weights()
     assert not any(parameter.requires_grad for parameter in encoder.parameters())
     if form == "text":
         (ids,) = encoder.tokenize(["A small red star."])

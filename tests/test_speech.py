@@ -11,7 +11,7 @@ from helpers import TINY_CTC, first_fold, listed_dataset, scores_for
 from mmflow import MmflowError
 from mmflow.core.code import load_class
 from mmflow.core.devices import pick_device
-from mmflow.tasks.speech.augment import Augment
+from mmflow.encoders.spec_augment import Augment
 from mmflow.tasks.speech.ctc import Ctc
 from mmflow.tasks.speech.deep_speech2 import Recurrent
 from mmflow.tasks.speech.inputs import frames_needed

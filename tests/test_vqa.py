@@ -28,7 +28,7 @@ from mmflow.experiment.results import write_results
 from mmflow.experiment.schedule import Schedule
 from mmflow.experiment.scoring import describe_models
 from mmflow.report.page import render_page
-from mmflow.report.terminal import leaderboard
+from mmflow.report.scores import leaderboard
 from mmflow.stages.prepare import prepare
 from mmflow.stages.train import debug
 from mmflow.tasks.vqa.answers import credit, normalize

@@ -17,6 +17,7 @@ from pathlib import Path
 from mmflow.core.code import kinds_in, load_class, own_files, user_file, with_kinds
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_json, remove
+from mmflow.core.machine import user_cache
 from mmflow.core.settings import with_paths
 from mmflow.core.storage import Bundle, Storage, side_by_side
 from mmflow.training.checkpoint import SLOTS
@@ -161,6 +162,7 @@ class Job:
                 model=moved(fit.model),
                 settings=with_kinds(with_paths(fit.settings, here), encoders),
                 dependencies={key: Path(here[str(path)]) for key, path in fit.dependencies.items()},
+                states=fit.states and user_cache() / "states" / fit.states.name,
                 trained=fit.trained and Path(here[str(fit.trained)]),
             )
 

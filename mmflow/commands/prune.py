@@ -27,10 +27,10 @@ def prune(project: Project) -> None:
             project.further / dataset_name
             for dataset_name in schedule.plan.settings.further_datasets
         }
-        kept.add(schedule.plan.shards)
+        kept |= {schedule.plan.shards, schedule.states}
         kept |= {file.parent for copy in schedule.snapshots.values() if (file := user_file(copy))}
         for model in schedule.plan.models:
-            fits = schedule.trials(model) + schedule.finals(model)
+            fits = schedule.trials(model) + schedule.finals(model) + schedule.refits(model)
             kept |= {fit.folder for fit in fits}
             unfinished = with_trained_models([fit for fit in fits if not fit.finished])
             kept |= {fit.trained for fit in unfinished if fit.trained}
@@ -40,6 +40,7 @@ def prune(project: Project) -> None:
         *project.cache.glob("code/*"),
         *project.cache.glob("shards/*/*"),
         *project.cache.glob("fits/*"),
+        *project.cache.glob("states/*"),
         *project.further.glob("*"),
         *project.combined.glob("*"),
     } - kept

@@ -15,7 +15,13 @@ from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.settings import Settings, dotted
 from mmflow.evaluation.splits import SplitSettings
 from mmflow.tasks import TASKS
-from mmflow.training.model import Estimator, Features, dependency_labels, require_features
+from mmflow.training.model import (
+    Estimator,
+    Features,
+    dependency_labels,
+    dependency_under,
+    require_features,
+)
 from mmflow.training.task import Task
 
 MAX_CANDIDATES = 1_000
@@ -157,7 +163,7 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
             _check_file(project, path, f"{where}.{label}")
     for model in models:
         for candidate in model.candidates:
-            _check_dependencies(model.kind, candidate.config, models, f"{where}.{model.label}")
+            _check_dependencies(model, candidate.config, models, f"{where}.{model.label}")
     shards = project.combined / name if settings.train_on else project.shards / settings.dataset
     return ExperimentPlan(
         name,
@@ -198,22 +204,25 @@ def _parse_model(
 
 
 def _check_dependencies(
-    kind: type[Estimator], config: Settings, models: list[ModelPlan], where: str
+    dependent: ModelPlan, config: Settings, models: list[ModelPlan], where: str
 ) -> None:
-    for key, label in dependency_labels(kind, config).items():
-        dependency, place = kind.dependencies[key], f"{where}.{key}"
+    for key, label in dependency_labels(dependent.kind, config).items():
+        dependency, place = dependency_under(dependent.kind, key), f"{where}.{key}"
+        is_member = dependency.use == "member"
+        key = "model that can be a member" if is_member else key
         fitting = {
             model.label: model
             for model in models
             if issubclass(model.kind, dependency.kind or Estimator)
         }
         if label not in fitting:
-            fix = suggest(label, fitting) if fitting else f"Add `{label}: {{model: {key}}}`."
+            model_name = "linear" if is_member else key
+            fix = suggest(label, fitting) if fitting else f"Add `{label}: {{model: {model_name}}}`."
             raise MmflowError(
                 f"{place}: the experiment has no {key} with the label {label!r}. {fix}"
             )
         first, *others = fitting[label].candidates
-        if others:
+        if others and not (is_member and len(dependent.candidates) == 1):
             raise MmflowError(
                 f"{place}: {label} has a `search`. Run that first, and keep its choice."
             )

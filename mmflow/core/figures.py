@@ -11,7 +11,22 @@ from mmflow.core.files import replacing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_ACRONYMS = {"ap", "auc", "cer", "f1", "nsdr", "per", "sar", "sdr", "sir", "wer"}
+_ACRONYMS = {
+    "ap",
+    "auc",
+    "ccc",
+    "cer",
+    "f1",
+    "mae",
+    "nsdr",
+    "per",
+    "rmse",
+    "roc",
+    "sar",
+    "sdr",
+    "sir",
+    "wer",
+}
 _STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 9,

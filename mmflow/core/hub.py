@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_json
-from mmflow.core.settings import Settings
+from mmflow.core.settings import Settings, UserPath
 
 _CONFIG = "config.json"  # which every model has
 
@@ -33,6 +33,21 @@ class FromHub(Settings):
 
     def revisions(self) -> list[str | None]:
         return [self.commit(), *super().revisions()]
+
+
+class HubModel(FromHub):
+    """Settings that name a transformers model, on the hub or in a folder."""
+
+    name: str
+    folder: UserPath | None = None  # a downloaded model, in place of the hub's
+
+    @property
+    def source(self) -> str:
+        """What `from_hub` loads."""
+        return str(self.folder or self.name)
+
+    def repository(self) -> str | None:
+        return None if self.folder else self.name
 
 
 def quieten_hub() -> None:
@@ -96,19 +111,20 @@ def read_config(source: str, revision: str | None) -> dict[str, Any] | None:
     return read_json(file) if file and file.is_file() else None
 
 
-def from_hub(kind: str, source: str, revision: str | None) -> Any:
+def from_hub(kind: str, source: str, revision: str | None, **options: Any) -> Any:
     """Load a part of a model with transformers. No code or pickle that comes with it is run.
 
     Args:
         kind: The name of a class, such as AutoConfig.
         source: A name on the hub, or a folder.
         revision: The commit to take from the hub.
+        options: Further arguments of its `from_pretrained`.
     """
     quieten_hub()
     import transformers
 
     transformers.logging.set_verbosity_error()
-    options = {"use_safetensors": True} if kind.startswith("AutoModel") else {}
+    options |= {"use_safetensors": True} if kind.startswith("AutoModel") else {}
     try:
         return getattr(transformers, kind).from_pretrained(
             source, revision=revision or "main", trust_remote_code=False, **options

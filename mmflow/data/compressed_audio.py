@@ -14,7 +14,7 @@ import numpy as np
 from mmflow.core.hashing import stamp_of
 from mmflow.data.audio_blocks import Blocks, frame_range, refuse_beyond
 from mmflow.data.containers import open_container, sound_delay
-from mmflow.data.example import BadMedia, Span
+from mmflow.data.example import BadMedia, NoSoundTrack, Span
 
 _BLOCK_FRAMES = 1 << 16  # a codec's frames are too small to convert one by one
 # Bare streams, which people join end to end. The tags between the parts look like bad packets.
@@ -35,7 +35,7 @@ def decode_file(path: Path, max_seconds: float) -> Blocks:
     try:
         with open_container(path) as container:
             if not container.streams.audio:
-                raise BadMedia("has no sound track")
+                raise NoSoundTrack("has no sound track")
             stream = container.streams.audio[0]
             if not getattr(stream.codec_context, "sample_rate", 0):
                 raise BadMedia("is not audio in a format that can be decoded")

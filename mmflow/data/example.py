@@ -78,6 +78,10 @@ class BadMedia(MmflowError):
     """
 
 
+class NoSoundTrack(BadMedia):
+    """Raised for a video that is whole, and silent."""
+
+
 @dataclass(slots=True)
 class Example:
     """One row of a dataset, as a reader lists it."""

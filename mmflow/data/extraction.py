@@ -13,7 +13,7 @@ from mmflow.core.errors import MmflowError
 from mmflow.core.files import write_json
 from mmflow.data.chunks import Chunk, reusable_contents
 from mmflow.data.embedded import Embedded, read_embedded
-from mmflow.data.example import BadMedia, Example
+from mmflow.data.example import BadMedia, Example, NoSoundTrack
 from mmflow.data.example_table import files_in
 from mmflow.data.features import Record
 from mmflow.data.inputs import extract_input, finish_in_batches, input_columns
@@ -84,7 +84,7 @@ class _Extraction:
             is_usable = self._extract(position, example, names, record)
             starting(-1)
             if is_usable:
-                last_content = contents[position]
+                last_content = None if record["missing"] else contents[position]
                 yield record, names
 
     def with_repeats_filled(self, records: Iterator[Record]) -> Iterator[Record]:
@@ -104,7 +104,7 @@ class _Extraction:
                 raise BadMedia(self._chunk.crashed[position])
             unpacked = self._unpack(example, names)
             for name in names:
-                record |= self._features_of(name, example)
+                record |= self._features_or_gap(name, example, record)
             name = None
             _check_in_sync(record, example, getattr(self._chunk.features.get("video"), "fps", None))
         except BadMedia as reason:
@@ -114,6 +114,17 @@ class _Extraction:
             for file in unpacked:
                 file.unlink()
         return True
+
+    def _features_or_gap(self, name: str, example: Example, record: Record) -> Record:
+        """In a study of a video's picture and sound, a silent one only lacks an input."""
+        try:
+            return self._features_of(name, example)
+        except NoSoundTrack:
+            missing = sorted([name, *(record["missing"] or ())])
+            features = self._chunk.features
+            if features[name].kind != "pretrained" or len(missing) == len(features):
+                raise
+            return {"missing": missing}
 
     def _features_of(self, name: str, example: Example) -> Record:
         feature = self._chunk.features[name]

@@ -13,8 +13,6 @@ from mmflow.core.errors import MmflowError
 from mmflow.data.example import Example
 from mmflow.data.features import Feature, Record
 
-_FINISHED_TOGETHER = 16
-
 
 def column_prefix(name: str, modality: str) -> str:
     """Return the prefix of an input's columns, which is empty if it is named after its modality."""
@@ -75,12 +73,16 @@ def finish_in_batches(
     batched = {name: f for name, f in features.items() if type(f).finish is not Feature.finish}
     waiting: list[Record] = []
     fresh: dict[str, list[Record]] = {name: [] for name in batched}
+    largest_batch = max((feature.finished_together for feature in batched.values()), default=0)
+
+    def finish(name: str) -> None:
+        if fresh[name]:
+            _finish(name, batched[name], fresh[name])
+            fresh[name] = []
 
     def release() -> Iterator[Record]:
-        for name, batch in fresh.items():
-            if batch:
-                _finish(name, batched[name], batch)
-                batch.clear()
+        for name in batched:
+            finish(name)
         yield from waiting
         waiting.clear()
 
@@ -88,8 +90,12 @@ def finish_in_batches(
         waiting.append(record)
         for name in batched.keys() & extracted:
             fresh[name].append(record)
-        if max(map(len, fresh.values()), default=0) in (0, _FINISHED_TOGETHER):
+        sizes = {name: len(batch) for name, batch in fresh.items()}
+        if max(sizes.values(), default=0) in (0, largest_batch):
             yield from release()
+        for name in batched:
+            if sizes[name] == batched[name].finished_together:
+                finish(name)
     yield from release()
 
 

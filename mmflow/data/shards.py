@@ -284,6 +284,13 @@ class Dataset:
         weights = np.array([dataset["weight"] for dataset in datasets], float)
         return weights[np.searchsorted(ends, rows, "right")]
 
+    def without(self, name: str) -> "Dataset":
+        """The same dataset, as if every row lacked one of its inputs."""
+        missing = [sorted({name, *(names or ())}) for names in self.values("missing")]
+        column = pa.array(missing, LISTED_COLUMNS["missing"])
+        table = self.table.set_column(self.table.column_names.index("missing"), "missing", column)
+        return Dataset(table.to_batches(), self.manifest, self.sides)
+
     def _lacks(self, name: str) -> np.ndarray:
         """Which rows lack an input."""
         import pyarrow.compute as pc

@@ -66,7 +66,9 @@ class EncoderSettings(Settings):
                 f"form is {shape.form}. Choose another encoder, or other features."
             )
         encoder = load_class(self.reference, Encoder)(self, shape)
-        return encoder if self.tune else freeze(encoder)
+        if not self.tune:
+            encoder.freeze()
+        return encoder
 
     def references(self) -> list[str]:
         return [self.reference]
@@ -109,6 +111,10 @@ class Encoder(nn.Module):
     def output_lengths(self, lengths: Tensor) -> Tensor:
         """How many outputs it gives for so many steps. Override it if the encoder strides."""
         return lengths
+
+    def freeze(self) -> None:
+        """Stop it from learning, as `tune: false` asks."""
+        freeze(self)
 
 
 def parse_encoder(block: Any, kinds: Mapping[str, str] = ENCODERS) -> EncoderSettings:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from mmflow.core.hub import FromHub, timm_repository
 from mmflow.core.settings import UserPath
-from mmflow.encoders import Encoder, EncoderSettings, EncoderSpec, InputShape, freeze, parse_encoder
+from mmflow.encoders import Encoder, EncoderSettings, EncoderSpec, InputShape, parse_encoder
 from mmflow.encoders.pretrained import Timm
 
 
@@ -58,8 +58,9 @@ class ImageEncoderSettings(FromHub):
         assert settings
         encoder = settings.build(InputShape("image", size, map_stride, dilated))
         # A timm model has real maps at several strides.
-        maps = encoder.backbone if isinstance(encoder, Timm) else FeatureMaps(encoder)
-        return maps if settings.tune else freeze(maps)
+        if isinstance(encoder, Timm) and not encoder.config.layers:
+            return encoder.backbone
+        return FeatureMaps(encoder)
 
 
 class FeatureMaps(nn.Module):

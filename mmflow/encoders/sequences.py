@@ -26,3 +26,10 @@ def masked_mean(states: Tensor, lengths: Tensor) -> Tensor:
     """The mean of each example's real steps, from (batch, steps, width) to (batch, width)."""
     is_padding = ~frame_mask(lengths, states.shape[1])[..., None]
     return states.float().masked_fill(is_padding, 0).sum(dim=1) / lengths[:, None]
+
+
+def sinusoids(count: int, width: int, device: torch.device) -> Tensor:
+    """(count, width): the position encodings of Vaswani et al. (2017)."""
+    rates = 1e-4 ** (torch.arange(0, width, 2, device=device) / width)
+    angles = torch.arange(count, device=device)[:, None] * rates
+    return torch.cat([angles.sin(), angles.cos()], dim=1)

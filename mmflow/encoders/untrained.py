@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from mmflow.core.settings import Fraction
 from mmflow.encoders import Encoder, EncoderSettings, InputShape
-from mmflow.encoders.sequences import frame_mask, strided
+from mmflow.encoders.sequences import frame_mask, sinusoids, strided
 
 _POOLED_MAP = 4  # cells across, at most, of an image's map that will be pooled
 
@@ -143,15 +143,15 @@ class Transformer(Encoder):
     def forward(self, values: Tensor, lengths: Any = None) -> Tensor:
         if self.shape.form == "sequence":
             steps = values.shape[1]
-            states = self.project(values) + _positions(steps, self.width, values.device)
+            states = self.project(values) + sinusoids(steps, self.width, values.device)
             return self._attend(states, ~frame_mask(lengths, steps))
         pixels = _centred(values)
         height, width = pixels.shape[2:]
         pixels = F.pad(pixels, (0, -width % self.patch, 0, -height % self.patch))
         patches = self.project(pixels).permute(0, 2, 3, 1)
         rows, columns = patches.shape[1:3]
-        down = _positions(rows, self.width // 2, values.device)[:, None].expand(-1, columns, -1)
-        across = _positions(columns, self.width // 2, values.device).expand(rows, -1, -1)
+        down = sinusoids(rows, self.width // 2, values.device)[:, None].expand(-1, columns, -1)
+        across = sinusoids(columns, self.width // 2, values.device).expand(rows, -1, -1)
         states = (patches + torch.cat([down, across], dim=2)).flatten(1, 2)
         return self._attend(states, None).unflatten(1, (rows, columns))
 
@@ -168,10 +168,3 @@ def _map_stride(shape: InputShape) -> int:
 def _centred(pixels: Tensor) -> Tensor:
     """Uint8 (images, height, width, 3) to (images, 3, height, width), from -1 to 1."""
     return (pixels.float() / 127.5 - 1).permute(0, 3, 1, 2)
-
-
-def _positions(count: int, width: int, device: torch.device) -> Tensor:
-    """(count, width): the sinusoids of Vaswani et al. (2017)."""
-    rates = 1e-4 ** (torch.arange(0, width, 2, device=device) / width)
-    angles = torch.arange(count, device=device)[:, None] * rates
-    return torch.cat([angles.sin(), angles.cos()], dim=1)

@@ -162,6 +162,18 @@ class MacroF1(ClassMetric):
         )
 
 
+class WeightedF1(ClassMetric):
+    """The classes' F1, each weighted by its number of examples."""
+
+    def score(self, records: np.ndarray) -> float | None:
+        right, true, guessed = self.class_counts(records)
+        f1 = 2 * right / np.maximum(true + guessed, 1)
+        return float(f1 @ true / true.sum()) if true.any() else None
+
+    def effective_size(self, values: np.ndarray) -> float:
+        return len(values)
+
+
 class BalancedAccuracy(ClassMetric):
     """The mean recall of the classes that occur."""
 
@@ -185,13 +197,21 @@ class RocArea(Metric):
         self.pair = pair
 
     def values(self, records: Records) -> np.ndarray:
+        return self.ranked(*np.array(list(map(self.pair, records)), float).reshape(-1, 2).T)
+
+    def score(self, records: np.ndarray) -> float | None:
+        return self.area(records)
+
+    @staticmethod
+    def ranked(marks: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """(examples, 2): 1, 0 or NaN for the class, and the rank among the distinct scores."""
-        marks, scores = np.array([self.pair(record) for record in records], float).reshape(-1, 2).T
         ranks = np.unique(scores, return_inverse=True)[1]
         return np.stack([np.where(np.isnan(scores), np.nan, marks), ranks], axis=1)
 
-    def score(self, records: np.ndarray) -> float | None:
-        marks, ranks = records[:, 0], records[:, 1].astype(np.int64)
+    @staticmethod
+    def area(values: np.ndarray) -> float | None:
+        """The score of some rows of what `ranked` gave."""
+        marks, ranks = values[:, 0], values[:, 1].astype(np.int64)
         positive, negative = ranks[marks == 1], ranks[marks == 0]
         if not (len(positive) and len(negative)):
             return None
@@ -214,19 +234,23 @@ class Pearson(Metric):
         self.pairs = pairs
 
     def values(self, records: Records) -> np.ndarray:
-        """(examples, 6): the count, and the sums of x, y, x², y² and xy, about the means of all."""
+        """(examples, 6): the count, and the sums of x, y, x², y² and xy, about `centre`."""
         by_record = [np.reshape(self.pairs(record), (-1, 2)) for record in records]
         owners = np.repeat(np.arange(len(records)), [len(pairs) for pairs in by_record])
         pairs = np.concatenate([np.zeros((0, 2)), *by_record])
-        x, y = (pairs - pairs.sum(axis=0) / max(len(pairs), 1)).T
+        x, y = (pairs - self.centre(pairs)).T
         terms = [np.ones(len(x)), x, y, x * x, y * y, x * y]
         return np.stack([np.bincount(owners, term, len(records)) for term in terms], axis=1)
+
+    def centre(self, pairs: np.ndarray) -> np.ndarray:
+        """What is subtracted from all (pairs, 2), so that the sums of squares stay exact."""
+        return pairs.sum(axis=0) / max(len(pairs), 1)
 
     def score(self, records: np.ndarray) -> float | None:
         sums = records.sum(axis=0)
         x, y, xx, yy, xy = sums[1:] / max(sums[0], 1)
         variances = xx - x * x, yy - y * y
-        if min(variances) < 1e-12:
+        if min(variances) <= 1e-12 * max(xx, yy):
             return None
         return float((xy - x * y) / np.sqrt(variances[0] * variances[1]))
 
@@ -236,3 +260,57 @@ class Pearson(Metric):
         margin = 1.96 / np.sqrt(max(values[:, 0].sum() - 3, 1))
         low, high = min(low, np.tanh(centre - margin)), max(high, np.tanh(centre + margin))
         return float(max(low, -1)), float(min(high, 1))
+
+
+class Concordance(Pearson):
+    """Lin's concordance correlation, which also falls with any difference in mean or in scale."""
+
+    def centre(self, pairs: np.ndarray) -> np.ndarray:
+        return super().centre(pairs)[:1]
+
+    def score(self, records: np.ndarray) -> float | None:
+        sums = records.sum(axis=0)
+        x, y, xx, yy, xy = sums[1:] / max(sums[0], 1)
+        spread = xx + yy - 2 * x * y
+        return float(2 * (xy - x * y) / spread) if spread > 1e-12 * (xx + yy) else None
+
+
+class RootMeanSquare(Metric):
+    """The root of a mean of squared errors.
+
+    Args:
+        terms: Gives the sum of a record's squared errors, and how many it has.
+    """
+
+    lower_is_better = True
+
+    def __init__(self, terms: Callable[[Record], Sequence[float]]) -> None:
+        self._mean_square = Ratio(terms)
+
+    def values(self, records: Records) -> np.ndarray:
+        return self._mean_square.values(records)
+
+    def score(self, records: np.ndarray) -> float | None:
+        mean_square = self._mean_square.score(records)
+        return None if mean_square is None else mean_square**0.5
+
+    def widened(self, low: float, high: float, values: np.ndarray) -> tuple[float, float]:
+        return max(low, 0), high
+
+
+class Average(Metric):
+    """The mean of several metrics of one class, such as a correlation for each target."""
+
+    def __init__(self, metrics: Sequence[Metric]) -> None:
+        super().__init__(metrics[0].unit, metrics[0].lower_is_better)
+        self.metrics = metrics
+
+    def values(self, records: Records) -> np.ndarray:
+        """(examples, metrics, ...)."""
+        return np.stack([metric.values(records) for metric in self.metrics], axis=1)
+
+    def score(self, records: np.ndarray) -> float | None:
+        scores: list[Any] = [
+            metric.score(records[:, number]) for number, metric in enumerate(self.metrics)
+        ]
+        return None if None in scores else float(np.mean(scores))

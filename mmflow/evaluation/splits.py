@@ -113,6 +113,13 @@ class Splitter:
         self.with_validation = functools.cache(self._with_validation)
         self.inner_folds = functools.cache(self._inner_folds)
 
+    @functools.cached_property
+    def whole(self) -> Fold:
+        """All rows of the folds as training rows, for a refit. Its number follows theirs."""
+        first = self.folds[0]
+        rows = np.union1d(first.train[first.train < self.data.own_size], first.test)
+        return self._with_added(Fold(len(self.folds), rows, rows[:0], rows[:0]))
+
     def _own_folds(self, train_only: Rows) -> list[Fold]:
         if self.method == "given":
             return [self._given_fold()]

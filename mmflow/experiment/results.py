@@ -20,10 +20,11 @@ from mmflow.core.files import link, replacing, write_json, write_jsonl, write_te
 from mmflow.core.hashing import digest
 from mmflow.core.ledger import Ledger, update_folder
 from mmflow.experiment.further_tests import score_further_tests
-from mmflow.experiment.reuse import write_fits
+from mmflow.experiment.reuse import FIRST_FOLD, write_fits
 from mmflow.experiment.schedule import Schedule
 from mmflow.experiment.scoring import ScoredModel, Scorer
-from mmflow.report.charts import draw_curves, draw_search
+from mmflow.report.charts import draw_curves, draw_inputs, draw_search
+from mmflow.report.inputs import input_tables
 from mmflow.report.recordings import save_recording
 from mmflow.report.runs import flat_scores, read_curve
 from mmflow.training.model_dir import load_model
@@ -60,10 +61,12 @@ def write_results(project: Project, schedule: Schedule, entries: dict[str, Any])
             for label in failed
             if f"{label}/model.json" in old
         ]
-        loaders = {label: partial(load_model, scratch / label, plan.task, True) for label in models}
+        loaders = {label: partial(_first_model, scratch / label, schedule) for label in models}
         compared = illustrator.compare(loaders, schedule.data, schedule.splitter.folds[0])
         for name, figure in itertools.chain(illustrator.overview(models), compared):
             save_figure(figure, scratch / f"{name}.png")
+        for label, rows in itertools.islice(input_tables(summary), 1):
+            save_figure(draw_inputs(summary, label, rows), scratch / "inputs.png")
         write_jsonl(scratch / "splits.jsonl", _assignments(schedule))
         write_json(scratch / "summary.json", summary)
         new = update_folder(folder, scratch, old, keep=failed)
@@ -76,10 +79,14 @@ def write_results(project: Project, schedule: Schedule, entries: dict[str, Any])
 
 
 def _write_model(folder: Path, schedule: Schedule, model: ModelPlan, scored: ScoredModel) -> None:
-    """The folder holds the first fit's model, and every fit's records and curve."""
+    """The folder holds the label's model, and every fit's records and curve."""
     data, first = schedule.data, scored.fits[0]
-    shutil.copytree(first.folder / "model", folder)
-    if (unlabelled := first.folder / "unlabelled.jsonl").exists():
+    (stored,) = schedule.refits(model) or [first]
+    shutil.copytree(stored.folder / "model", folder)
+    if stored is not first:
+        shutil.copytree(first.folder / "model", folder / FIRST_FOLD)
+        trust_code_in(folder / FIRST_FOLD)
+    if (unlabelled := stored.folder / "unlabelled.jsonl").exists():
         shutil.copy(unlabelled, folder)
     trust_code_in(folder)
 
@@ -101,6 +108,12 @@ def _write_model(folder: Path, schedule: Schedule, model: ModelPlan, scored: Sco
     write_fits(folder, schedule, model, scored.predictions)
 
 
+def _first_model(folder: Path, schedule: Schedule) -> Any:
+    """The model of a label's first fit. Figures show it on examples that it has not learned."""
+    is_refit = len(schedule.splitter.folds) > 1
+    return load_model(folder / FIRST_FOLD if is_refit else folder, schedule.plan.task, True)
+
+
 def _write_figures(
     folder: Path, schedule: Schedule, scored: ScoredModel, illustrator: Illustrator
 ) -> None:
@@ -108,7 +121,7 @@ def _write_figures(
     folds = schedule.splitter.folds
     rows = np.concatenate([fold.test for fold in folds])
     predictions = list(itertools.chain.from_iterable(scored.predictions[: len(folds)]))
-    model = load_model(folder, schedule.plan.task, trust_code=True)
+    model = _first_model(folder, schedule)
     figures = dict(
         illustrator.figures(model, schedule.data, scored.fits[0].fold, rows, predictions)
     )

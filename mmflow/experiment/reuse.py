@@ -29,6 +29,7 @@ from mmflow.training.model import Prediction
 
 FORMAT = 1
 FITS = "fits.json"
+FIRST_FOLD = "first_fold"  # beside a refit, the MODEL_DIR of the first fit
 _FIT_NAME = re.compile(r"[0-9a-f]+-[0-9a-f]+")
 _MODEL_FILE = re.compile(r"model\.json|weights\.safetensors|seen\.npy|MLmodel|code/.+")
 # For each of `Schedule.training_inputs`.
@@ -62,6 +63,9 @@ def write_fits(
     trials = {fit.folder.name: read_json(fit.folder / "fit.json") for fit in schedule.trials(model)}
     inputs = schedule.training_inputs(model)
     listing = {"format": FORMAT, "inputs": inputs, "finals": finals, "trials": trials}
+    for refit in schedule.refits(model):
+        summary = read_json(refit.folder / "fit.json")
+        listing["refit"] = {"name": refit.folder.name, "summary": summary}
     write_text(folder / FITS, json.dumps(listing) + "\n")
 
 
@@ -73,8 +77,9 @@ def restore_from_results(schedule: Schedule, results: Path) -> None:
             for name, summary in listing["trials"].items():
                 if _is_absent(cache, name):
                     write_json(cache / name / "fit.json", summary)
-            if any(_is_absent(cache, final["name"]) for final in listing["finals"]):
-                _restore_finals(listing["finals"], results, ledger, model.label, cache)
+            fits = [*listing["finals"], *filter(None, [listing.get("refit")])]
+            if any(_is_absent(cache, fit["name"]) for fit in fits):
+                _restore_finals(listing, results, ledger, model.label, cache)
         # A restored trial has only its score, and no predictions for another metric to judge.
         for fit in schedule.trials(model):
             is_restored = fit.finished and not (fit.folder / "predictions.json").exists()
@@ -123,7 +128,7 @@ def _is_absent(cache: Path, name: str) -> bool:
 
 
 def _restore_finals(
-    finals: list[dict[str, Any]], results: Path, ledger: Ledger, label: str, cache: Path
+    listing: dict[str, Any], results: Path, ledger: Ledger, label: str, cache: Path
 ) -> None:
     folder = results / label
     names = [name.removeprefix(f"{label}/") for name in ledger if name.startswith(f"{label}/")]
@@ -135,7 +140,10 @@ def _restore_finals(
     curves: dict[tuple[int, int], list[Any]] = {}
     for point in points:
         curves.setdefault((point.pop("fold"), point.pop("seed")), []).append(point)
-    for number, final in enumerate(finals):
+    if (refit := listing.get("refit")) and _is_absent(cache, refit["name"]):
+        _restore_model(folder, needed, cache / refit["name"])
+        write_json(cache / refit["name"] / "fit.json", refit["summary"])
+    for number, final in enumerate(listing["finals"]):
         tested, start = records[start : start + final["examples"]], start + final["examples"]
         if not _is_absent(cache, final["name"]):
             continue
@@ -145,7 +153,14 @@ def _restore_finals(
         write_text(fit / "predictions.json", json.dumps(predictions))
         if curve := curves.get((final["place"]["fold"], final["place"]["seed"])):
             write_jsonl(fit / "curve.jsonl", curve)
-        if number == 0:
+        if number == 0 and refit:
+            inner = [
+                name.removeprefix(f"{FIRST_FOLD}/")
+                for name in needed
+                if name.startswith(FIRST_FOLD)
+            ]
+            _restore_model(folder / FIRST_FOLD, inner, fit)
+        elif number == 0:
             _restore_model(folder, needed, fit)
         write_json(fit / "fit.json", final["summary"])
 

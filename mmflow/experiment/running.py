@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from mmflow.cluster.fits import Runner
+from mmflow.config.experiments import ModelPlan
 from mmflow.core.console import console
 from mmflow.experiment.reuse import has_model, with_trained_models
 from mmflow.experiment.schedule import Schedule
@@ -11,11 +13,11 @@ from mmflow.training.fit import Fit
 
 
 def run_schedule(schedule: Schedule, starting: Callable[[dict[str, list[Fit]]], None]) -> list[str]:
-    """Run the dependencies, then the search trials, and then the final fits.
+    """Run the dependencies, then the search trials, the final fits, and any refits.
 
     Args:
         schedule: The experiment.
-        starting: Is given each label's fits, at the start of each of those three rounds.
+        starting: Is given each label's fits, at the start of each round.
 
     Returns:
         A message for each job that failed.
@@ -31,11 +33,7 @@ def run_schedule(schedule: Schedule, starting: Callable[[dict[str, list[Fit]]], 
     for fit in dependencies_without_models(schedule):
         (fit.folder / "fit.json").unlink()
     with Runner() as runner:
-        for nouns, fits_of in [
-            (("fit of a dependency", "fits of dependencies"), schedule.early),
-            (("search trial", "search trials"), schedule.trials),
-            (("fit", "fits"), schedule.finals),
-        ]:
+        for nouns, fits_of in _rounds(schedule):
             fits = {model.label: list(filter(is_ready, fits_of(model))) for model in plan.models}
             # Two labels with equal settings share their fits.
             owners = {fit.folder: label for label, listed in fits.items() for fit in listed}
@@ -50,8 +48,26 @@ def run_schedule(schedule: Schedule, starting: Callable[[dict[str, list[Fit]]], 
                 if error:
                     failed.add(fit.folder)
                     which = "" if others else f" (fold {fit.fold.number}, seed {fit.seed})"
+                    which = " (its refit)" if fit.role == "refit" else which
                     failures.append(f"{plan.name}.{owners[fit.folder]}{which} failed. {error}")
     return failures
+
+
+def _rounds(schedule: Schedule) -> list[tuple[tuple[str, str], Callable[[ModelPlan], list[Fit]]]]:
+    """What each round's fits are called, and a function that lists a model's."""
+
+    def of_dependencies(fits_of: Any, wanted: bool = True) -> Callable[[ModelPlan], list[Fit]]:
+        return lambda model: fits_of(model) if schedule.is_dependency(model) == wanted else []
+
+    trial, refit = ("search trial", "search trials"), ("refit on all data", "refits on all data")
+    return [
+        (trial, of_dependencies(schedule.trials)),
+        (("fit of a dependency", "fits of dependencies"), schedule.early),
+        (trial, of_dependencies(schedule.trials, False)),
+        (("fit", "fits"), schedule.finals),
+        (refit, of_dependencies(schedule.refits)),
+        (refit, of_dependencies(schedule.refits, False)),
+    ]
 
 
 def dependencies_without_models(schedule: Schedule) -> list[Fit]:

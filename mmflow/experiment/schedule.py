@@ -1,7 +1,8 @@
-"""The fits that an experiment stands for: dependencies, search trials, and then final fits."""
+"""The fits that an experiment stands for: dependencies, search trials, final fits and refits."""
 
 import functools
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +16,11 @@ from mmflow.evaluation.scores import ratio
 from mmflow.evaluation.splits import Fold
 from mmflow.experiment.row_hashes import RowHashes
 from mmflow.experiment.splitting import split_dataset
-from mmflow.training.fit import Fit, code_of_fit, code_of_scores, main_sums
+from mmflow.training.fit import Fit, Role, code_of_fit, code_of_scores, main_sums
 from mmflow.training.model import Batched, dependency_labels
 from mmflow.training.task import Task
 
 MAX_FITS = 200_000  # of one model
-
-Role = Literal["trial", "first", "other"]
 
 
 class _Description(NamedTuple):
@@ -53,6 +52,7 @@ class Schedule:
         folds: Each model's, which have validation rows if it stops early.
         metric_name, metric: The main metric.
         scorer: A hash of the code behind that.
+        states: The folder in which its fits cache the work of frozen layers.
     """
 
     def __init__(self, plan: ExperimentPlan) -> None:
@@ -67,6 +67,7 @@ class Schedule:
         self._task = self.snapshots[plan.task_reference]
         self._metric = self.snapshots.get(plan.task.metric or "", plan.task.metric)
         self.scorer = code_of_scores(self._task, self._metric)
+        self.states = plan.cache / "states" / digest(self.data.manifest["hash"], plan.redo_mark)
 
         self._row_hashes = RowHashes(self.data, plan.shards, plan.cache / "rows")
         self._data_key, self._stored_key = self._digest_features(), self._digest_stored()
@@ -79,21 +80,28 @@ class Schedule:
         try:
             self.folds = {model: self._folds(model) for model in plan.models}
             # For each model: by outer fold, by candidate, by inner fold.
-            self._trials = {model: self._plan_trials(model) for model in plan.models}
+            self._trials: dict[ModelPlan, list[list[list[Fit]]]] = {}
+            for model in sorted(plan.models, key=self.is_dependency, reverse=True):
+                self._trials[model] = self._plan_trials(model)
         except MmflowError as error:
             raise MmflowError(f"params.yaml: experiments.{plan.name}.split: {error}") from None
 
+    def is_dependency(self, model: ModelPlan) -> bool:
+        """Whether another model depends on this one."""
+        return model in self._dependencies
+
     def early(self, model: ModelPlan) -> list[Fit]:
         """The final fits of a model that others depend on, and none for any other."""
-        return self.finals(model) if model in self._dependencies else []
+        return self.finals(model) if self.is_dependency(model) else []
 
     def trials(self, model: ModelPlan) -> list[Fit]:
         """The fits of a model's search, if it has one."""
         return [fit for fold in self._trials[model] for candidate in fold for fit in candidate]
 
     def finals(self, model: ModelPlan) -> list[Fit]:
-        """By seed, then by fold. There are none until all of the model's trials are finished."""
-        if not all(fit.finished for fit in self.trials(model)):
+        """By seed, then by fold. There are none until its search, or its dependencies', has run."""
+        searches = map(self.trials, [model, *self.needed_by(model)])
+        if not all(fit.finished for trials in searches for fit in trials):
             return []
         chosen = self.chosen(model)
         return [
@@ -102,10 +110,24 @@ class Schedule:
             for fold in self.folds[model]
         ]
 
+    def refits(self, model: ModelPlan) -> list[Fit]:
+        """After cross-validation, one fit on all the data. There is none until that has run."""
+        finals = self.finals(model) if len(self.splitter.folds) > 1 else []
+        if not (finals and all(fit.finished for fit in finals)):
+            return []
+        if not all(map(self.refits, self.needed_by(model))):
+            return []
+        candidate = model.candidates[0]
+        if self._trials[model]:
+            candidate = self._best(model, np.nanmean(self.search_scores(model), axis=0))
+        earlier = [fit for fit in finals if fit.seed == model.seeds[0] and model.kind.stops_early]
+        return [self.fit(model, candidate, self.splitter.whole, model.seeds[0], "refit", earlier)]
+
     def is_finished(self, model: ModelPlan) -> bool:
         """Whether all of a model's fits are in the cache."""
-        finals = self.finals(model)
-        return bool(finals) and all(fit.finished for fit in finals)
+        refits = self.refits(model) if len(self.splitter.folds) > 1 else None
+        fits = self.finals(model) if refits is None else refits
+        return bool(fits) and all(fit.finished for fit in fits)
 
     def chosen(self, model: ModelPlan) -> list[Candidate]:
         """For each outer fold, the candidate that its own trials favour; of equals, the first."""
@@ -117,8 +139,10 @@ class Schedule:
                 f"params.yaml: experiments.{self.plan.name}: the validation examples give the "
                 f"search of {model.label} nothing to score. Raise `split.validation`."
             )
-        best = np.nanargmin(scores if self.metric.lower_is_better else -scores, axis=1)
-        return [model.candidates[number] for number in best]
+        return [self._best(model, of_fold) for of_fold in scores]
+
+    def _best(self, model: ModelPlan, scores: np.ndarray) -> Candidate:
+        return model.candidates[np.nanargmin(scores if self.metric.lower_is_better else -scores)]
 
     def settings(self, model: ModelPlan, candidate: Candidate) -> dict[str, Any]:
         """As its fits get them, with the revision of any pretrained weights."""
@@ -161,12 +185,20 @@ class Schedule:
         scorers = self.scorer, digest_code(*self.plan.users_metrics)
         return digest(model.label, self.training_inputs(model), tests, scorers)
 
-    def fit(self, model: ModelPlan, candidate: Candidate, fold: Fold, seed: int, role: Role) -> Fit:
-        """One fit of a candidate on any fold."""
+    def fit(
+        self,
+        model: ModelPlan,
+        candidate: Candidate,
+        fold: Fold,
+        seed: int,
+        role: Role,
+        earlier: Sequence[Fit] = (),
+    ) -> Fit:
+        """One fit of a candidate on any fold. A refit takes its choices from the `earlier` fits."""
         description, fold_keys = self._describe(model, candidate), self._fold_keys(fold)
         # A search trial takes the dependency of its outer fold, which has seen no test example.
         dependencies = {
-            key: self._final(other, other.candidates[0], fold.number, seed)
+            key: self._dependency(other, fold.number, seed, role)
             for key, other in self.dependencies_of(model, candidate).items()
         }
         training_key = digest(
@@ -174,10 +206,10 @@ class Schedule:
             fold_keys.training,
             seed,
             self._epoch_metric(model, fold),
-            [dependency.training_key for dependency in dependencies.values()],
+            [other.training_key for other in (*dependencies.values(), *earlier)],
         )
         saves_model = self._saves_model(model, role)
-        stored = self._stored_key if role == "first" else None
+        stored = self._stored_key if role in ("first", "refit") else None
         test_key = digest(fold_keys.test, self._test_code, role, saves_model, fold.number, stored)
         manifest = self.data.manifest
         return Fit(
@@ -197,11 +229,22 @@ class Schedule:
             seed=seed,
             role=role,
             saves_model=saves_model,
+            is_stored=role == ("refit" if len(self.splitter.folds) > 1 else "first"),
             dependencies={key: other.folder / "model" for key, other in dependencies.items()},
             code=description.code,
             scorer=self.scorer,
             files=description.files,
+            states=self.states,
+            earlier=[read_json(other.folder / "fit.json") for other in earlier],
         )
+
+    def _dependency(self, model: ModelPlan, fold: int, seed: int, role: Role) -> Fit:
+        if role == "refit":
+            return self.refits(model)[0]
+        # Only `train --debug` comes here before a search has run, and takes its first settings.
+        is_searched = all(fit.finished for fit in self.trials(model))
+        candidate = self.chosen(model)[fold] if is_searched else model.candidates[0]
+        return self._final(model, candidate, fold, seed)
 
     def _final(self, model: ModelPlan, candidate: Candidate, fold: int, seed: int) -> Fit:
         seed = seed if seed in model.seeds else model.seeds[0]
@@ -210,7 +253,7 @@ class Schedule:
 
     def _saves_model(self, model: ModelPlan, role: Role) -> bool:
         """A model is saved wherever a change to the test alone could call for it again."""
-        if role == "first" or model in self._dependencies:
+        if role in ("first", "refit") or model in self._dependencies:
             return True
         if model.kind.instant or issubclass(model.kind, Batched):
             return False  # they can have thousands of fits, and only one seed

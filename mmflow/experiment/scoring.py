@@ -1,5 +1,6 @@
 """From finished fits to scores: each model's entry in summary.json, and the summary around them."""
 
+import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from mmflow.core.settings import dotted
 from mmflow.evaluation.measurement import Measurement, intervals_of, score_subsets, scores_of
 from mmflow.evaluation.metrics import PERCENT, Record
 from mmflow.evaluation.slices import named_sets_of, slices_of
-from mmflow.evaluation.uncertainty import LEAST_UNITS, compare
+from mmflow.evaluation.uncertainty import LEAST_UNITS, compare, paired_p
 from mmflow.evaluation.units import units_of
 from mmflow.experiment.schedule import Schedule
 from mmflow.report.runs import FORMAT, git_state
@@ -118,6 +119,10 @@ class Scorer:
                 for column, slices in self._slices.items()
             },
         }
+        if classes := task.class_scores(list(itertools.chain(*by_seed)), len(by_seed)):
+            entry["classes"] = classes
+        if "without" in by_seed[0][0]:
+            entry["without"] = self._score_removals(main, by_seed)
         if len(model.candidates) > 1:
             means = schedule.search_scores(model).mean(axis=0).tolist()
             entry["search"] = [
@@ -152,6 +157,22 @@ class Scorer:
             "comparisons": compare(terms, units),
         }
         return summary | {"notes": [*splitter.notes, *_notes(schedule, summary)]}
+
+    def _score_removals(self, main: Measurement, by_seed: list[list[Record]]) -> dict[str, Any]:
+        """The main metric with each input removed, and its paired test against the whole model."""
+        whole, units = main.as_ratio(self._units)
+        removals = {}
+        for name in by_seed[0][0]["without"]:
+            records = ([record | record["without"][name] for record in own] for own in by_seed)
+            measurement = Measurement.of(main.metric, *records)
+            terms = measurement.as_ratio(self._units)[0]
+            is_testable = whole[:, 1].any() and terms[:, 1].any()
+            removals[name] = {
+                "score": measurement.score(),
+                "interval": measurement.interval(self._units),
+                "p": paired_p(whole, terms, units) if is_testable else None,
+            }
+        return removals
 
     def _describe_fits(
         self, model: ModelPlan, fits: list[Fit], measurements: dict[str, Measurement]

@@ -1,8 +1,9 @@
-"""The figures that every task has: learning curves, and the outcome of a search."""
+"""The figures that every task has: learning curves, a search, and what each input adds."""
 
 from typing import TYPE_CHECKING, Any
 
 from mmflow.core.figures import new_figure, shorten, spoken
+from mmflow.report.inputs import InputRow
 from mmflow.report.runs import Curve
 
 if TYPE_CHECKING:
@@ -48,4 +49,24 @@ def draw_search(trials: list[dict[str, Any]], metric: str, lower_is_better: bool
         panel.set(xlabel=key, ylabel=f"validation {spoken(metric)}")
         if len(keys) > 1:
             panel.legend(frameon=False, fontsize=8, loc="lower left", bbox_to_anchor=(0, 1))
+    return figure
+
+
+def draw_inputs(summary: dict[str, Any], label: str, rows: list[InputRow]) -> "Figure":
+    """Each input alone, and the fused model `label` without it and whole, with their intervals."""
+    metric, fused = summary["metric"], summary["models"][label]
+    lines = [(f"{row.name} alone", row.alone, "C0") for row in rows if row.alone]
+    lines += [(f"{label} without {row.name}", row.without, "C7") for row in rows]
+    lines.append((label, fused, "C1"))
+    figure, (panel,) = new_figure(height=0.7 + 0.24 * len(lines))
+    for place, (_, entry, colour) in enumerate(lines):
+        if (score := entry["scores"][metric]) is not None:
+            panel.plot(entry["intervals"][metric] or [score] * 2, [place] * 2, color=colour)
+            panel.plot(score, place, "o", color=colour)
+    if (whole := fused["scores"][metric]) is not None:
+        panel.axvline(whole, color="C1", linewidth=0.6, linestyle=":")
+    if metric not in fused.get("units", {}):
+        panel.xaxis.set_major_formatter("{x:.0%}")
+    panel.set_yticks(range(len(lines)), [shorten(name, 40) for name, _, _ in lines])
+    panel.set(xlabel=f"test {spoken(metric)}, with its 95% interval", ylim=(len(lines) - 0.5, -0.5))
     return figure

@@ -11,7 +11,8 @@ import jinja2
 
 from mmflow.core.figures import spoken
 from mmflow.core.files import read_json
-from mmflow.report.terminal import (
+from mmflow.report.inputs import input_tables
+from mmflow.report.scores import (
     LEADING,
     beaten_by,
     breakdowns,
@@ -54,6 +55,7 @@ def render_page(results: Path, summaries: dict[str, dict[str, Any] | None]) -> s
         unscored_note=unscored_note,
         beaten_by=beaten_by,
         breakdowns=breakdowns,
+        input_tables=input_tables,
         choices=_choices,
         format_score=format_score,
         format_value=format_value,

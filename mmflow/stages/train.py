@@ -102,7 +102,7 @@ def _debug_model(schedule: Schedule, model: ModelPlan, fold: Fold, folder: Path)
     for key, other in schedule.dependencies_of(model, model.candidates[0]).items():
         _debug_model(schedule, other, fold, folder / key)
         dependencies[key] = folder / key / "model"
-    fit = replace(fit, folder=folder, settings=settings, dependencies=dependencies)
+    fit = replace(fit, folder=folder, settings=settings, dependencies=dependencies, states=None)
     fit = replace(fit, model=model.reference, task=schedule.plan.task_reference)
     run_fits([fit], thread_count())
     for line in *read_curve(folder), *fit.predictions():

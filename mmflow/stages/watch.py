@@ -23,6 +23,7 @@ class Watch:
     def __init__(self, project: Project, name: str, entries: dict[str, Any]) -> None:
         self._project, self._entries = project, entries
         self._fits: dict[str, list[Fit]] = {}
+        self._finals: dict[str, list[Fit]] = {}
         self._tracker = Tracker(project.home, name)
         self._bars = progress_bars()
         self._bar = {label: self._bars.add_task(label, total=1, status="") for label in entries}
@@ -39,6 +40,9 @@ class Watch:
     def follow(self, fits: dict[str, list[Fit]]) -> None:
         """Turn to each label's next fits."""
         self._fits = fits
+        for label, listed in fits.items():
+            if listed and listed[0].role in ("first", "other"):
+                self._finals[label] = listed
         for label, bar in self._bar.items():
             self._bars.reset(bar, visible=bool(fits[label]), status="")
 
@@ -59,7 +63,7 @@ class Watch:
         """A fit has a run of its own from when it has a curve."""
         records = []
         for label, entry in self._entries.items():
-            fits = [fit for fit in self._fits.get(label, [])[:MAX_NESTED] if fit.role != "trial"]
+            fits = self._finals.get(label, [])[:MAX_NESTED]
             curves = {(fit.fold.number, fit.seed): read_curve(fit.folder) for fit in fits}
             records.append(record_of(label, entry, {k: c for k, c in curves.items() if c}, status))
         return records

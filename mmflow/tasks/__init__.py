@@ -6,6 +6,8 @@ TASKS = {
     "classify": "mmflow.tasks.classify.task:Classify",
     "face_from_voice": "mmflow.tasks.audiovisual.faces.task:FaceFromVoice",
     "phones": "mmflow.tasks.speech.task:Phones",
+    "regress": "mmflow.tasks.regress.task:Regress",
+    "retrieve": "mmflow.tasks.retrieve.task:Retrieve",
     "separation": "mmflow.tasks.audiovisual.separation.task:Separation",
     "sound_from_video": "mmflow.tasks.audiovisual.impacts.task:SoundFromVideo",
     "speech": "mmflow.tasks.speech.task:Speech",

@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from mmflow.data.shards import Dataset, Rows
-from mmflow.training.model import Estimator
+from mmflow.training.model import Estimator, dependency_under
 from mmflow.training.model_dir import load_facts, load_model, load_weights, read_card
 from mmflow.training.same_features import check_features
 from mmflow.training.stored_code import locate_code
@@ -38,7 +39,7 @@ def build_model(
         task: Its task.
     """
     torch.manual_seed(seed)
-    uses = {key: kind.dependencies[key].use for key in dependencies}
+    uses = {key: dependency_under(kind, key).use for key in dependencies}
     model: Any
     if start := getattr(config, "init_from", None):
         check_features(start, read_card(start)["features"], data)
@@ -50,6 +51,8 @@ def build_model(
             if uses[key] == "submodule":
                 card = locate_code(read_card(folder), folder, trust_code=True)
                 facts[key] = {"settings": card["settings"], "facts": card["facts"]}
+            elif uses[key] == "member":
+                facts |= _member_facts(key, folder)
         model = kind(config, facts)
     for key, folder in dependencies.items():
         if uses[key] == "teacher":
@@ -59,3 +62,12 @@ def build_model(
         elif not start:  # which has brought its own
             load_weights(model.get_submodule(key), folder)
     return model
+
+
+def _member_facts(key: str, folder: Path) -> dict[str, Any]:
+    """Only the facts at the top of a model's own can be arrays."""
+    card = locate_code(read_card(folder), folder, trust_code=True)
+    member = {"kind": card["model"], "settings": card["settings"], "facts": card["facts"]}
+    facts = load_facts(folder, trust_code=True).items()
+    arrays = {f"{key}/{name}": fact for name, fact in facts if isinstance(fact, np.ndarray)}
+    return {key: member} | arrays

@@ -39,6 +39,8 @@ from mmflow.training.sharing import predict_shared
 from mmflow.training.task import Task
 from mmflow.version import __version__
 
+Role = Literal["trial", "first", "other", "refit"]
+
 _PROGRESS_SECONDS = 0.5
 _LIBRARIES = ("numba", "numpy", "scikit-learn", "scipy", "timm", "torch", "transformers")
 
@@ -58,13 +60,16 @@ class Fit:
         about: The start of its model.json.
         fold: Its rows.
         seed: Of every random draw.
-        role: A `trial` of a search, the `first` final fit, whose model is the label's, or `other`.
+        role: A `trial` of a search; the `first` final fit or an `other`; or the `refit` on all the
+            data that follows cross-validation, which has no test.
         saves_model: Whether its folder gets a MODEL_DIR.
+        is_stored: Whether that is the label's MODEL_DIR.
         dependencies: The MODEL_DIRs that it needs, by the key that names them in its settings.
         trained: The folder of a fit that differs only in its test. Its model is tested again.
         code: What `code_of_fit` gave when the folder was named.
         scorer: What `code_of_scores` gave then.
         files: The hash that each file in its settings had then.
+        states, earlier: As for `Run`.
     """
 
     folder: Path
@@ -76,13 +81,16 @@ class Fit:
     about: Mapping[str, Any]
     fold: Fold
     seed: int
-    role: Literal["trial", "first", "other"]
+    role: Role
     saves_model: bool
+    is_stored: bool = False
     dependencies: Mapping[str, Path] = field(default_factory=dict)
     trained: Path | None = None
     code: str | None = None
     scorer: str | None = None
     files: tuple[str, ...] = ()
+    states: Path | None = None
+    earlier: Sequence[Mapping[str, Any]] = ()
 
     @property
     def finished(self) -> bool:
@@ -149,6 +157,7 @@ def run_fits(fits: Sequence[Fit], threads: int, rank: int = 0, workers: int = 1)
             if workers == 1 and fit.finished:
                 continue
             run = Run(task, fit.folder, fit.seed, pick_device(fit.device), rank, workers)
+            run = replace(run, states=fit.states, earlier=fit.earlier)
             if rank == 0:
                 run = replace(run, progress=_reporter(fit.folder))
             if run.device.type == "cuda":  # so that a fit which takes too much is the one to fail
@@ -195,13 +204,17 @@ def _fit_alone(fit: Fit, kind: type[Estimator], task: Task, data: Dataset, run: 
         model = kind(kind.Config.model_validate(fit.settings), load_facts(stored, trust_code=True))
         load_weights(model, stored)
         model.to(run.device).eval()
+        model.cache_frozen_work(data, run)
         summary = read_json(fit.trained / "fit.json")
         if (fit.trained / "curve.jsonl").exists():
             shutil.copyfile(fit.trained / "curve.jsonl", fit.folder / "curve.jsonl")
     else:
         model = new_model(fit, kind, data).to(run.device)
         summary = model.fit(data, replace(fit.fold, test=fit.fold.test[:0]), run)
-    predict = partial(predict_shared, partial(model.predict, data), run=run)
+
+    def predict(dataset: Dataset, rows: Rows) -> list[Prediction]:
+        return predict_shared(partial(model.predict, dataset), rows, run)
+
     _finish(fit, task, data, model, predict, summary, run.rank)
     if run.rank == 0:
         for name in SLOTS:
@@ -209,13 +222,17 @@ def _fit_alone(fit: Fit, kind: type[Estimator], task: Task, data: Dataset, run: 
 
 
 def _fit_together(fits: Sequence[Fit], kind: type[Batched], task: Task, data: Dataset) -> None:
-    def predict(answer: Answer, rows: Rows) -> list[Prediction]:
-        is_answered = rows is fits[answer.request].fold.test
-        return answer.predictions if is_answered else answer.model.predict(data, rows)
+    def predict(answer: Answer, dataset: Dataset, rows: Rows) -> list[Prediction]:
+        is_answered = dataset is data and rows is fits[answer.request].fold.test
+        return answer.predictions if is_answered else answer.model.predict(dataset, rows)
 
-    requests = [
-        Request(kind.Config.model_validate(fit.settings), fit.fold, fit.saves_model) for fit in fits
-    ]
+    def request(fit: Fit) -> Request:
+        fold = fit.fold
+        if fit.role == "refit":  # every request is answered with predictions, which it ignores
+            fold = replace(fold, test=fold.train[:1])
+        return Request(kind.Config.model_validate(fit.settings), fold, fit.saves_model)
+
+    requests = list(map(request, fits))
     for answer in kind.fit_together(data, requests) if requests else ():
         fit = fits[answer.request]
         _finish(fit, task, data, answer.model, partial(predict, answer), answer.summary)
@@ -226,15 +243,21 @@ def _finish(
     task: Task,
     data: Dataset,
     model: Estimator,
-    predict: Predict,
+    predict: Callable[[Dataset, Rows], list[Prediction]],
     summary: dict[str, Any],
     rank: int = 0,
 ) -> None:
     """Test a trained model on every worker, and write the fit's files on the first."""
-    fold = fit.fold
-    predictions = task.test(model, data, fold.test, predict)
-    if fit.role == "first" and not task.is_component(type(model)):
-        _predict_unlabelled(fit, data, task.unlabelled(data), predict, rank)
+    fold, predictions = fit.fold, []
+    if fit.role != "refit":
+        predictions = task.test(model, data, fold.test, partial(predict, data))
+    if fit.role in ("first", "other") and len(removable := model.removable_inputs()) > 1:
+        for name in removable:
+            repeated = predict(data.without(name), fold.test)
+            for prediction, without in zip(predictions, repeated, strict=True):
+                prediction.setdefault("without", {})[name] = without
+    if fit.is_stored and not task.is_component(type(model)):
+        _predict_unlabelled(fit, data, task.unlabelled(data), partial(predict, data), rank)
     if rank > 0:
         return
     _require_same_files(fit, model.config)
@@ -249,6 +272,8 @@ def _finish(
         summary["scorer"] = fit.scorer
     if fit.role != "trial" or fit.saves_model:
         summary.setdefault("libraries", _libraries())
+        if "modalities" in model.facts:
+            summary["inputs"] = model.facts["modalities"]
     if fit.saves_model:
         learned = seen_hashes(data, model.learned_from(fold), fold.test)
         seen = np.concatenate([learned, seen_earlier, *map(load_seen, fit.dependencies.values())])

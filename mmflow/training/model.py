@@ -63,6 +63,9 @@ class Run:
         rank: This worker's number, from 0.
         workers: How many workers share the fit.
         progress: Is told the number of each finished step, and of all steps.
+        states: The folder in which all fits on this dataset cache what frozen layers give.
+        earlier: In a refit on all the data, what `fit` returned in each fold. Without validation
+            rows, a refit takes its choices from those.
     """
 
     task: Validator
@@ -72,6 +75,8 @@ class Run:
     rank: int = 0
     workers: int = 1
     progress: Callable[[int, int], None] = lambda step, steps: None
+    states: Path | None = None
+    earlier: Sequence[Mapping[str, Any]] = ()
 
 
 @dataclass(frozen=True)
@@ -84,13 +89,15 @@ class Dependency:
         use: What becomes of it. For `submodule`, its `settings` and `facts` come in `facts[KEY]`,
             the model builds a submodule named KEY from them, and mmflow loads its weights. For
             `teacher`, it is loaded as `teachers[KEY]` while the model trains, and is not saved.
-            For `weights`, the model takes its settings and weights in place of training.
+            For `weights`, the model takes its settings and weights in place of training. For
+            `member`, KEY lists several labels, which become the submodules KEY.0, KEY.1 and so on.
+            Their facts also have their `kind`, and their arrays come as `facts["KEY.0/NAME"]`.
         free_settings: With `weights`, the settings that the model can still change.
     """
 
     kind: type["Estimator"] | None = None
     requires: Mapping[str, Any] = field(default_factory=dict)
-    use: Literal["submodule", "teacher", "weights"] = "submodule"
+    use: Literal["submodule", "teacher", "weights", "member"] = "submodule"
     free_settings: tuple[str, ...] = ()
 
 
@@ -140,6 +147,13 @@ class Estimator:
         """Further scores that only this model has. They may use all that is known of the rows."""
         return {}
 
+    def removable_inputs(self) -> list[str]:
+        """The inputs that it can do without. Its test is repeated with each of them missing."""
+        return []
+
+    def cache_frozen_work(self, data: Dataset, run: Run) -> None:
+        """Compute once, into `run.states`, what no training can change."""
+
     @classmethod
     def check_features(cls, config: Any, features: Features) -> None:
         """Raise `MmflowError` if these settings cannot work on a dataset with these features."""
@@ -166,7 +180,18 @@ class Model(Estimator, nn.Module):
 
 def dependency_labels(kind: type[Estimator], config: Any) -> dict[str, str]:
     """The labels that these settings give for the model's `dependencies`, by their keys."""
-    return {key: label for key in kind.dependencies if (label := getattr(config, key))}
+    labels: dict[str, str] = {}
+    for key in kind.dependencies:
+        if isinstance(named := getattr(config, key), list):
+            labels |= {f"{key}.{number}": label for number, label in enumerate(named)}
+        elif named:
+            labels[key] = named
+    return labels
+
+
+def dependency_under(kind: type[Estimator], key: str) -> Dependency:
+    """The dependency behind one of the keys that `dependency_labels` gave."""
+    return kind.dependencies[key.partition(".")[0]]
 
 
 @dataclass(frozen=True)

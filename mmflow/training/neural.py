@@ -102,6 +102,7 @@ class Neural(Estimator, nn.Module):
     def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
         if not self.config.init_from:
             _fetch_published_weights(self)
+        self.cache_frozen_work(data, run)
         return new_trainer(self, self.collator.visible(data, training=True), fold, run).train()
 
     @torch.no_grad()

@@ -24,14 +24,20 @@ def lr_factor(settings: TrainSettings, step: int, steps: int) -> float:
     return 1
 
 
+def published_parameters(model: nn.Module) -> set[nn.Parameter]:
+    """The parameters of those modules whose weights are fetched before training."""
+    published = (module for module in model.modules() if hasattr(module, "fetch_published_weights"))
+    return {parameter for module in published for parameter in module.parameters()}
+
+
 def new_optimizer(model: nn.Module, settings: TrainSettings) -> torch.optim.Optimizer:
     """Only matrices decay. `backbone_lr` is for modules that are pretrained or named `backbone`."""
-    published = (module for module in model.modules() if hasattr(module, "fetch_published_weights"))
-    pretrained = {parameter for module in published for parameter in module.parameters()}
+    pretrained = published_parameters(model)
     grouped: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             is_backbone = parameter in pretrained or "backbone" in name.split(".")
+            is_backbone &= ".lora_" not in name  # adapters start from nothing, as a head does
             peak = settings.backbone_lr if is_backbone and settings.backbone_lr else settings.lr
             decay = settings.weight_decay if parameter.ndim > 1 else 0
             grouped.setdefault((peak, decay), []).append(parameter)

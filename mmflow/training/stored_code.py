@@ -22,6 +22,13 @@ Card = dict[str, Any]  # the content of model.json
 
 # What the code in a model of format 1 can have imported from mmflow, and its name today.
 _RENAMED = {"Glance": "AttentionMap", "Reply": "Output", "Share": "Fraction"}
+_MOVED = {
+    "mmflow.tasks.classify.linear_solver": "mmflow.models.linear_solver",
+    "mmflow.tasks.classify.losses": "mmflow.models.losses",
+    "mmflow.tasks.classify.vectors": "mmflow.models.vectors",
+    "mmflow.tasks.speech.augment": "mmflow.encoders.spec_augment",
+    "mmflow.data.features.timm_network": "mmflow.data.networks.timm_network",
+}
 _IMPORT = re.compile(r"from mmflow[\w.]* import (\([^)]*\)|.*)")
 _OLD_NAME = re.compile(rf"\b({'|'.join(_RENAMED)})\b( as \w+)?")
 
@@ -86,6 +93,8 @@ def _upgraded(file: Path) -> Path:
     sources, upgraded = read_sources(file), {}
     for name, text in sources.items():
         text = _IMPORT.sub(lambda statement: _OLD_NAME.sub(renamed, statement[0]), text)
+        for old, new in _MOVED.items():
+            text = text.replace(old, new)
         if "mmflow.tasks.classify.labels" in text and "def chances" not in text:
             text = text.replace(".chances(", ".probabilities(")
         upgraded[name] = text

@@ -81,6 +81,10 @@ class Task:
         """
         raise NotImplementedError
 
+    def class_scores(self, records: Records, seeds: int) -> dict[str, dict[str, Any]]:
+        """For a task with classes, each one's scores, given the records of so many seeds."""
+        return {}
+
     def evaluate(
         self, model: Estimator, data: Dataset, rows: Rows, predict: Predict | None = None
     ) -> list[Record]:

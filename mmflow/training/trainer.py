@@ -35,6 +35,7 @@ from mmflow.training.optimizer import (
     lr_factor,
     new_optimizer,
     optimizer_state,
+    published_parameters,
     set_lr,
 )
 from mmflow.training.prefetcher import MicroBatch, Prefetcher
@@ -50,6 +51,12 @@ _STEPS_PER_POINT = 200  # of the curve, which also gets a point at each epoch's 
 def total_loss(loss: Loss) -> Any:
     """Return a loss as one tensor, which is the sum of its terms if it has any."""
     return loss if isinstance(loss, torch.Tensor) else sum(loss.values())
+
+
+def _last_epoch(settings: TrainSettings, run: Run) -> int:
+    """A refit follows the same schedule as the folds, and stops where they were typically best."""
+    best = [summary["best_epoch"] for summary in run.earlier if "best_epoch" in summary]
+    return min(math.ceil(np.median(best)), settings.epochs) if best else settings.epochs
 
 
 class _LossModule(nn.Module):
@@ -90,6 +97,7 @@ class Trainer:
         self.model, self.epochs, self.prefetcher = model, epochs, prefetcher
         self.validate, self.settings, self.run = validate, settings, run
         self.steps = epochs.steps_per_epoch * settings.epochs
+        self.last_epoch = _last_epoch(settings, run)
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.optimizer = new_optimizer(model, settings)
         self.half = half_precision(run.device) if settings.precision == "auto" else None
@@ -114,7 +122,8 @@ class Trainer:
         """
         settings, state = self.settings, self.state
         saved_at = time.monotonic()
-        while state.step < self.steps and not self._out_of_patience():
+        last_step = self.last_epoch * self.epochs.steps_per_epoch
+        while state.step < last_step and not self._out_of_patience():
             epoch, steps_done = divmod(state.step, self.epochs.steps_per_epoch)
             self.model.epoch = epoch
             self.model.train()
@@ -129,13 +138,13 @@ class Trainer:
                 if time.monotonic() - saved_at >= settings.checkpoint_seconds:
                     self._save()
                     saved_at = time.monotonic()
-                self.run.progress(state.step, self.steps)
+                self.run.progress(state.step, last_step)
         self._share_buffers()
         if self.best_weights:
-            self.model.load_state_dict(self.best_weights)
+            self._load_weights(self.best_weights)
         return {
             "parameters": sum(parameter.numel() for parameter in self.model.parameters()),
-            "best_epoch": state.best_epoch or settings.epochs,
+            "best_epoch": state.best_epoch or self.last_epoch,
             "validation": state.best_score,
         }
 
@@ -230,8 +239,18 @@ class Trainer:
             state.improved_epoch = epoch
         if gain >= 0:
             state.best_score, state.best_epoch = score, epoch
-            self.best_weights = copy_tensors(self.model.state_dict())
+            self.best_weights = copy_tensors(self._changing_weights())
         return known
+
+    def _changing_weights(self) -> Tensors:
+        """The state dict without frozen published weights, which can be hundreds of megabytes."""
+        frozen = {p for p in published_parameters(self.model) if not p.requires_grad}
+        named = self.model.named_parameters(remove_duplicate=False)
+        unchanging = {name for name, parameter in named if parameter in frozen}
+        return {name: t for name, t in self.model.state_dict().items() if name not in unchanging}
+
+    def _load_weights(self, weights: Tensors) -> None:
+        self.model.load_state_dict(self.model.state_dict() | weights)
 
     def _share_buffers(self) -> None:
         """Workers' batch-norm statistics differ by their last batch. Take the first's."""
@@ -251,7 +270,7 @@ class Trainer:
         self.read_losses()
         self.state.loss_scaler = self.scaler.state_dict()
         groups = {
-            "model": self.model.state_dict(),
+            "model": self._changing_weights(),
             "optimizer": optimizer_state(self.optimizer, self.model),
             "best": self.best_weights,
         }
@@ -267,7 +286,7 @@ class Trainer:
         if run.rank > 0:  # the stored terms are the first worker's
             self.state.terms.clear()
         self.best_weights = groups.get("best", {})
-        self.model.load_state_dict(groups["model"])
+        self._load_weights(groups["model"])
         load_optimizer_state(self.optimizer, self.model, groups.get("optimizer", {}))
         if self.state.loss_scaler:
             self.scaler.load_state_dict(self.state.loss_scaler)

@@ -31,6 +31,7 @@ FEATURES = {
         "spectrogram": "mmflow.data.features.audio:Spectrogram",
         "cochleagram": "mmflow.data.features.cochleagram:Cochleagram",
         "waveform": "mmflow.data.features.audio:Waveform",
+        "pretrained": "mmflow.data.features.embeddings:AudioEmbedding",
     },
     "categories": {"one_hot": "mmflow.data.features.cells:Categories"},
     "image": {
@@ -39,6 +40,7 @@ FEATURES = {
         "picture": "mmflow.data.features.regions:Picture",
         "grid": "mmflow.data.features.regions:Grid",
         "objects": "mmflow.data.features.regions:DetectedObjects",
+        "pretrained": "mmflow.data.features.image_embeddings:ImageEmbedding",
     },
     "numbers": {"values": "mmflow.data.features.cells:Numbers"},
     "regions": {"stored": "mmflow.data.features.regions:StoredRegions"},
@@ -47,15 +49,17 @@ FEATURES = {
         "tf_idf": "mmflow.data.features.text:Terms",
         "bag_of_words": "mmflow.data.features.text:Terms",
         "one_hot": "mmflow.data.features.text:WordWindows",
+        "pretrained": "mmflow.data.features.embeddings:TextEmbedding",
     },
     "video": {
         "pixels": "mmflow.data.features.video:VideoPixels",
         "backbone": "mmflow.data.features.video:VideoBackbone",
         "frames": "mmflow.data.features.frames:FramePixels",
         "frame_backbone": "mmflow.data.features.frames:FrameBackbone",
+        "pretrained": "mmflow.data.features.image_embeddings:VideoEmbedding",
     },
 }
-AUDIO_FRAMES = tuple(kind for kind in FEATURES["audio"] if kind != "waveform")
+AUDIO_FRAMES = tuple(kind for kind in FEATURES["audio"] if kind not in ("waveform", "pretrained"))
 VIDEO_FRAMES = ("frames", "frame_backbone")
 
 Record = dict[str, Any]  # a shard's row
@@ -70,6 +74,7 @@ class Feature(Settings):
 
     # As many bytes of compressed audio take as long to extract as one example, however small.
     least_work: ClassVar[int] = 2 << 10
+    finished_together: ClassVar[int] = 16  # the most records that `finish` gets
     uses_gpu: ClassVar[bool] = False
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions can change the features
 
@@ -113,8 +118,12 @@ class VectorFeature(Feature):
         }
 
     def extract(self, example: Example) -> Record:
+        return self.record_of(self.compute(example))
+
+    def record_of(self, numbers: Any) -> Record:
+        """Return the columns that hold what `compute` gave."""
         with np.errstate(over="ignore"):
-            values = np.asarray(self.compute(example), np.float32)
+            values = np.asarray(numbers, np.float32)
         if values.ndim > 2:  # such as landmarks, of shape (frames, points, 2)
             values = values.reshape(len(values), values[:1].size)
         if not values.size:

@@ -5,13 +5,11 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 import pydantic
-from PIL import Image
 
 from mmflow.data.example import Example
 from mmflow.data.features import Record
 from mmflow.data.features.image import Pictures
 from mmflow.data.features.pretrained import TimmFeature
-from mmflow.data.images import centre_square
 
 
 class Backbone(Pictures, TimmFeature):
@@ -26,11 +24,9 @@ class Backbone(Pictures, TimmFeature):
         return {self.column: pa.large_list(pa.float32())}
 
     def extract(self, example: Example) -> Record:
-        view = self.network(self.size).view
-        size, filter = view["input_size"][-1], Image.Resampling[view["interpolation"].upper()]
-        images = self.pictures(example, size)
-        squares = [centre_square(image, size, view["crop_pct"], filter) for image in images]
-        return {self.column: np.stack(squares)}
+        backbone = self.network(self.size).backbone
+        images = self.pictures(example, backbone.view["input_size"][-1])
+        return {self.column: np.stack([backbone.crop(image) for image in images])}
 
     def finish(self, records: list[Record]) -> None:
         pixels = np.concatenate([record[self.column] for record in records])

@@ -39,11 +39,11 @@ class TimmFeature(PretrainedFeature):
             size: The side of its square input in pixels, or None for the model's own.
             map_stride: The pixels to a cell of its feature map, or None for pooled features.
         """
-        return _network(self.name, self.weights, self.revision, self.precision, size, map_stride)
+        return frozen_timm(self.name, self.weights, self.revision, self.precision, size, map_stride)
 
 
 @functools.cache
-def _network(
+def frozen_timm(
     name: str,
     weights: Any,
     revision: str | None,
@@ -51,6 +51,7 @@ def _network(
     size: int | None,
     map_stride: int | None,
 ) -> Any:
-    from mmflow.data.features.timm_network import Backbone, TimmNetwork
+    """Return a `TimmNetwork`, with the arguments of `Backbone`. Each process loads it only once."""
+    from mmflow.data.networks.timm_network import Backbone, TimmNetwork
 
     return TimmNetwork(Backbone(name, size, weights, map_stride, revision=revision), precision)

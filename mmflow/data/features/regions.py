@@ -13,7 +13,7 @@ import pyarrow as pa
 import pydantic
 from PIL import Image
 
-from mmflow.core.settings import UserPath
+from mmflow.core.hub import HubModel
 from mmflow.data.example import BadMedia, Example
 from mmflow.data.features import Feature, Record
 from mmflow.data.features.pretrained import PretrainedFeature, TimmFeature
@@ -92,32 +92,28 @@ class Grid(TimmFeature):
             record |= {"regions": feature_map.ravel(), "boxes": grid_boxes(*feature_map.shape[:2])}
 
 
-class DetectedObjects(PretrainedFeature):
+class DetectedObjects(PretrainedFeature, HubModel):
     """A region for each of a DETR-family detector's top objects, with its last hidden state."""
 
     name: str = "facebook/detr-resnet-50"
-    folder: UserPath | None = None  # a saved model, in place of the hub's
     objects: int = pydantic.Field(default=36, ge=1, le=_MOST_REGIONS)
 
     least_work = 4 << 20
     libraries: ClassVar[tuple[str, ...]] = ("pillow", "torch", "transformers")
-
-    def repository(self) -> str | None:
-        return None if self.folder else self.name
 
     def columns(self) -> dict[str, Any]:
         return _picture_columns(_THUMBNAIL[0]) | _REGION_COLUMNS
 
     def extract(self, example: Example) -> Record:
         image = _load(example)
-        detector = _detector(str(self.folder or self.name), self.revision, self.precision)
+        detector = _detector(self.source, self.revision, self.precision)
         states, boxes = detector.detect(image, self.objects)
         return _picture_record(image, _THUMBNAIL) | {"regions": states.ravel(), "boxes": boxes}
 
 
 @functools.cache
 def _detector(source: str, revision: str | None, precision: str) -> Any:
-    from mmflow.data.features.hub_detector import HubDetector
+    from mmflow.data.networks.hub_detector import HubDetector
 
     return HubDetector(source, revision, precision)
 

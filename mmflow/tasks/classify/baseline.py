@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mmflow.data.shards import Dataset, Rows
-from mmflow.tasks.classify.labels import Labels, survey_labels, words_of
+from mmflow.tasks.classify.labels import Labels, survey_frequencies, words_of
 from mmflow.training.model import Facts, Model, Prediction
 
 
@@ -17,10 +17,7 @@ class MostFrequent(Model):
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        labels = Labels(facts := survey_labels(data, rows))
-        targets = labels.encode(data, rows)
-        counts = targets.sum(axis=0) if labels.multiple else np.bincount(targets)
-        return facts | {"shares": counts / len(targets)}
+        return survey_frequencies(data, rows)
 
     def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
         words, shares = words_of(data, rows), self.facts["shares"]

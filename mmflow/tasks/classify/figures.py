@@ -14,8 +14,10 @@ from mmflow.data.features.text import hash_terms
 from mmflow.data.pictures import as_picture, draw_example, drawn_input
 from mmflow.data.shards import METADATA, Dataset, Rows, evenly_spaced
 from mmflow.evaluation.splits import Fold
+from mmflow.models.linear import LinearModel
+from mmflow.models.vectors import dense_blocks, fact_of
+from mmflow.tasks.classify.baseline import MostFrequent
 from mmflow.tasks.classify.labels import target_column
-from mmflow.tasks.classify.vectors import dense_blocks, fact_of
 from mmflow.training.model import Model, Prediction
 from mmflow.training.presentation import Illustrator
 
@@ -33,7 +35,7 @@ class ClassifyFigures(Illustrator):
         self, model: Model, data: Dataset, fold: Fold, rows: Rows, predictions: list[Prediction]
     ) -> Iterator[tuple[str, Figure]]:
         column = target_column(data)
-        if model.instant:
+        if isinstance(model, MostFrequent):
             return
         if column != "labels":
             truths, guesses = data.values(column, rows), [p[column] for p in predictions]
@@ -41,7 +43,7 @@ class ClassifyFigures(Illustrator):
                 *(_flat(x) if column == "tags" else x for x in (truths, guesses)), strict=True
             )
             yield "confusion", _confusion(Counter(pairs))
-        if "weights" in model.facts and column != "tags":
+        if isinstance(model, LinearModel) and column != "tags":
             yield from _templates(model, data, fold)
         if hasattr(model, "neighbours") and column != "tags":
             yield "neighbours", _neighbours(model, data, fold, column)

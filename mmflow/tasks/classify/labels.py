@@ -1,18 +1,22 @@
 """What is classified: an example into one class, into any number, or each of its words."""
 
 import itertools
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.special
+from pydantic import PositiveFloat
 
-from mmflow.core.errors import MmflowError
+from mmflow.core.errors import MmflowError, suggest
 from mmflow.data.shards import Dataset, Rows
 from mmflow.training.model import Facts, Prediction
 
 Sentences = list[list[str]] | None  # each row's words, where it is words that are classified
+# How much each class counts in the loss. `balanced` gives all classes the same total.
+ClassWeights = Literal["balanced"] | dict[str, PositiveFloat] | None
 
 MAX_CLASSES = 20_000
+MAX_LISTED = 200  # classes, whose probabilities each prediction holds
 _SPAN_MARKS = ("B-", "I-", "E-", "S-")
 
 
@@ -45,6 +49,14 @@ def survey_labels(data: Dataset, rows: Rows) -> Facts:
     return {"column": column, "classes": classes}
 
 
+def survey_frequencies(data: Dataset, rows: Rows) -> Facts:
+    """Return what `survey_labels` does, and as `shares` the fraction of items in each class."""
+    labels = Labels(facts := survey_labels(data, rows))
+    targets = labels.encode(data, rows)
+    counts = targets.sum(axis=0) if labels.multiple else np.bincount(targets)
+    return facts | {"shares": counts / len(targets)}
+
+
 def marks_spans(tags: list[str]) -> bool:
     """Whether these distinct tags mark where entities begin and end, as B-PER and I-PER do."""
     marked = [tag for tag in tags if tag != "O"]
@@ -57,6 +69,7 @@ class Labels:
     def __init__(self, facts: Facts) -> None:
         self.column, self.classes = facts["column"], facts["classes"]
         self.multiple = self.column == "labels"
+        self.lists_probabilities = self.column != "tags" and len(self.classes) <= MAX_LISTED
 
     def encode(self, data: Dataset, rows: Rows) -> np.ndarray:
         """(items,) class numbers, -1 if unknown; with several labels, (items, classes) booleans."""
@@ -78,12 +91,32 @@ class Labels:
 
     def decide(self, probabilities: np.ndarray, words: Sentences = None) -> list[Prediction]:
         """From (items, classes)."""
+        predictions: list[Prediction]
         if self.multiple:
-            return [
-                {"labels": list(itertools.compress(self.classes, row))}
-                for row in probabilities > 0.5
-            ]
-        return self.name(probabilities.argmax(axis=1), probabilities.max(axis=1), words)
+            chosen = (itertools.compress(self.classes, row) for row in probabilities > 0.5)
+            predictions = [{"labels": list(names)} for names in chosen]
+        else:
+            predictions = self.name(probabilities.argmax(axis=1), probabilities.max(axis=1), words)
+        if self.lists_probabilities:
+            self.add_probabilities(predictions, probabilities)
+        return predictions
+
+    def add_probabilities(self, predictions: list[Prediction], probabilities: np.ndarray) -> None:
+        """Put each row of (rows, classes) into its prediction, by the classes' names."""
+        rounded = probabilities.astype(float).round(6).tolist()
+        for prediction, row in zip(predictions, rounded, strict=True):
+            prediction["probabilities"] = dict(zip(self.classes, row, strict=True))
+
+    def weights(self, setting: ClassWeights, counts: np.ndarray) -> np.ndarray:
+        """(classes,): how much each counts, given how often it occurs in training."""
+        if setting == "balanced":
+            return counts.sum() / np.count_nonzero(counts) / np.where(counts > 0, counts, 1)
+        given = setting or {}
+        for name in sorted(given.keys() - set(self.classes)):
+            raise MmflowError(
+                f"`class_weights`: no training example has {name!r}. {suggest(name, self.classes)}"
+            )
+        return np.array([given.get(name, 1.0) for name in self.classes])
 
     def name(
         self, winners: np.ndarray, confidence: np.ndarray | None, words: Sentences

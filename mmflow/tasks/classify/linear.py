@@ -1,164 +1,84 @@
-"""Linear classifiers: f = Wx + b, fitted to mean loss + l1 Σ|W| + l2/2 ΣW²."""
+"""Linear classifiers, with the softmax, logistic, hinge or squared loss."""
 
-import functools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import partial
+from typing import Literal
 
 import numpy as np
-import scipy.sparse
 import scipy.special
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import PositiveFloat
 
 from mmflow.core.errors import MmflowError
 from mmflow.data.shards import Dataset, Rows
-from mmflow.evaluation.splits import Fold
-from mmflow.ops.neighbours import Vectors
-from mmflow.tasks.classify.labels import Labels, survey_labels, words_of
-from mmflow.tasks.classify.linear_solver import Design, Problem, SolverSettings, Targets, solve
-from mmflow.tasks.classify.vectors import (
-    VectorSettings,
-    alike,
-    check_size,
-    chosen_modalities,
-    dense_blocks,
-    depends_on_fold,
-    sparse_blocks,
-    spread,
-    survey_vectors,
-    union,
-    vectorize,
-)
-from mmflow.training.model import Answer, Batched, Features, Prediction, Request
+from mmflow.models import losses
+from mmflow.models.linear import LinearModel
+from mmflow.models.linear_solver import Targets
+from mmflow.tasks.classify.labels import ClassWeights, Labels, survey_labels, words_of
+from mmflow.training.model import Facts, Prediction
 
-# A batch's limits, in numbers. The optimiser holds about 25 copies of the weights.
-_MOST_WEIGHTS = 1 << 22
-_MOST_SCORES = 1 << 24
+_SQUARED_TO_LOGITS = 8  # roughly. Only `stacking` takes these, and fits a factor of its own
 
 
-class Linear(Batched):
-    """Its `weights`, (outputs, values + 1), are a fact. The last column holds the biases."""
+class Linear(LinearModel):
+    """Has an output for each class. Logistic regression on two classes has only one."""
 
-    class Config(VectorSettings, SolverSettings):
-        l1: NonNegativeFloat = 0
-        l2: NonNegativeFloat | None = None  # 1 / training items, unless `l1` is set
-        standardize: bool = True  # dense inputs, by the training rows' deviation
+    class Config(LinearModel.Config):
+        # By default softmax, or logistic where an example can have several labels.
+        loss: Literal["softmax", "logistic", "hinge", "squared"] | None = None
+        margin: PositiveFloat = 1  # the hinge's Δ
+        class_weights: ClassWeights = None
 
     @classmethod
-    def check_features(cls, config: Any, features: Features) -> None:
-        chosen_modalities(config, features)
+    def survey_targets(cls, data: Dataset, rows: Rows) -> Facts:
+        return survey_labels(data, rows)
 
-    def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
-        return self.decide(vectorize(self.config, self.facts, data, rows), data, rows)
+    def solver_targets(self, data: Dataset, rows: Rows) -> Targets:
+        labels, loss, margin = Labels(self.facts), self.config.loss, self.config.margin
+        encoded, count = torch.from_numpy(labels.encode(data, rows)), len(labels.classes)
+        if labels.multiple and loss not in (None, "logistic"):
+            raise MmflowError(
+                f"Examples have several labels, so `loss` cannot be {loss}. Use logistic."
+            )
+        if loss == "hinge":
+            roundings = [margin * rounding for rounding in losses.ROUNDINGS]
+            hinges = [partial(losses.hinge, margin=margin, rounding=each) for each in roundings]
+            return Targets(encoded, count, hinges)
+        if loss == "squared":
+            return Targets(encoded, count, [losses.squared])
+        if labels.multiple or (loss == "logistic" and count != 2):
+            return Targets(encoded, count, [losses.logistic])
+        if loss == "logistic":
+            return Targets(encoded[:, None] == 1, 1, [losses.logistic])
+        return Targets(encoded, count, [losses.softmax])
 
-    def decide(self, vectors: Vectors, data: Dataset, rows: Rows) -> list[Prediction]:
-        """A few rows at a time, since each has a score for every class."""
-        step = max(1, _MOST_SCORES // len(self.facts["classes"]))
-        if len(rows) <= step or self.facts["column"] == "tags":
-            return self._decide(vectors, data, rows)
-        predictions = []
-        for start in range(0, len(rows), step):
-            some = np.arange(start, min(start + step, len(rows)))
-            predictions += self._decide(vectors[some], data, rows[some])
-        return predictions
+    def item_weights(
+        self, weights: np.ndarray, targets: Targets, data: Dataset, rows: Rows
+    ) -> np.ndarray:
+        labels = Labels(self.facts)
+        if labels.column == "tags":
+            weights = np.repeat(weights, data.arrays("terms").lengths[rows])
+        if not self.config.class_weights:
+            return weights
+        if labels.multiple:
+            raise MmflowError(
+                "`linear` has no `class_weights` for examples with several labels. Use `mlp`."
+            )
+        classes = targets.encoded.long().numpy().ravel()
+        counts = np.bincount(classes, weights, len(labels.classes))
+        return weights * labels.weights(self.config.class_weights, counts)[classes]
 
-    def _decide(self, vectors: Vectors, data: Dataset, rows: Rows) -> list[Prediction]:
-        weights, size, labels = self.facts["weights"], vectors.dense.shape[1], Labels(self.facts)
-        check_size(size, weights.shape[1] - vectors.sparse.shape[1] - 1)
-        scores = vectors.dense @ weights[:, :size].T + vectors.sparse @ weights[:, size:-1].T
-        scores += weights[:, -1]
-        if self.config.loss == "hinge":  # its scores are no probabilities
-            return labels.name(scores.argmax(axis=1), None, words_of(data, rows))
+    def estimates_from(self, scores: np.ndarray) -> np.ndarray:
+        labels = Labels(self.facts)
         if self.config.loss == "logistic" and not labels.multiple:
-            scores = (
-                np.hstack([-scores, scores]) if scores.shape[1] < len(labels.classes) else scores
-            )
+            if scores.shape[1] < len(labels.classes):
+                scores = np.hstack([-scores, scores])
             scores = scipy.special.log_expit(scores)
-        return labels.decide(labels.probabilities(scores), words_of(data, rows))
+        if self.config.loss == "squared":
+            scores = _SQUARED_TO_LOGITS * scores
+        return labels.probabilities(scores)
 
-    @classmethod
-    def fit_together(cls, data: Dataset, requests: Sequence[Request]) -> Iterator[Answer]:
-        for group in alike(requests, "standardize", *SolverSettings.model_fields):
-            # Where vectors depend on the fold, only a fold's own strengths share them.
-            by_fold = depends_on_fold(requests[group[0]].config, data)
-            batches: dict[Any, dict[int, Request]] = {}
-            for number in group:
-                request = requests[number]
-                key = (by_fold and request.fold, request.config.l1 > 0)
-                batches.setdefault(key, {})[number] = request
-            for batch in batches.values():
-                yield from cls._fit_batch(data, batch)
-
-    @classmethod
-    def _fit_batch(cls, data: Dataset, requests: dict[int, Request]) -> Iterator[Answer]:
-        config = next(iter(requests.values())).config
-        rows = union({request.fold: request.fold.train for request in requests.values()}.values())
-        facts = survey_labels(data, rows) | survey_vectors(config, data, rows)
-        labels, vectors = Labels(facts), vectorize(config, facts, data, rows)
-        targets, design = _targets(config, labels, data, rows), Design(vectors)
-        sizes = [block.shape[1] for block in dense_blocks(config, facts, data, rows[:1]).values()]
-        sparse_inputs = len(sparse_blocks(facts, data, rows[:1]))
-        weights = data.weights(rows)
-        solver = config.model_copy(update={"loss": "logistic"}) if labels.multiple else config
-
-        @functools.lru_cache(maxsize=1)
-        def view(fold: Fold) -> tuple[np.ndarray, np.ndarray]:
-            """How much each item counts in a fold's training, and the units of its dense inputs."""
-            members = np.isin(rows, fold.train) * weights
-            if labels.column == "tags":
-                members = np.repeat(members, data.arrays("terms").lengths[rows])
-            if not config.standardize:
-                return members, np.ones(design.size)
-            in_fit = members > 0
-            excess = _excess(sizes, vectors.sparse[in_fit], sparse_inputs)
-            return members, spread(vectors.dense[in_fit]) * excess
-
-        @functools.lru_cache(maxsize=1)
-        def tested(fold: Fold) -> Vectors:
-            return vectorize(config, facts, data, fold.test)
-
-        def problem(request: Request) -> Problem:
-            (row_weights, units), l1, l2 = view(request.fold), request.config.l1, request.config.l2
-            return Problem(
-                row_weights, units, l1, l2 if l2 is not None else 0 if l1 else 1 / row_weights.sum()
-            )
-
-        outputs = min(_MOST_WEIGHTS // len(design.moments), _MOST_SCORES // design.items)
-        step = max(1, outputs // targets.outputs)
-        numbers = sorted(requests, key=lambda number: requests[number].fold.key)
-        for start in range(0, len(numbers), step):
-            some = numbers[start : start + step]
-            solutions = solve(design, targets, [problem(requests[n]) for n in some], solver)
-            for number, solution, converged in zip(some, *solutions, strict=True):
-                fold = requests[number].fold
-                model = cls(requests[number].config, facts | {"weights": solution})
-                predictions = model.decide(tested(fold), data, fold.test)
-                yield Answer(number, model, predictions, {"unconverged": int(not converged)})
-
-
-def _excess(sizes: list[int], terms: scipy.sparse.csr_array, sparse_inputs: int) -> np.ndarray:
-    """For each dense input, how many times longer its modality's vector is than the shortest.
-
-    Dividing by this gives every modality the same say, where a wide one would drown a narrow one.
-
-    Args:
-        sizes: The number of values in each dense modality, all of which are standardised.
-        terms: (items, vocabulary), the sparse inputs' vectors side by side.
-        sparse_inputs: How many those are.
-    """
-    squared_lengths: list[float] = [*sizes]
-    if terms.nnz:
-        squared_lengths.append(terms.data @ terms.data / terms.shape[0] / sparse_inputs)
-    return np.repeat(np.sqrt(np.divide(sizes, min(squared_lengths, default=1))), sizes)
-
-
-def _targets(config: Any, labels: Labels, data: Dataset, rows: Rows) -> Targets:
-    """Logistic regression on two classes has one output."""
-    if labels.multiple and config.loss not in (None, "logistic"):
-        raise MmflowError(
-            f"Examples have several labels, so `loss` cannot be {config.loss}. Use logistic."
-        )
-    encoded = torch.from_numpy(labels.encode(data, rows))
-    if config.loss == "logistic" and len(labels.classes) == 2 and not labels.multiple:
-        return Targets(encoded[:, None] == 1, 1)
-    return Targets(encoded, len(labels.classes))
+    def decide(self, estimates: np.ndarray, data: Dataset, rows: Rows) -> list[Prediction]:
+        labels, words = Labels(self.facts), words_of(data, rows)
+        if self.config.loss in ("hinge", "squared"):  # their scores are no true probabilities
+            return labels.name(estimates.argmax(axis=1), None, words)
+        return labels.decide(estimates, words)

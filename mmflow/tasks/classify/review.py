@@ -23,8 +23,8 @@ def refuse_measurements(data: Dataset) -> None:
     if sum(signs) >= 2:
         raise MmflowError(
             f"The labels are {len(labels):,} different numbers, such as {_quoted(labels)}, and "
-            "`classify` would make a class of each. Bin them into a few classes. If they do name "
-            "classes, start each with a letter."
+            "`classify` would make a class of each. Use `task: regress`, or bin them into a few "
+            "classes. If they do name classes, start each with a letter."
         )
 
 

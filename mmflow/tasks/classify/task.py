@@ -16,15 +16,18 @@ from mmflow.evaluation.metrics import (
     Ratio,
     Record,
     Records,
+    WeightedF1,
 )
 from mmflow.evaluation.splits import Fold
+from mmflow.models.ranks import directions_in, ranks_of, recall
 from mmflow.tasks.classify.labels import marks_spans, target_column
+from mmflow.tasks.classify.metrics import LabelMacroF1, MacroRocArea, class_scores
+from mmflow.tasks.classify.names import MODELS
 from mmflow.tasks.classify.review import refuse_measurements, unknown_test_labels
 from mmflow.training.model import Estimator, Prediction
 from mmflow.training.task import Task
 
 _RECALL_AT = (1, 10)
-_SIMILARITIES_AT_ONCE = 1 << 24
 
 
 class Classify(Task):
@@ -33,13 +36,7 @@ class Classify(Task):
     A record holds the `truth`, and the predicted `label`, `labels` or `tags`.
     """
 
-    models = {
-        "coordinated": "mmflow.tasks.classify.coordinated:Coordinated",
-        "knn": "mmflow.tasks.classify.knn:Knn",
-        "linear": "mmflow.tasks.classify.linear:Linear",
-        "mlp": "mmflow.tasks.classify.mlp:Mlp",
-        "most_frequent": "mmflow.tasks.classify.baseline:MostFrequent",
-    }
+    models = MODELS
     baselines = ("most_frequent",)
     illustrator = "mmflow.tasks.classify.figures:ClassifyFigures"
 
@@ -57,11 +54,22 @@ class Classify(Task):
     def records(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> list[Record]:
         """A model that embeds gets `ranks` too, for each direction of retrieval."""
         records = super().records(data, rows, predictions)
-        if records and "embeddings" in records[0]:
-            for direction, ranks in _ranks([record["embeddings"] for record in records]).items():
-                for record, rank in zip(records, ranks.tolist(), strict=True):
-                    record.setdefault("ranks", {})[direction] = rank
+        if not (records and "embeddings" in records[0]):
+            return records
+        for record in records:
+            record["ranks"] = {}
+        pairs = [record for record in records if len(record["embeddings"]) == 2]
+        for query, candidate in itertools.permutations(pairs[0]["embeddings"] if pairs else ()):
+            points = (
+                np.array([p["embeddings"][name] for p in pairs]) for name in (query, candidate)
+            )
+            own = np.arange(len(pairs))  # only an example's own other half is right
+            for record, rank in zip(pairs, ranks_of(*points, own, own), strict=True):  # type: ignore[call-arg]
+                record["ranks"][f"{query}_to_{candidate}"] = rank
         return records
+
+    def class_scores(self, records: Records, seeds: int) -> dict[str, dict[str, Any]]:
+        return {} if "tags" in records[0] else class_scores(records, seeds)
 
     def metrics(self, data: Dataset, records: Records) -> Mapping[str, Metric]:
         column = target_column(data)
@@ -69,15 +77,17 @@ class Classify(Task):
         if column == "label":
             metrics["accuracy"] = Mean(lambda record: record["label"] == record["truth"])
             metrics |= {"macro_f1": MacroF1(), "balanced_accuracy": BalancedAccuracy()}
+            metrics |= {"weighted_f1": WeightedF1(), "roc_auc": MacroRocArea()}
         elif column == "labels":
             metrics["f1"] = Ratio(lambda record: _f1(set(record["truth"]), set(record["labels"])))
             metrics["accuracy"] = Mean(lambda record: set(record["labels"]) == set(record["truth"]))
+            metrics |= {"macro_f1": LabelMacroF1(), "roc_auc": MacroRocArea()}
         else:
             if marks_spans(data.table["tags"].combine_chunks().flatten().unique().to_pylist()):
                 metrics["f1"] = Ratio(_entity_f1)
             metrics["accuracy"] = Ratio(_right_tags)
-        for direction in records[0].get("ranks", ()) if records else ():
-            metrics |= {f"{direction}_recall_{k}": _recall(direction, k) for k in _RECALL_AT}
+        for direction in directions_in(records):
+            metrics |= {f"{direction}_recall_{k}": recall(direction, k) for k in _RECALL_AT}
         return metrics
 
 
@@ -102,23 +112,3 @@ def _entity_f1(record: Record) -> tuple[int, int]:
 
 def _right_tags(record: Record) -> tuple[int, int]:
     return sum(map(operator.eq, record["truth"], record["tags"])), len(record["truth"])
-
-
-def _recall(direction: str, k: int) -> Metric:
-    return Mean(lambda record: record["ranks"][direction] <= k)
-
-
-def _ranks(embeddings: list[dict[str, list[float]]]) -> dict[str, np.ndarray]:
-    """Where an example's own other half stands, from 1, among all those tested with it.
-
-    Ties count against it, so that embeddings which have collapsed to a point score nothing.
-    """
-    spaces = {name: np.array([pair[name] for pair in embeddings]) for name in embeddings[0]}
-    by_direction, step = {}, max(1, _SIMILARITIES_AT_ONCE // len(embeddings))
-    for source, target in itertools.permutations(spaces):
-        ranks = []
-        for start in range(0, len(embeddings), step):
-            similarity = spaces[source][start : start + step] @ spaces[target].T
-            ranks.append((similarity >= similarity.diagonal(start)[:, None] - 1e-9).sum(axis=1))
-        by_direction[f"{source}_to_{target}"] = np.concatenate(ranks)
-    return by_direction

@@ -170,14 +170,17 @@ class Ctc(Neural):
         if settings := self.config.decoder:
             from mmflow.tasks.speech.decoding.decoder import survey_decoder
 
-            if len(settings.grid()) > 1 and not len(fold.validation):
+            if len(settings.grid()) > 1 and not (len(fold.validation) or run.earlier):
                 raise MmflowError(
                     "Choosing among `weights` and `bonuses` needs validation data. "
                     "Raise `split.validation`, or give one of each."
                 )
             self.facts |= survey_decoder(settings, self.units, data.values("text", fold.train))
         summary = {} if self.config.reuse else self.learn(data, fold, run)
-        if settings:
+        if settings and run.earlier:  # what the folds have chosen most often
+            choices = [earlier["decoding"] for earlier in run.earlier]
+            summary["decoding"] = self.facts["decoding"] = max(choices, key=choices.count)
+        elif settings:
             summary["decoding"] = self.facts["decoding"] = self._tune(data, fold.validation, run)
         return summary
 

@@ -15,7 +15,7 @@ from mmflow.core.errors import MmflowError
 from mmflow.core.settings import UserPath
 from mmflow.data.shards import Dataset, Rows
 from mmflow.encoders.sequences import frame_mask
-from mmflow.tasks.speech.augment import Augment
+from mmflow.encoders.spec_augment import Augment
 from mmflow.tasks.speech.text import SPACE, Units, comparable, survey_units
 from mmflow.training.collator import Batch, Collator
 from mmflow.training.model import Facts, Measures, Prediction

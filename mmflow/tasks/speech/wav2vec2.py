@@ -1,7 +1,6 @@
 """A pretrained CTC model from transformers, such as wav2vec 2.0 (Baevski et al., 2020)."""
 
 import copy
-import importlib.util
 import re
 from typing import Any, Literal, Self
 
@@ -12,9 +11,8 @@ from torch import nn
 
 from mmflow.core.devices import has_bfloat16
 from mmflow.core.errors import MmflowError
-from mmflow.core.hub import FromHub, from_hub, quieten_hub, read_config
+from mmflow.core.hub import HubModel, from_hub, quieten_hub, read_config
 from mmflow.core.private_apis import waveform_output_lengths
-from mmflow.core.settings import UserPath
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.speech.ctc import Ctc
@@ -40,25 +38,11 @@ class FineTuning(TrainSettings):
 class Wav2Vec2(Ctc):
     """A published recogniser with its own alphabet, as it is or tuned."""
 
-    class Config(Ctc.Config, FromHub):
+    class Config(Ctc.Config, HubModel):
         units: Literal["char"] = "char"
         name: str = "facebook/wav2vec2-base-960h"
-        folder: UserPath | None = None  # a downloaded model, in place of the hub's
         tune: bool = False
         train: FineTuning = FineTuning()
-
-        @pydantic.model_validator(mode="after")
-        def _is_installed(self) -> Self:
-            if not importlib.util.find_spec("transformers"):
-                raise ValueError("wav2vec2 needs transformers. Install mmflow[pretrained].")
-            return self
-
-        @property
-        def source(self) -> str:
-            return str(self.folder or self.name)
-
-        def repository(self) -> str | None:
-            return None if self.folder else self.name
 
     needs = {"audio": ("waveform",)}
 

@@ -8,14 +8,14 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from mmflow.core.settings import Fraction
-from mmflow.tasks.classify.classifier import Classifier
+from mmflow.models.network import Network
 from mmflow.training.model import Facts
 
 
-class Mlp(Classifier):
+class Mlp(Network):
     """Each input is projected and normalised on its own, so that a wide one drowns no other."""
 
-    class Config(Classifier.Config):
+    class Config(Network.Config):
         width: PositiveInt = 128
         layers: PositiveInt = 1  # hidden ones, counting the projections
         dropout: Fraction = 0.2
@@ -27,7 +27,7 @@ class Mlp(Classifier):
             nn.Sequential(nn.Linear(size, width), nn.LayerNorm(width))
             for size in self.sizes.values()
         )
-        sizes = [width * len(self.sizes)] + [width] * (config.layers - 1) + [len(self.classes)]
+        sizes = [width * len(self.sizes)] + [width] * (config.layers - 1) + [self.outputs]
         self.head = nn.Sequential()
         for before, after in itertools.pairwise(sizes):
             self.head.extend([nn.ReLU(), nn.Dropout(config.dropout), nn.Linear(before, after)])

@@ -4,6 +4,7 @@ import functools
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pydantic
@@ -18,6 +19,7 @@ from mmflow.ops.neighbours import Vectors
 from mmflow.training.model import Facts, Features, Request, require_features
 
 MAX_DENSE_VALUES = 2**31  # 8 GB of float32, all of which these models hold in memory
+_POOLED: WeakKeyDictionary[Dataset, dict[str, np.ndarray]] = WeakKeyDictionary()
 
 
 class VectorSettings(Settings):
@@ -47,7 +49,7 @@ def chosen_modalities(config: VectorSettings, features: Features) -> list[str]:
         if modality == "text" and kind == "one_hot" and chosen != ["text"]:
             raise MmflowError("`one_hot` words go with no other input. Set `modalities: [text]`.")
         if modality == "audio" and getattr(config, "distance", None) != "dtw":
-            require_features({name: AUDIO_FRAMES}, features, "Classifying audio")
+            require_features({name: (*AUDIO_FRAMES, "pretrained")}, features, "A vector of audio")
     return chosen
 
 
@@ -113,7 +115,9 @@ def dense_blocks(
 def _dense_block(config: VectorSettings, data: Dataset, name: str, rows: Rows) -> np.ndarray:
     """(rows, size), with NaN for a gap, and in all of a row that lacks the input."""
     if _holds_vectors(data, name):
-        return _pooled_vectors(data, name)[rows]
+        block = _pooled_vectors(data, name)[rows]
+        block[data.lacks(name)[rows]] = np.nan
+        return block
     if (is_present := ~data.lacks(name)[rows]).all():
         return _stored_block(config, data, name, rows)
     if not is_present.any():
@@ -146,9 +150,15 @@ def _require_one_size(name: str, sizes: np.ndarray) -> None:
         )
 
 
-@functools.lru_cache(maxsize=8)
 def _pooled_vectors(data: Dataset, name: str) -> np.ndarray:
     """Every row's vector. Of frames, that is each value's mean and then its deviation."""
+    known = _POOLED.setdefault(data, {})
+    if name not in known:
+        known[name] = _pool_vectors(data, name)
+    return known[name]
+
+
+def _pool_vectors(data: Dataset, name: str) -> np.ndarray:
     arrays = data.vectors(name, np.arange(len(data)))
     if not (rows := [row for row, array in enumerate(arrays) if array is not None]):
         return np.full((len(data), 1), np.nan, np.float32)
@@ -251,6 +261,9 @@ def sparse_blocks(facts: Facts, data: Dataset, rows: Rows) -> dict[str, scipy.sp
     for name in facts.get("modalities", ()):
         if name in data.features and (key := fact_of(name, "vocabulary")) in facts:
             blocks[name] = sparse = _count_terms(facts[key], _terms(data, name), rows)
+            if (is_lacking := data.lacks(name)[rows]).any():
+                sparse.data *= np.repeat(~is_lacking, np.diff(sparse.indptr))
+                sparse.eliminate_zeros()
             if (idf := facts.get(fact_of(name, "idf"))) is not None:
                 sparse.data *= idf[sparse.indices]
                 lengths = np.sqrt((sparse * sparse).sum(axis=1))

@@ -1,17 +1,23 @@
 """A timm model as a backbone, and that made fast for inference."""
 
 import copy
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import nn
 
 from mmflow.core.devices import pick_device, runs_in_bfloat16
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.hub import quieten_hub, timm_repository
+from mmflow.data.images import centre_square
+from mmflow.data.networks.layers import copy_weights
+
+_STACKS = ("blocks", "stages", "layers")  # timm's names for a model's list of layers
 
 
 class Backbone(nn.Module):
@@ -71,7 +77,25 @@ class Backbone(nn.Module):
 
     def fetch_published_weights(self) -> None:
         """A model is built without them, so that loading a trained one downloads nothing."""
-        self.load_state_dict(self._published().state_dict())
+        copy_weights(self._published(), self)
+
+    def layers(self) -> list[nn.Module]:
+        """A transformer's blocks or a CNN's stages, from the first to the last."""
+        children = dict(self.model.named_children())
+        stack = next((children[name] for name in _STACKS if name in children), None)
+        layers = stack or [part for name, part in children.items() if name.startswith("layer")]
+        return [layer for layer in layers if list(layer.parameters())]
+
+    def maps(self, pixels: torch.Tensor, numbers: Sequence[int]) -> list[torch.Tensor]:
+        """The outputs of some of the `layers`, from 1, each (images, height, width, channels)."""
+        first = len(self.model.feature_info) - len(self.layers())  # a stem can be listed too
+        maps = self.model.forward_intermediates(
+            self._normalized(pixels),
+            [first + number - 1 for number in numbers],
+            stop_early=True,
+            intermediates_only=True,
+        )
+        return [each.permute(0, 2, 3, 1) for each in maps]
 
     def _cut_at(self, stride: int, name: str) -> list[int]:
         strides = [stage["reduction"] for stage in self.model.feature_info]
@@ -82,6 +106,17 @@ class Backbone(nn.Module):
         ]
         self.model.prune_intermediate_layers(stage, prune_norm=True)
         return stage
+
+    def crop(self, image: Image.Image) -> np.ndarray:
+        """Resize and crop a picture as the model's authors do, to uint8 (size, size, 3)."""
+        view = self.view
+        size, filter = view["input_size"][-1], Image.Resampling[view["interpolation"].upper()]
+        if view["crop_mode"] == "center" and view["crop_pct"] <= 1:  # in one step, which is faster
+            return centre_square(image, size, view["crop_pct"], filter)
+        import timm
+
+        pixels = timm.data.create_transform(**view, normalize=False)(image)
+        return pixels.permute(1, 2, 0).numpy()
 
     def blank(self) -> torch.Tensor:
         """One black picture of the size that it takes."""

@@ -1,13 +1,20 @@
-"""The data terms of linear classifiers.
+"""The data terms of linear models.
 
-Each takes scores f of shape (problems, classes, items) and 0/1 targets of shape (classes, items).
-It gives each item's loss, the loss's gradient in f, and each item's typical second derivative.
+Each takes scores f of shape (problems, outputs, items) and targets of shape (outputs, items),
+which are 0 or 1 for classes. It gives each item's loss, the loss's gradient in f, and each item's
+typical second derivative.
 """
+
+from collections.abc import Callable
 
 import torch.nn.functional as F
 from torch import Tensor
 
 Terms = tuple[Tensor, Tensor, Tensor]
+Loss = Callable[[Tensor, Tensor], Terms]
+
+# A loss with a corner is solved with an ever sharper one. The last is within 1/1000 of it.
+ROUNDINGS = (0.5, 0.1, 0.02, 0.004)
 
 
 def softmax(scores: Tensor, targets: Tensor) -> Terms:
@@ -36,3 +43,21 @@ def hinge(scores: Tensor, targets: Tensor, margin: float, rounding: float = 0) -
     losses = (slopes * (excess + rounding * (1 - slopes))).sum(dim=1)
     curvature = (slopes * (1 - slopes)).mean(dim=1) * (6 / rounding)
     return losses, slopes - targets * slopes.sum(dim=1, keepdim=True), curvature
+
+
+def squared(scores: Tensor, targets: Tensor) -> Terms:
+    """Compute Σ_j (f_j - y_j)² / 2, with its gradient and curvature. A NaN target adds nothing."""
+    errors = (scores - targets).nan_to_num_()
+    losses = errors.square().sum(dim=1) / 2
+    return losses, errors, losses.new_ones(losses.shape)
+
+
+def absolute(scores: Tensor, targets: Tensor, rounding: float) -> Terms:
+    """Compute Σ_j |f_j - y_j|, with its gradient and curvature. A NaN target adds nothing.
+
+    Within ±`rounding` of its corner, it is replaced by a parabola, as in Huber's loss.
+    """
+    errors = (scores - targets).nan_to_num_()
+    slopes = (errors / rounding).clamp_(-1, 1)
+    losses = (slopes * (errors - rounding * slopes / 2)).sum(dim=1)
+    return losses, slopes, (slopes.abs() < 1).float().mean(dim=1) / rounding

@@ -1,12 +1,12 @@
-"""Fitting many linear classifiers on one matrix of inputs, as one batch.
+"""Fitting many linear models on one matrix of inputs, as one batch.
 
 Problems differ in which items they learn from and in how hard each weight is penalised. So every
 round of the optimiser costs two large matrix products, whatever the number of problems.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,29 +14,24 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
 from mmflow.core.settings import Settings
+from mmflow.models import losses
+from mmflow.models.vectors import spread
 from mmflow.ops.lbfgs import minimize
 from mmflow.ops.neighbours import Vectors
-from mmflow.tasks.classify import losses
-from mmflow.tasks.classify.vectors import spread
 
 _RANK = 512  # the directions of most variance that the preconditioner knows exactly
-# The hinge is solved with an ever sharper corner. The last is within Δ/1000 of it everywhere.
-_ROUNDINGS = (0.5, 0.1, 0.02, 0.004)
 _SCORES_AT_ONCE = 1 << 24  # a loss holds a few copies of them
 
 
 class SolverSettings(Settings):
-    """The loss of a linear classifier, and when its optimiser stops."""
+    """When the optimiser of a linear model stops."""
 
-    # By default softmax, or logistic where an example can have several labels.
-    loss: Literal["softmax", "logistic", "hinge"] | None = None
-    margin: PositiveFloat = 1  # the hinge's Δ
     tolerance: PositiveFloat = 1e-5  # of the objective, as a fraction of it
     max_iterations: PositiveInt = 1_000
 
 
 class Problem(NamedTuple):
-    """One classifier to fit: the weights of its training items, and its penalties."""
+    """One model to fit: the weights of its training items, and its penalties."""
 
     members: np.ndarray  # (items,): how much each counts, or 0 for those that it does not see
     units: np.ndarray  # (dense size,): what each input counts as being divided by, for the penalty
@@ -45,13 +40,14 @@ class Problem(NamedTuple):
 
 
 class Targets(NamedTuple):
-    """The true classes of the items, and the number of outputs that a classifier has."""
+    """What the items should give, and the loss that compares their scores with that."""
 
-    encoded: Tensor  # (items,) class numbers, or (items, outputs) booleans
+    encoded: Tensor  # (items,) class numbers, or (items, outputs) booleans or values
     outputs: int
+    stages: Sequence[losses.Loss]  # each is minimised from where the one before it has ended
 
     def matrix(self, items: slice) -> Tensor:
-        """Return the targets of some items as a matrix of 0 and 1, (outputs, items)."""
+        """Return the targets of some items as a matrix, (outputs, items)."""
         if self.encoded.ndim == 2:
             return self.encoded[items].T.float().contiguous()
         return (torch.arange(self.outputs)[:, None] == self.encoded[items]).float()
@@ -130,9 +126,9 @@ def solve(
 
     Args:
         design: The inputs of all items.
-        targets: The classes of all items.
+        targets: Those of all items, with the loss.
         batch: The problems, which are solved together.
-        config: The loss and the stopping rule.
+        config: The stopping rule.
 
     Returns:
         The weights for unscaled inputs, (problems, outputs, inputs + 1), with the bias last; and
@@ -150,9 +146,7 @@ def solve(
     blocks = [Block(design, slice(at, at + step)) for at in range(0, design.items, step)]
     first_targets = targets.matrix(blocks[0].items)  # kept, as there is seldom another block
 
-    def objective(
-        loss: Callable[..., losses.Terms], points: Tensor, active: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def objective(loss: losses.Loss, points: Tensor, active: Tensor) -> tuple[Tensor, Tensor]:
         weights = points.view(len(active), outputs, inputs)
         gradient = ridge[active] * weights
         value = (gradient * weights).sum(dim=(1, 2)).double() / 2
@@ -186,14 +180,8 @@ def solve(
             result[..., : design.size] += (along * change) @ design.directions.T
         return result.flatten(1)
 
-    stages: list[Callable[..., losses.Terms]] = [
-        losses.logistic if config.loss == "logistic" else losses.softmax
-    ]
-    if config.loss == "hinge":
-        margin = config.margin
-        stages = [partial(losses.hinge, margin=margin, rounding=r * margin) for r in _ROUNDINGS]
     points = torch.zeros(problems, outputs * inputs)
-    for loss in stages:
+    for loss in targets.stages:
         points, converged = minimize(
             partial(objective, loss),
             precondition,

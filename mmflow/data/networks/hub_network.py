@@ -1,0 +1,115 @@
+"""What the transformers models of texts, pictures and sounds have in common."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from mmflow.core.errors import MmflowError
+from mmflow.core.hub import from_hub
+from mmflow.data.networks.layers import LayerStack, copy_weights
+
+# These would draw from generators that are not seeded.
+_NOT_RANDOM = {"layerdrop": 0, "encoder_layerdrop": 0, "apply_spec_augment": False}
+
+
+class HubNetwork(nn.Module):
+    """The encoder of one modality in a transformers model.
+
+    Args:
+        name: The model's name on the hub, or a folder.
+        revision: Its commit.
+        pretrained: Whether to load its weights. Without them it is fit only to load a state dict.
+
+    Attributes:
+        model: The encoder.
+        stack: Its layers.
+        is_pair: Whether it is half of a model such as CLIP, which embeds texts and pictures alike.
+    """
+
+    takes: ClassVar[str]  # for messages
+    main_inputs: ClassVar[tuple[str, ...]]  # transformers' names for that
+    half_of_pair: ClassVar[tuple[str, str] | None] = None  # its names for the tower and projection
+
+    def __init__(self, name: str, revision: str | None, pretrained: bool = True) -> None:
+        super().__init__()
+        self.name, self.revision = name, revision
+        whole = self._whole_model(pretrained)
+        tower, projection = self.half_of_pair or ("", "")
+        self.is_pair = hasattr(whole, "logit_scale") and hasattr(whole, tower)
+        self.model: Any = whole.get_encoder() if whole.config.is_encoder_decoder else whole
+        if self.is_pair:
+            self.model = getattr(whole, tower)
+            self.projection = getattr(whole, projection, nn.Identity())
+            self.logit_scale = whole.logit_scale.exp().item() if pretrained else None
+        elif whole.main_input_name not in self.main_inputs or whole.config.sub_configs:
+            raise MmflowError(f"{name} is no encoder of {self.takes}. Name another model.")
+        inner = getattr(self.model, "encoder", self.model).modules()
+        self.stack = LayerStack(next(part for part in inner if isinstance(part, nn.ModuleList)))
+
+    def load(self, kind: str) -> Any:
+        """Return a part of the published model, by the name of its class in transformers."""
+        return from_hub(kind, self.name, self.revision)
+
+    def _whole_model(self, pretrained: bool) -> Any:
+        config = self.load("AutoConfig")
+        config.update(_NOT_RANDOM)
+        if pretrained:
+            return from_hub("AutoModel", self.name, self.revision, config=config, dtype="float32")
+        from transformers import AutoModel
+        from transformers.initialization import no_init_weights
+
+        with no_init_weights():  # drawing them would take seconds
+            return AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
+
+    def fetch_published_weights(self) -> None:
+        """Download the weights, and put them in place of its own."""
+        copy_weights(type(self)(self.name, self.revision), self)
+
+    def states(self, values: Tensor, lengths: Any, numbers: Sequence[int]) -> list[Tensor]:
+        """Return some of the states between its layers, each (batch, steps, width).
+
+        Args:
+            values: A batch of inputs, padded with zeros.
+            lengths: (batch,), each one's size without the padding. None for pictures.
+            numbers: As for `LayerStack.states`.
+        """
+        return self.stack.states(lambda: self(values, lengths), numbers)
+
+    def resume(
+        self, start: int, state: Tensor, lengths: Any, numbers: Sequence[int]
+    ) -> list[Tensor]:
+        """Return what `states` would, given the state `start` and the number of its steps."""
+        raise NotImplementedError
+
+    def embed(self, values: Tensor, lengths: Any) -> Tensor:
+        """Return (batch, size): the one vector that the model was trained to give for an input."""
+        raise MmflowError(f"{self.name} has no embedding of its own. Set `pooling: mean`.")
+
+    def state_width(self, number: int) -> int:
+        """Return how many values each step of one of its states has."""
+        config = self.model.config
+        if hasattr(config, "hidden_sizes"):  # a CNN, whose stages widen
+            return config.hidden_sizes[number - 1]
+        return config.hidden_size
+
+    def output_lengths(self, lengths: Tensor) -> Tensor:
+        """Return how many steps its states have, for inputs of these lengths."""
+        return lengths
+
+
+def state_numbers(layers: Sequence[int] | str | None, count: int, name: str) -> list[int]:
+    """Return the states that a setting `layers` names, in rising order.
+
+    Args:
+        layers: Numbers from 1, or from -1 for the last; `all`; or None for the last alone.
+        count: How many layers the network has.
+        name: The network's, for the message.
+    """
+    if isinstance(layers, str):
+        return list(range(1, count + 1))
+    numbers = {number if number >= 0 else count + 1 + number for number in layers or [-1]}
+    if not numbers <= set(range(count + 1)):
+        raise MmflowError(f"{name} has {count} layers. Keep `layers` between 1 and {count}.")
+    return sorted(numbers)

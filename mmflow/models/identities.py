@@ -1,0 +1,29 @@
+"""Which rows of a dataset have the very same input, as the captions of one picture do."""
+
+import functools
+
+import numpy as np
+import xxhash
+
+from mmflow.data.features import modality_of
+from mmflow.data.shards import LISTED_COLUMNS, Dataset, holds_arrays
+from mmflow.evaluation.units import codes
+
+
+@functools.lru_cache(maxsize=4)
+def input_identities(data: Dataset, name: str) -> np.ndarray:
+    """Return (rows,) numbers, which are equal for rows that have the same text or features."""
+    view, modality = data.input(name), modality_of(name, data.features[name])
+    if modality == "text":
+        return codes(view.table["text"])
+    own = [field for field in view.table.schema if field.name not in LISTED_COLUMNS]
+    columns = [field.name for field in own if holds_arrays(field.type)]
+    # Under a modality's own name, the view has the other inputs' columns too.
+    columns = [column for column in columns if column.startswith(modality)] or [
+        column for column in columns if column in ("picture", "regions")
+    ]
+    hashes = np.zeros(len(data), np.uint64)
+    for arrays in map(view.arrays, columns):
+        for row, earlier in enumerate(hashes.tolist()):
+            hashes[row] = xxhash.xxh3_64_intdigest(arrays[row].tobytes(), earlier)
+    return np.unique(hashes, return_inverse=True)[1]

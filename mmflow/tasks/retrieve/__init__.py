@@ -1,0 +1,1 @@
+"""Retrieval: finding one input of an example by another, with no labels."""
