@@ -81,6 +81,8 @@ experiments:
     models:
       knn: {modalities: [image], search: {k: [1, 3, 9], distance: [l1, l2]}}
       linear: {modalities: [image], search: {l2: [0.001, 0.01, 0.1]}}
+      caption: {model: linear, modalities: [text], l2: 0.001}
+      fusion: {model: stacking, members: [linear, caption]}
       linear_both: {model: linear, l2: 0.001}
       coordinated: {constraint: ranking, train: {epochs: 20}}
   speech:

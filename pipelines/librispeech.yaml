@@ -1,5 +1,5 @@
 # LibriSpeech, whole or in part. Without a test-* subset, a fifth of the speakers are held out.
-# wav2vec2 needs mmflow[pretrained]. It was trained on every train-* subset, so its experiment tests
+# wav2vec2 was trained on every train-* subset, so its experiment tests
 # only on dev-* or test-*, and needs one of them. See docs/speech.md.
 datasets:
   librispeech:

@@ -4,7 +4,7 @@ datasets:
     corpus: vqa2
     path: /data/vqa2
     features:
-      image: {kind: objects, name: facebook/detr-resnet-50, objects: 36}  # needs mmflow[pretrained]
+      image: {kind: objects, name: facebook/detr-resnet-50, objects: 36}
       # Or the papers' own Faster R-CNN features, as an .npz file for each image:
       # regions: {}
       # Or a grid, for all but bottom_up_top_down:

@@ -1,5 +1,5 @@
-# Every model under its own name, on generated data. wav2vec2 needs mmflow[pretrained], and downloads
-# its starting weights. See docs/results.md.
+# Every model under its own name, on generated data. wav2vec2 downloads its starting weights.
+# For `zero_shot`, which is nothing but such weights, see flickr8k.yaml. Scores are in docs/results.md.
 generate:
   action: {kind: action, actors: 16}
   faces: {kind: faces, speakers: 500, clips: 2}
@@ -42,6 +42,13 @@ datasets:
   shapes:
     corpus: manifest
     path: data/generated/shapes/manifest.csv
+    features:
+      image: {kind: pixels, size: 16}
+      text: {kind: tf_idf}
+  shapes_areas:
+    corpus: manifest
+    path: data/generated/shapes/manifest.csv
+    columns: {target: area}
     features:
       image: {kind: pixels, size: 16}
       text: {kind: tf_idf}
@@ -123,6 +130,22 @@ experiments:
       linear: {search: {l2: [0.001, 0.01, 0.1]}}
       coordinated: {train: {epochs: 20}}
       mlp: {encoders: {image: {kind: cnn, width: 16}}, train: {epochs: 10}}
+      fusion: {method: tensor, train: {epochs: 20}}
+      stacking: {members: [linear, mlp]}
+  shapes_areas:
+    dataset: shapes_areas
+    task: regress
+    models:
+      knn: {search: {k: [1, 3, 9]}}
+      linear: {search: {l2: [0.01, 0.1, 1]}}
+      mlp: {}
+      fusion: {method: attention}
+      stacking: {members: [linear, fusion]}
+  shapes_captions:
+    dataset: shapes
+    task: retrieve
+    models:
+      coordinated: {hidden: 128, train: {epochs: 30, batch_size: 64}}
   speech:
     dataset: speech
     task: speech

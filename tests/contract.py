@@ -19,19 +19,23 @@ _SPEECH = (
     {"kind": "speech", "speakers": 5, "utterances": 5, "words": 2},
     {"corpus": "sphinx", "path": "data/generated/phones", "features": {"audio": {"mels": 24}}},
 )
+_SHAPES = (
+    {"kind": "shapes", "painters": 5, "pictures": 7},
+    {
+        "corpus": "manifest",
+        "path": "data/generated/classify/manifest.csv",
+        "columns": {"target": "area"},
+        "features": {"image": {"size": 8}, "text": {}},
+    },
+)
 _PYRAMID = {"kind": "pyramid", "width": 16}
 # For each task: its generator, and its dataset.
 CORPORA = {
     "alignment": _ACTION,
     "sound_alignment": _ACTION,
-    "classify": (
-        {"kind": "shapes", "painters": 5, "pictures": 7},
-        {
-            "corpus": "manifest",
-            "path": "data/generated/classify/manifest.csv",
-            "features": {"image": {"size": 8}, "text": {}},
-        },
-    ),
+    "classify": _SHAPES,
+    "regress": _SHAPES,
+    "retrieve": _SHAPES,
     "face_from_voice": (
         {"kind": "faces", "speakers": 10, "clips": 2, "seconds": 0.5},
         {
@@ -67,6 +71,12 @@ SMALL = {
     "conv_ctc": {"width": 32, "blocks": 1},
     "encoder_ctc": {"encoder": {"kind": "lstm", "width": 16}},
     "mlp": {"encoders": {"image": "cnn", "text": {"kind": "transformer", "width": 16}}},
+    "fusion": {
+        "method": "attention",
+        "width": 16,
+        "encoders": {"image": "cnn"},
+        "augment": "image",
+    },
     "framewise": {"encoder": _PYRAMID, "lexicon": "data/generated/phones/etc/demo.dic"},
     "las": {"encoder": _PYRAMID, "width": 16, "ctc_weight": 0.2, "units": "word"},
     "seq2seq": {"encoder": _PYRAMID, "width": 16, "units": "word"},
@@ -80,7 +90,7 @@ NEURAL = [
     for task, reference in TASKS.items()
     for name, model in load_class(reference, Task).models.items()
     if issubclass(load_class(model, Estimator), Neural)
-    and name != "wav2vec2"  # it needs a waveform, and an extra; see test_wav2vec2.py
+    and name != "wav2vec2"  # it needs a waveform and published weights; see test_wav2vec2.py
 ]
 
 

@@ -127,19 +127,22 @@ def test_the_report_and_mlflow_show_it(shapes):
     assert runs["linear fold 2 seed 0"].data.params["chosen.l2"] == "0.001"
 
 
+FIRST = "results/e/{}/first_fold"
+
+
 def test_predict_takes_each_modality(shapes):
     line = read_jsonl(shapes / "results/e/linear/predictions.jsonl")[0]
     data = Dataset.open(shapes / "data/shards/d")
     text = data.values("text")[data.values("id").index(line["id"])]
     found = json.loads(
-        run(shapes, "mmflow", "predict", "results/e/linear", line["id"], "--text", text)
+        run(shapes, "mmflow", "predict", FIRST.format("linear"), line["id"], "--text", text)
     )
     assert (found["label"], found["confidence"]) == (
         line["label"],
         pytest.approx(line["confidence"], abs=1e-3),
     )
     for label in "knn", "joined":
-        model = mmflow.load(shapes / "results/e" / label)
+        model = mmflow.load(shapes / FIRST.format(label))
         expected = read_jsonl(shapes / "results/e" / label / "predictions.jsonl")[0]["label"]
         assert model.predict({"image": shapes / line["id"], "text": text})["label"] == expected
         first = read_json(shapes / "results/e/summary.json")["models"][label]["fits"][0]

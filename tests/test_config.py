@@ -56,7 +56,7 @@ def test_check_counts_fits(project, capsys):
     check(project("\ufeff" + DEMO.replace("task: speech", "task: speech\n    seeds: [0, 1, 2]")))
     output = capsys.readouterr().out
     assert "experiments.speech: 4 fits (ctc, most_frequent)" in output
-    assert "experiments.shapes: 20 fits after 36 search trials" in output
+    assert "experiments.shapes: 28 fits after 36 search trials" in output
 
 
 def test_runaway_aliases_are_refused(project):
@@ -81,7 +81,8 @@ def test_the_zoo_holds_every_model_under_its_own_name(project):
     plans = [parse_experiment(opened, name) for name in opened.names("experiments")]
     held = {(p.settings.task, m.name) for p in plans for m in p.models if m.label == m.name}
     tasks = {name: load_class(reference, Task) for name, reference in TASKS.items()}
-    assert held == {(name, model) for name, task in tasks.items() for model in task.models}
+    listed = {(name, model) for name, task in tasks.items() for model in task.models}
+    assert held == {pair for pair in listed if pair[1] != "zero_shot"}  # which only downloads
 
 
 @pytest.mark.parametrize("module", ["mmflow.stages.prepare", "mmflow.tasks.speech.conv_ctc"])

@@ -110,9 +110,17 @@ class Runner(ExitStack):
         # Ray sets OMP_NUM_THREADS for a job's driver, so on a cluster it says nothing of the user.
         most = None if cluster_address() else thread_count()
         widened = {need: need.widened(nodes, wanted, most) for need in set(needs)}
+        granted = [widened[need] for need in needs]
+        # One model's fits end in waves. Those of the last wave share the cores that it leaves idle.
+        is_one_model = all(fits[0].settings == first.settings for fits in jobs)
+        if is_one_model and not (cluster_address() or first.workers or needs[0].gpus):
+            last_wave = len(jobs) % needs[0].places(nodes)
+            granted[len(jobs) - last_wave :] = [
+                needs[0].widened(nodes, last_wave, most) for _ in range(last_wave)
+            ]
         return [
-            _Attempt(Job(fits, self._storage, self._sent(fits)), widened[need])
-            for fits, need in zip(jobs, needs, strict=True)
+            _Attempt(Job(fits, self._storage, self._sent(fits)), need)
+            for fits, need in zip(jobs, granted, strict=True)
         ]
 
     def _fetch(self, fits: list[Fit]) -> bool:

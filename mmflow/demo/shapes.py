@@ -1,7 +1,8 @@
 """Pictures of one shape each, with a caption, listed in a manifest. The class is the shape.
 
 A caption gives the colour, size and place, and names the shape only now and then, so that the two
-modalities tell more together than apart. Each painter has a background of their own.
+modalities tell more together than apart. Each painter has a background of their own. The column
+`area` is the fraction of the picture that the shape covers.
 """
 
 import csv
@@ -40,7 +41,7 @@ class ShapesCorpus(Generator):
 
     def write(self, folder: Path) -> None:
         (folder / "images").mkdir()
-        rows = [("image", "text", "label", "group")]
+        rows = [("image", "text", "label", "group", "area")]
         for painter in range(self.painters):
             random = np.random.default_rng([self.seed, painter])
             background = tuple(random.integers(0, 60, 3).tolist())
@@ -53,13 +54,14 @@ class ShapesCorpus(Generator):
                 ImageDraw.Draw(image).polygon(
                     _outline(shape, size, place, random), _COLOURS[colour]
                 )
+                area = np.mean((np.asarray(image) != background).any(axis=2))
                 noise = random.normal(0, 12, (_SIZE, _SIZE, 3))
                 pixels = np.asarray(image.reduce(_DRAWN_AT // _SIZE)) + noise
                 name = f"images/{painter:02}-{number:03}.png"
                 Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / name)
                 noun = shape if random.random() < 0.4 else "shape"
                 caption = f"a {size} {colour} {noun} near the {place}"
-                rows.append((name, caption, shape, f"painter{painter:02}"))
+                rows.append((name, caption, shape, f"painter{painter:02}", f"{area:.3f}"))
         with (folder / "manifest.csv").open("w", newline="") as file:
             csv.writer(file).writerows(rows)
 

@@ -19,7 +19,7 @@ from mmflow.data.networks.layers import LayerStack
 from mmflow.data.networks.text import TextNetwork
 from mmflow.data.networks.timm_network import Backbone
 from mmflow.encoders import Encoder, EncoderSettings, InputShape, freeze
-from mmflow.encoders.tuning import add_lora, freeze_below
+from mmflow.encoders.tuning import add_lora, freeze_except
 
 
 class Pretrained(Encoder):
@@ -61,7 +61,7 @@ class Pretrained(Encoder):
                     f"{config.name} are in use. Lower it, or set `tune: true`."
                 )
             self._first_tuned = self._numbers[-1] - config.tune
-            freeze_below(network, stack.layers[self._first_tuned])
+            freeze_except(network, stack.layers[self._first_tuned : self._numbers[-1]])
         self._start = min(self._first_tuned, self._numbers[0])
         self.has_frozen_states = self.is_frozen or self._start > 0
         if len(self._numbers) > 1:

@@ -5,16 +5,21 @@ from torch import nn
 from mmflow.encoders import freeze
 
 
-def freeze_below(network: nn.Module, first_tuned: nn.Module) -> None:
-    """Freeze all that comes before one of a network's layers, and switch its dropout off."""
-    for module in network.modules():
-        if module is first_tuned:
-            return
-        if any(inner is first_tuned for inner in module.modules()):
-            for parameter in module.parameters(recurse=False):  # such as a class token
-                parameter.requires_grad = False
-        else:
-            freeze(module)
+def freeze_except(network: nn.Module, tuned: list[nn.Module]) -> None:
+    """Freeze all of a network but some of its layers, and switch the rest's dropout off.
+
+    That includes what is listed after those layers, since lower ones can use it too, as they do
+    MPNet's position biases.
+    """
+    if network in tuned:
+        return
+    if not any(module in tuned for module in network.modules()):
+        freeze(network)
+        return
+    for parameter in network.parameters(recurse=False):  # such as a class token
+        parameter.requires_grad = False
+    for part in network.children():
+        freeze_except(part, tuned)
 
 
 def add_lora(network: nn.Module, layers: list[nn.Module], rank: int) -> None:

@@ -135,7 +135,9 @@ def _pattern(design: Design, columns: list[str]) -> str | list[str]:
     media = (each for each in design.inputs if each.modality not in ("numbers", "categories"))
     names = set(design.source.table.names) - {column for each in media for column in each.columns}
     pattern = os.path.commonprefix(columns) + "*"  # noqa: RUF071
-    is_exact = len(columns) > 2 and pattern != "*" and set(matching([pattern], names)) == set(columns)
+    is_exact = (
+        len(columns) > 2 and pattern != "*" and set(matching([pattern], names)) == set(columns)
+    )
     return pattern if is_exact else columns
 
 

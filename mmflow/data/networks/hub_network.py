@@ -42,11 +42,9 @@ class HubNetwork(nn.Module):
         if self.is_pair:
             self.model = getattr(whole, tower)
             self.projection = getattr(whole, projection, nn.Identity())
-            self.logit_scale = whole.logit_scale.exp().item() if pretrained else None
         elif whole.main_input_name not in self.main_inputs or whole.config.sub_configs:
             raise MmflowError(f"{name} is no encoder of {self.takes}. Name another model.")
-        inner = getattr(self.model, "encoder", self.model).modules()
-        self.stack = LayerStack(next(part for part in inner if isinstance(part, nn.ModuleList)))
+        self.stack = LayerStack(_outermost_list(getattr(self.model, "encoder", self.model)))
 
     def load(self, kind: str) -> Any:
         """Return a part of the published model, by the name of its class in transformers."""
@@ -97,6 +95,11 @@ class HubNetwork(nn.Module):
     def output_lengths(self, lengths: Tensor) -> Tensor:
         """Return how many steps its states have, for inputs of these lengths."""
         return lengths
+
+
+def _outermost_list(model: nn.Module) -> nn.ModuleList:
+    lists = {name: part for name, part in model.named_modules() if isinstance(part, nn.ModuleList)}
+    return lists[min(lists, key=lambda name: name.count("."))]
 
 
 def state_numbers(layers: Sequence[int] | str | None, count: int, name: str) -> list[int]:
