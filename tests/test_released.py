@@ -161,6 +161,7 @@ def test_stored_code_that_imports_names_of_its_own_release(tmp_path):
         "from mmflow.core.settings import Settings, Share\n"
         "from mmflow.tasks.speech.conv_ctc import ConvCtc\n"
         "from mmflow.tasks.vqa.answerer import (\n    Glance as Look,\n    Reply,\n)\n"
+        "from mmflow.tasks.speech.augment import Augment\n"
         "class Mine(ConvCtc):\n"
         "    names = Share, Look('hop'), Reply\n"
     )

@@ -103,7 +103,13 @@ def test_column_names_stay_text(studied, tmp_path):
         for _ in range(30)
     ]
     dataset, _, _ = studied(write_table(tmp_path / "t.csv", rows), "y")
-    assert dataset["features"]["categories"]["columns"] == ["a:_{b}", "#1_'x'", "größe", "label"]
+    assert dataset["features"]["categories"]["columns"] == [
+        "no",
+        "a:_{b}",
+        "#1_'x'",
+        "größe",
+        "label",
+    ]
 
 
 @pytest.mark.parametrize(

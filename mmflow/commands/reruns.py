@@ -66,6 +66,7 @@ def _describe_labels(project: Project, schedule: Schedule) -> Iterator[str]:
     without_models = {fit.folder for fit in dependencies_without_models(schedule)}
     for model in schedule.plan.models:
         trials, finals = schedule.trials(model), schedule.finals(model)
+        finals += schedule.refits(model)
         pending = [
             fit for fit in trials + finals if not fit.finished or fit.folder in without_models
         ]

@@ -58,6 +58,6 @@ def _unusable_notes(plan: ExperimentPlan, data: Dataset) -> list[str]:
         role = plan.task.target_role or column
         notes.append(f"{count} examples have no {role}, and are in no score.")
     if count := np.sum(~plan.task.has_inputs(data)):
-        needs = " or ".join(plan.task.needs)
+        needs = " or ".join(plan.task.needs) or "an input"
         notes.append(f"{count} examples lack {needs}, and are in no score.")
     return notes

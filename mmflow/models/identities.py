@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 
 from mmflow.data.features import modality_of
-from mmflow.data.shards import LISTED_COLUMNS, Dataset, holds_arrays
+from mmflow.data.shards import Dataset
 from mmflow.evaluation.units import codes
 
 
@@ -16,12 +16,9 @@ def input_identities(data: Dataset, name: str) -> np.ndarray:
     view, modality = data.input(name), modality_of(name, data.features[name])
     if modality == "text":
         return codes(view.table["text"])
-    own = [field for field in view.table.schema if field.name not in LISTED_COLUMNS]
-    columns = [field.name for field in own if holds_arrays(field.type)]
     # Under a modality's own name, the view has the other inputs' columns too.
-    columns = [column for column in columns if column.startswith(modality)] or [
-        column for column in columns if column in ("picture", "regions")
-    ]
+    names = {modality, f"{modality}_values", *(("picture",) if modality == "image" else ())}
+    columns = sorted(names.intersection(view.table.column_names))
     hashes = np.zeros(len(data), np.uint64)
     for arrays in map(view.arrays, columns):
         for row, earlier in enumerate(hashes.tolist()):

@@ -1,6 +1,6 @@
 """Published pairs such as SigLIP and CLIP, which embed pictures and texts in one space."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,10 +41,16 @@ def embed_pictures(data: Dataset, name: str, rows: Rows) -> np.ndarray:
     return _unit_length(np.stack(vectors))
 
 
-def embed_texts(picture_features: Any, texts: Sequence[str]) -> np.ndarray:
-    """Return (texts, width) of unit length, from the other half of the pictures' model."""
-    shared = {key: picture_features[key] for key in ("name", "folder", "revision")}
-    feature: Any = parse_features({"text": shared | {"kind": "pretrained"}}, "zero_shot")["text"]
+def text_half(picture_features: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings of a text feature from the same pair as these features of pictures."""
+    settings = {key: picture_features[key] for key in ("kind", "name", "folder", "revision")}
+    # bfloat16 would be very slow on a machine that lacks it.
+    return settings | {"precision": "fp32" if picture_features["precision"] == "fp32" else "auto"}
+
+
+def embed_texts(settings: Mapping[str, Any], texts: Sequence[str]) -> np.ndarray:
+    """Return (texts, width) of unit length, given what `text_half` gave."""
+    feature: Any = parse_features({"text": settings}, "zero_shot")["text"]
     return _unit_length(np.stack(feature.encode(texts)))
 
 

@@ -27,6 +27,7 @@ _MOVED = {
     "mmflow.tasks.classify.losses": "mmflow.models.losses",
     "mmflow.tasks.classify.vectors": "mmflow.models.vectors",
     "mmflow.tasks.speech.augment": "mmflow.encoders.spec_augment",
+    "mmflow.data.features.hub_detector": "mmflow.data.networks.hub_detector",
     "mmflow.data.features.timm_network": "mmflow.data.networks.timm_network",
 }
 _IMPORT = re.compile(r"from mmflow[\w.]* import (\([^)]*\)|.*)")

@@ -23,7 +23,8 @@ from mmflow.data.tables import Table
 _SAMPLED = 500  # cells
 _PROBED = 12  # files
 _MOST_CATEGORIES = 20  # of several words each, beyond which they are texts
-_ID_NAME = re.compile(r"(.*_)?(id|ids|idx|index|uuid|guid|key|row|no)|unnamed:?_\d+|[_#]?")
+_ID_NAME = re.compile(r"(.*_)?(id|idx|uuid|guid)|index|unnamed:?_\d+|[_#]?")
+_SERIAL_NAME = re.compile(r".*(id|index|key|row|no|nr|number)")  # if no two rows have the same
 _DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d\d?([ T].*)?|\d\d?[-/.]\d\d?[-/.]\d{4}([ T].*)?")
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?"
 _ARRAY = re.compile(rf"\[[\s\[]*{_NUMBER}[\s,\]].*|({_NUMBER}\s+){{3,}}{_NUMBER}", re.S | re.I)
@@ -57,11 +58,6 @@ def word_count(text: str) -> float:
     return len(text.split()) + len(regex.findall(UNSPACED, text)) / 2
 
 
-def is_id_name(name: str) -> bool:
-    """Return whether a column's name says that it identifies something."""
-    return bool(_ID_NAME.fullmatch(name))
-
-
 def guess_column(table: Table, name: str) -> Guess:
     """Tell what a column holds. Raises if it names files, and none of those can be found."""
     if name in table.embedded:
@@ -76,13 +72,13 @@ def guess_column(table: Table, name: str) -> Guess:
         return _guess_files(suffixes, files)
     cells = table.filled(name)
     filled, distinct = len(cells) - cells.null_count, pc.count_distinct(cells).as_py()
-    if is_id_name(name):
+    if _ID_NAME.fullmatch(name):
         return Guess(reason="an id")
     if distinct == 1 and filled == len(cells):
         return Guess(reason="the same in every row")
     if (numbers := numbers_in(table, name)) is not None:
-        is_counter = len(numbers) > 2 and bool(np.all(np.diff(np.sort(numbers)) == 1))
-        return Guess(reason="numbers the rows") if is_counter else Guess(("numbers",))
+        is_serial = distinct == len(cells) > 2 and _is_serial(name, numbers)
+        return Guess(reason="numbers the rows") if is_serial else Guess(("numbers",))
     if all(map(_ARRAY.fullmatch, sample)):
         return Guess(("array",))
     if all(map(_DATE.fullmatch, sample)):
@@ -93,6 +89,14 @@ def guess_column(table: Table, name: str) -> Guess:
     if distinct <= max(filled / 4, min(_MOST_CATEGORIES, filled / 2)):
         return Guess(("categories",))
     return Guess(("text",)) if words >= 1.5 else Guess(reason="different in most rows, like an id")
+
+
+def _is_serial(name: str, numbers: np.ndarray) -> bool:
+    """Whether numbers that all differ only count the rows, in their order or in another."""
+    if np.any(numbers != numbers.round()):
+        return False
+    counts_up = np.all(np.diff(numbers) > 0) or np.all(np.diff(np.sort(numbers)) == 1)
+    return bool(counts_up or _SERIAL_NAME.fullmatch(name))
 
 
 def _file_kind(suffixes: list[str]) -> str | None:

@@ -23,10 +23,11 @@ from mmflow.data.tables import Table, stem_of
 _MOST_GRADES = 20  # of a rating scale, whose steps can pass for classes
 _LEAST_GROUPS = 3  # with which a training set still has two, for validation
 _LEAST_IN_FAMILY = 3  # columns such as AU01 and AU02, which become an input of their own
+_MOST_FAMILIES = 6
 _FOLD_NAME = re.compile(r"(cv_?|k_?)?folds?(_(id|number|no))?|split")
 _SOURCE_NAME = re.compile(r"(video|movie|recording|session|dialogue|conversation|meeting)_?id")
 # Names that mean something else in params.yaml, or to YAML itself.
-_TAKEN = {*FEATURES, "fusion", "mean", "most_frequent", "targets", "model"}
+_TAKEN = {*FEATURES, "fusion", "mean", "most_frequent", "targets"}
 _TAKEN |= {"true", "false", "yes", "no", "on", "off", "null", "y", "n"}
 
 
@@ -111,13 +112,10 @@ def _guess_task(table: Table, targets: list[str]) -> str:
         return "classify"
     if len(targets) > 1 or np.any(values != values.round()):
         return "regress"
+    if len(values) <= _MOST_GRADES:
+        return "classify"
     is_named_a_class = targets[0] in ROLES["label"] or targets[0].endswith(("_id", "class"))
-    is_many = len(values) > _MOST_GRADES
-    return (
-        "regress"
-        if is_many and not (is_named_a_class and len(values) <= len(table) / 2)
-        else "classify"
-    )
+    return "classify" if is_named_a_class and len(values) <= len(table) / 2 else "regress"
 
 
 def _choose_split(design: Design) -> None:
@@ -225,8 +223,9 @@ def _gather(found: list[tuple[str, str]], source: Source) -> list[Input]:
         prefix = re.split(r"[\W\d_]", name)[0]
         families[next((stem_of(Path(file)) for file in files), prefix)].append(name)
     others = []
+    largest = sorted(families, key=lambda family: -len(families[family]))[:_MOST_FAMILIES]
     for family, names in families.items():
-        if len(names) >= _LEAST_IN_FAMILY:
+        if family in largest and len(names) >= _LEAST_IN_FAMILY:
             inputs.append(Input("numbers", names, name=family))
         else:
             others += names

@@ -25,7 +25,7 @@ Pooling = Literal["mean", "mean_std", "embedding", "none"]
 
 _WINDOW_SECONDS = 30  # of a long recording, since attention costs the square of its length
 _TOKEN_STEP = 4  # texts are padded to a multiple of this
-_BATCH_TOKENS = {"cpu": 256, "cuda": 4_096}
+_BATCH_TOKENS = {"cpu": 512, "cuda": 4_096}
 
 
 class Embedding(VectorFeature, PretrainedFeature, HubModel):

@@ -10,7 +10,7 @@ from mmflow.core.settings import Settings
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
 from mmflow.models.estimates import Estimating
-from mmflow.models.pairs import embed_pictures, embed_texts, paired_input
+from mmflow.models.pairs import embed_pictures, embed_texts, paired_input, text_half
 from mmflow.tasks.classify.labels import Labels, survey_labels
 from mmflow.training.model import Facts, Features, Model, Prediction
 
@@ -49,7 +49,7 @@ class ZeroShot(Model, Estimating):
             raise MmflowError(f"`names`: there is no class {label!r}. {suggest(label, classes)}")
         words = [config.names.get(label, label.replace("_", " ")) for label in classes]
         texts = [prompt.replace("{}", word) for word in words for prompt in config.prompts]
-        by_prompt = embed_texts(data.features[name], texts)
+        by_prompt = embed_texts(text_half(data.features[name]), texts)
         means = by_prompt.reshape(len(classes), len(config.prompts), -1).mean(axis=1)
         means /= np.linalg.norm(means, axis=1, keepdims=True)
         return facts | {"modalities": [name], "class_embeddings": means}

@@ -13,17 +13,17 @@ class PairTraining(coordinated.CoordinatedTraining):
 
     epochs: PositiveInt = 15
     batch_size: PositiveInt = 256
-    lr: PositiveFloat = 1e-3
+    weight_decay: NonNegativeFloat = 1
 
 
 class Coordinated(coordinated.Coordinated):
     """Has defaults that suit linear projections of pretrained features."""
 
     class Config(coordinated.Coordinated.Config):
-        width: PositiveInt = 256
+        width: PositiveInt = 512
         hidden: PositiveInt | None = None
-        dropout: Fraction = 0.3
+        dropout: Fraction = 0.5
         constraint: Literal["contrastive", "triplet", "ranking", "reconstruction"] = "contrastive"
-        temperature: PositiveFloat = 0.1
+        temperature: PositiveFloat = 0.05
         regularization: NonNegativeFloat = 0
         train: PairTraining = PairTraining()

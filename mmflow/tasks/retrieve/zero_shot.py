@@ -10,7 +10,7 @@ from mmflow.core.settings import Settings
 from mmflow.data.features import modality_of
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
-from mmflow.models.pairs import embed_pictures, embed_texts, paired_input
+from mmflow.models.pairs import embed_pictures, embed_texts, paired_input, text_half
 from mmflow.training.model import Facts, Features, Model, Prediction
 
 
@@ -31,8 +31,7 @@ class ZeroShot(Model):
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         pictures, texts = _inputs(config, data.features)
-        pair = {key: data.features[pictures][key] for key in ("name", "folder", "revision")}
-        return {"modalities": [pictures, texts], "pair": pair}
+        return {"modalities": [pictures, texts], "text_half": text_half(data.features[pictures])}
 
     def learned_from(self, fold: Fold) -> Rows:
         return fold.train[:0]
@@ -47,7 +46,7 @@ class ZeroShot(Model):
                 points = embed_pictures(data, name, rows[present])
             else:
                 raw = data.input(name).values("text", rows[present])
-                points = embed_texts(self.facts["pair"], [text or "" for text in raw])
+                points = embed_texts(self.facts["text_half"], [text or "" for text in raw])
             for position, point in zip(present, points.astype(float).round(4), strict=True):
                 predictions[position]["embeddings"][name] = point.tolist()
         return predictions
