@@ -9,8 +9,6 @@ datasets:
     columns: {label: emotion, group: actor}
     features:
       audio: {kind: pretrained, name: openai/whisper-base}
-      audio_small:  # a larger model, which runs only as far as these layers
-        {modality: audio, column: audio, kind: pretrained, name: openai/whisper-small, layers: [4, 5, 6]}
       face: {modality: numbers, columns: "AU*"}
 
 experiments:
@@ -19,8 +17,6 @@ experiments:
     task: classify
     split: {column: fold, inner_folds: 3}
     models:
-      voice: {model: linear, modalities: [audio], loss: squared, search: {l2: [1, 3, 10]}}
-      voice_small: {model: linear, modalities: [audio_small], loss: squared, search: {l2: [1, 3, 10]}}
+      voice: {model: linear, modalities: [audio], loss: squared, search: {l2: [1, 3, 10, 30]}}
       face: {model: linear, modalities: [face], search: {l2: [0.001, 0.01, 0.1, 1]}}
-      early: {model: linear, loss: squared, search: {l2: [0.01, 0.03, 0.1]}}  # on all inputs
-      fusion: {model: stacking, members: [voice, voice_small, face, early]}
+      fusion: {model: stacking, members: [voice, face]}
