@@ -314,6 +314,10 @@ def test_several_labels():
         scores = {
             "f1": metrics.f1_score(truth, ours, average="micro"),
             "accuracy": metrics.accuracy_score(truth, ours),
+            "macro_f1": metrics.f1_score(truth, ours, average="macro"),
+            "roc_auc": metrics.roc_auc_score(
+                truth, [list(prediction["probabilities"].values()) for prediction in predictions]
+            ),
         }
         assert scores_for(Classify(), data, predictions, fold.test) == pytest.approx(scores)
     with pytest.raises(MmflowError, match="several labels"):

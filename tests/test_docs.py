@@ -84,7 +84,7 @@ def test_the_readmes_own_data(tmp_path, speech_corpus):
     for file in sorted(speech_corpus.glob("wav/*/*-000.wav")):
         rows.append(f"{shutil.copy(file, calls)},<b>ma</b>,{file.parent.name}")
     (calls / "list.csv").write_text("\n".join(rows))
-    (block,) = (block for block in blocks("sh", "README.md") if "--data" in block)
+    (block,) = (block for block in blocks("sh", "README.md") if "--pipeline manifest" in block)
     lines = [line for line in block.splitlines() if not line.startswith(("pip", "mlflow"))]
     script = "\n".join(lines).replace("/data/calls/list.csv", f"'{calls}/list.csv'")
     write_noise(tmp_path / "calls" / "new.mp3")

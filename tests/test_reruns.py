@@ -94,7 +94,7 @@ def test_a_metric_scores_again_and_only_a_search_follows_it(rerun, tmp_path):
     (tmp_path / "hits.py").write_text(METRIC)
     models, split = {"knn": {"search": {"k": [1, 3]}}}, {"method": "kfold", "folds": 3}
     reviews_project(tmp_path, models, split=split)
-    assert rerun() == 6 + 3 + 3
+    assert rerun() == 6 + 2 * (3 + 1)  # the trials, and two labels' folds and refits
     reviews_project(tmp_path, models, split=split, metric="hits.py:Hits")
     assert rerun() == 0
     before = read_json(tmp_path / "results/e/summary.json")["models"]["knn"]

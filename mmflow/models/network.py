@@ -1,6 +1,6 @@
 """The base of networks that take any number of named inputs, each with or without an encoder."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pydantic
@@ -16,6 +16,7 @@ from mmflow.models.augmentation import augmentation_for
 from mmflow.models.collator import InputCollator, survey_standardized
 from mmflow.models.encoded_input import EncodedInput, form_of, survey_input
 from mmflow.models.estimates import Estimating
+from mmflow.models.objective import Objective
 from mmflow.models.vectors import VectorSettings, chosen_modalities
 from mmflow.training.collator import Batch
 from mmflow.training.model import Facts, Features, Prediction, Run
@@ -34,7 +35,7 @@ class NetworkTraining(TrainSettings):
 
 
 class Network(Neural, Estimating):
-    """One subclass adds the layers, in `forward`. Another adds what a task predicts.
+    """A subclass builds its layers and defines `forward`. Its task sets `objective_class`.
 
     Attributes:
         sizes: By each input's name, the number of values in its vector.
@@ -52,7 +53,7 @@ class Network(Neural, Estimating):
             value = [value] if isinstance(value, str) else value
             return {name: {} for name in value} if isinstance(value, list) else value
 
-    outputs: int
+    objective_class: ClassVar[type[Objective]] = Objective
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
@@ -65,9 +66,9 @@ class Network(Neural, Estimating):
         self.encoded_inputs: Any = nn.ModuleList(encoded)
         sizes = facts["sizes"] | {each.name: each.encoder.width for each in encoded}
         self.sizes: dict[str, int] = {name: sizes[name] for name in facts["modalities"]}
-        self.collator = InputCollator(config, facts, encoded, self.encode_targets)
-
-    # What the layers define.
+        self.objective = self.objective_class(config, facts)
+        self.outputs = self.objective.outputs
+        self.collator = InputCollator(config, facts, encoded, self.objective.targets)
 
     def forward(self, inputs: dict[str, Tensor]) -> Any:
         """Return (batch, outputs), given each input's (batch, size) vectors by its name."""
@@ -82,31 +83,6 @@ class Network(Neural, Estimating):
     def default_encoders(cls, config: Any, features: Features) -> dict[str, dict[str, Any]]:
         """The block of an encoder for any input that needs one, should `encoders` name none."""
         return {}
-
-    # What a task defines.
-
-    @classmethod
-    def survey_targets(cls, data: Dataset, rows: Rows) -> Facts:
-        """What must be known of the training rows' targets."""
-        return {}
-
-    def encode_targets(self, data: Dataset, rows: Rows) -> Batch:
-        """The rows' targets, as `criterion` takes them."""
-        return {}
-
-    def criterion(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """The mean loss of (batch, outputs)."""
-        raise NotImplementedError
-
-    def estimates_from(self, outputs: np.ndarray) -> np.ndarray:
-        """From (batch, outputs) to the probability of each class, or the value of each target."""
-        raise NotImplementedError
-
-    def decide(self, estimates: np.ndarray) -> list[Prediction]:
-        """A prediction for each row of estimates."""
-        raise NotImplementedError
-
-    # What they share.
 
     @classmethod
     def check_features(cls, config: Any, features: Features) -> None:
@@ -127,7 +103,7 @@ class Network(Neural, Estimating):
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         defaults = cls.default_encoders(config, data.features)
         encoders = _encoders(config, defaults)
-        facts: Facts = cls.survey_targets(data, rows) | {"sizes": {}, "default_encoders": defaults}
+        facts = cls.objective_class.survey(data, rows) | {"sizes": {}, "default_encoders": defaults}
         if vectors := _for_vectors(config, data.features, encoders):
             facts |= survey_standardized(vectors, data, rows)
         for name, encoder in encoders.items():
@@ -165,10 +141,11 @@ class Network(Neural, Estimating):
         return self(self.vectors(batch)).float()
 
     def loss(self, batch: Batch) -> Loss:
-        return self.criterion(self.outputs_of(batch), batch)
+        return self.objective.loss(self.outputs_of(batch), batch)
 
     def infer(self, batch: Batch) -> list[Prediction]:
-        return self.decide(self.estimates_from(self.outputs_of(batch).cpu().numpy()))
+        outputs = self.outputs_of(batch).cpu().numpy()
+        return self.objective.decide(self.objective.estimates_from(outputs))
 
     @torch.no_grad()
     def estimate(self, data: Dataset, rows: Rows) -> np.ndarray:
@@ -177,7 +154,7 @@ class Network(Neural, Estimating):
         for positions in plan_inference(self.lengths(data, rows), self.config.train.batch_size):
             batch = self.on_device(self.inputs(data, rows[positions]))
             outputs[positions] = self.outputs_of(batch).cpu().numpy()
-        return self.estimates_from(outputs)
+        return self.objective.estimates_from(outputs)
 
 
 def _encoders(config: Any, defaults: dict[str, dict[str, Any]]) -> dict[str, EncoderSettings]:

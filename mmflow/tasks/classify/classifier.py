@@ -1,4 +1,4 @@
-"""The base of networks that classify an example from any number of inputs."""
+"""What makes a network a classifier, and the base of your own."""
 
 from typing import Any
 
@@ -8,31 +8,30 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mmflow.core.errors import MmflowError
-from mmflow.core.settings import Fraction
+from mmflow.core.settings import Fraction, Settings
 from mmflow.data.shards import Dataset, Rows
 from mmflow.models.network import Network
+from mmflow.models.objective import Objective
 from mmflow.tasks.classify.labels import ClassWeights, Labels, survey_frequencies
 from mmflow.training.collator import Batch
 from mmflow.training.model import Facts, Prediction
 
 
-class Classifier(Network):
-    """A subclass builds its layers from `sizes` and `classes`, and gives logits in `forward`.
+class ClassSettings(Settings):
+    """The keys that every network takes as a classifier."""
 
-    Attributes:
-        classes: The names of the classes, in the order of the logits.
-    """
+    class_weights: ClassWeights = None
+    label_smoothing: Fraction = 0
 
-    class Config(Network.Config):
-        class_weights: ClassWeights = None
-        label_smoothing: Fraction = 0
+
+class CrossEntropy(Objective):
+    """A logit for each class."""
 
     _class_weights: Tensor | None
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
-        self.labels, self.classes = Labels(facts), facts["classes"]
-        self.outputs = len(self.classes)
+        self.labels, self.outputs = Labels(facts), len(facts["classes"])
         weights = None
         if config.class_weights == "balanced" and self.labels.multiple:
             shares = facts["shares"]  # a label's presence then weighs as much as its absence
@@ -42,11 +41,11 @@ class Classifier(Network):
             weights = weights.float()
         self.register_buffer("_class_weights", weights, persistent=False)
 
-    @classmethod
-    def survey_targets(cls, data: Dataset, rows: Rows) -> Facts:
+    @staticmethod
+    def survey(data: Dataset, rows: Rows) -> Facts:
         return survey_frequencies(data, rows)
 
-    def encode_targets(self, data: Dataset, rows: Rows) -> Batch:
+    def targets(self, data: Dataset, rows: Rows) -> Batch:
         classes = torch.from_numpy(self.labels.encode(data, rows))
         if self.labels.multiple:
             return {"the classes": classes.float()}
@@ -56,7 +55,7 @@ class Classifier(Network):
             )
         return {"the classes": classes}
 
-    def criterion(self, outputs: Tensor, batch: Batch) -> Tensor:
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         """The cross-entropy, which is binary where an example can have several labels."""
         classes, smoothing = batch["the classes"], self.config.label_smoothing
         if self.labels.multiple:
@@ -73,3 +72,20 @@ class Classifier(Network):
 
     def decide(self, estimates: np.ndarray) -> list[Prediction]:
         return self.labels.decide(estimates)
+
+
+class Classifier(Network):
+    """A subclass builds its layers from `sizes` and `classes`, and gives logits in `forward`.
+
+    Attributes:
+        classes: The names of the classes, in the order of the logits.
+    """
+
+    class Config(Network.Config, ClassSettings):
+        pass
+
+    objective_class = CrossEntropy
+
+    def __init__(self, config: Any, facts: Facts) -> None:
+        super().__init__(config, facts)
+        self.classes: list[str] = facts["classes"]

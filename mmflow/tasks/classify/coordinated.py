@@ -6,18 +6,20 @@ import torch
 from torch import Tensor, nn
 
 from mmflow.models import coordinated
-from mmflow.tasks.classify.classifier import Classifier
+from mmflow.tasks.classify.classifier import ClassSettings, CrossEntropy
 from mmflow.training.collator import Batch
 from mmflow.training.model import Facts, Prediction
 
 _LOGIT_SCALE = 10  # embeddings have unit length, which alone would leave the classifier unsure
 
 
-class Coordinated(coordinated.Coordinated, Classifier):
+class Coordinated(coordinated.Coordinated):
     """Classifies from either of two inputs or from both, and gives their `embeddings`."""
 
-    class Config(coordinated.Coordinated.Config, Classifier.Config):
+    class Config(coordinated.Coordinated.Config, ClassSettings):
         pass
+
+    objective_class = CrossEntropy
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
@@ -27,7 +29,7 @@ class Coordinated(coordinated.Coordinated, Classifier):
         self, vectors: dict[str, Tensor], embeddings: dict[str, Tensor], batch: Batch
     ) -> dict[str, Any]:
         logits = (_LOGIT_SCALE * self.classifier(points) for points in embeddings.values())
-        data_term = sum(self.criterion(each.float(), batch) for each in logits)
+        data_term = sum(self.objective.loss(each.float(), batch) for each in logits)
         return {"data": data_term} | super().loss_terms(vectors, embeddings, batch)
 
     def outputs_of(self, batch: Batch) -> Tensor:
@@ -35,7 +37,7 @@ class Coordinated(coordinated.Coordinated, Classifier):
 
     def predictions_of(self, embeddings: dict[str, Tensor], batch: Batch) -> list[Prediction]:
         logits = self._logits(embeddings, batch).cpu().numpy()
-        classes = self.decide(self.estimates_from(logits))
+        classes = self.objective.decide(self.objective.estimates_from(logits))
         pairs = zip(classes, super().predictions_of(embeddings, batch), strict=True)
         return [named | embedded for named, embedded in pairs]
 

@@ -1,4 +1,4 @@
-"""The base of networks that predict numbers from any number of inputs."""
+"""What makes a network a regressor, and the base of your own."""
 
 from typing import Any
 
@@ -6,33 +6,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mmflow.core.settings import Settings
 from mmflow.data.shards import Dataset, Rows
 from mmflow.models.network import Network
+from mmflow.models.objective import Objective
 from mmflow.tasks.regress.targets import RegressionLoss, Scale, survey_targets, target_values
 from mmflow.training.collator import Batch
 from mmflow.training.model import Facts, Prediction
 
 
-class Regressor(Network):
-    """A subclass builds its layers from `sizes` and `outputs`. `forward` gives standard scores."""
+class LossSettings(Settings):
+    """The key that every network takes as a regressor."""
 
-    class Config(Network.Config):
-        loss: RegressionLoss = "squared"
+    loss: RegressionLoss = "squared"
+
+
+class Regression(Objective):
+    """A standard score for each target."""
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         self._scale = Scale(facts)
         self.outputs = len(self._scale.names)
 
-    @classmethod
-    def survey_targets(cls, data: Dataset, rows: Rows) -> Facts:
+    @staticmethod
+    def survey(data: Dataset, rows: Rows) -> Facts:
         return survey_targets(data, rows)
 
-    def encode_targets(self, data: Dataset, rows: Rows) -> Batch:
+    def targets(self, data: Dataset, rows: Rows) -> Batch:
         scores = self._scale.standardized(target_values(data, rows))
         return {"the targets": torch.tensor(scores).float()}
 
-    def criterion(self, outputs: Tensor, batch: Batch) -> Tensor:
+    def loss(self, outputs: Tensor, batch: Batch) -> Tensor:
         is_known = ~batch["the targets"].isnan()
         targets = batch["the targets"].nan_to_num()
         if self.config.loss == "concordance":
@@ -45,6 +50,15 @@ class Regressor(Network):
 
     def decide(self, estimates: np.ndarray) -> list[Prediction]:
         return self._scale.predictions(estimates)
+
+
+class Regressor(Network):
+    """A subclass builds its layers from `sizes` and `outputs`. `forward` gives standard scores."""
+
+    class Config(Network.Config, LossSettings):
+        pass
+
+    objective_class = Regression
 
 
 def concordance(predicted: Tensor, true: Tensor, is_known: Tensor) -> Tensor:
