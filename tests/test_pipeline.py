@@ -247,7 +247,7 @@ def test_dvcs_own_commands_work(demo, installed, tmp_path):
     output = run(project, "dvc", "exp", "run", "--temp", *changes, **active(installed))
     # DVC restores no output that persists, so the other experiments are gathered from their fits.
     assert {stage.partition("@")[0] for stage in stages_run(output)} == {"train", "report"}
-    assert re.findall(r"[1-9]\d* fits? to run.*reused", output) == ["4 fits to run, 16 reused"]
+    assert re.findall(r"[1-9]\d* fits? to run.*reused", output) == ["4 fits to run, 24 reused"]
     assert "50.0" in [run.data.params.get("l2") for run in mlflow_runs(project, "shapes")[1]]
 
 

@@ -103,10 +103,10 @@ def _distinct(table: Table, name: str) -> int:
 
 
 def _guess_task(table: Table, targets: list[str]) -> str:
-    columns = [numbers_in(table, name) for name in targets]
+    columns: list[Any] = [numbers_in(table, name) for name in targets]
     if any(numbers is None for numbers in columns):
         return "classify"
-    values = np.unique(np.concatenate(columns))  # type: ignore[arg-type]
+    values = np.unique(np.concatenate(columns))
     values = values[~np.isnan(values)]
     if len(values) <= 2:
         return "classify"

@@ -79,7 +79,7 @@ def _names_its_class(table: Table, name: str, target: str) -> bool:
     foreign = [
         other in text for (text, label), other in zip(pairs, others, strict=True) if other != label
     ]
-    return bool(foreign) and np.mean(own) >= _NAMED and bool(np.mean(foreign) <= 1 - _NAMED)
+    return bool(foreign and np.mean(own) >= _NAMED and np.mean(foreign) <= 1 - _NAMED)
 
 
 def _words(text: str) -> str:
