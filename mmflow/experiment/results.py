@@ -110,8 +110,8 @@ def _write_model(folder: Path, schedule: Schedule, model: ModelPlan, scored: Sco
 
 def _first_model(folder: Path, schedule: Schedule) -> Any:
     """The model of a label's first fit. Figures show it on examples that it has not learned."""
-    is_refit = len(schedule.splitter.folds) > 1
-    return load_model(folder / FIRST_FOLD if is_refit else folder, schedule.plan.task, True)
+    first = folder / FIRST_FOLD if schedule.is_cross_validated else folder
+    return load_model(first, schedule.plan.task, trust_code=True)
 
 
 def _write_figures(

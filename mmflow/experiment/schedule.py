@@ -86,6 +86,11 @@ class Schedule:
         except MmflowError as error:
             raise MmflowError(f"params.yaml: experiments.{plan.name}.split: {error}") from None
 
+    @property
+    def is_cross_validated(self) -> bool:
+        """Whether there are several folds, and so each label stores a refit."""
+        return len(self.splitter.folds) > 1
+
     def is_dependency(self, model: ModelPlan) -> bool:
         """Whether another model depends on this one."""
         return model in self._dependencies
@@ -112,7 +117,7 @@ class Schedule:
 
     def refits(self, model: ModelPlan) -> list[Fit]:
         """After cross-validation, one fit on all the data. There is none until that has run."""
-        finals = self.finals(model) if len(self.splitter.folds) > 1 else []
+        finals = self.finals(model) if self.is_cross_validated else []
         if not (finals and all(fit.finished for fit in finals)):
             return []
         if not all(map(self.refits, self.needed_by(model))):
@@ -125,8 +130,7 @@ class Schedule:
 
     def is_finished(self, model: ModelPlan) -> bool:
         """Whether all of a model's fits are in the cache."""
-        refits = self.refits(model) if len(self.splitter.folds) > 1 else None
-        fits = self.finals(model) if refits is None else refits
+        fits = self.refits(model) if self.is_cross_validated else self.finals(model)
         return bool(fits) and all(fit.finished for fit in fits)
 
     def chosen(self, model: ModelPlan) -> list[Candidate]:
@@ -229,7 +233,7 @@ class Schedule:
             seed=seed,
             role=role,
             saves_model=saves_model,
-            is_stored=role == ("refit" if len(self.splitter.folds) > 1 else "first"),
+            is_stored=role == ("refit" if self.is_cross_validated else "first"),
             dependencies={key: other.folder / "model" for key, other in dependencies.items()},
             code=description.code,
             scorer=self.scorer,

@@ -250,7 +250,10 @@ class Trainer:
         return {name: t for name, t in self.model.state_dict().items() if name not in unchanging}
 
     def _load_weights(self, weights: Tensors) -> None:
-        self.model.load_state_dict(self.model.state_dict() | weights)
+        """Only what `_changing_weights` leaves out may be absent."""
+        changing = self._changing_weights()
+        frozen = {name: t for name, t in self.model.state_dict().items() if name not in changing}
+        self.model.load_state_dict(frozen | weights)
 
     def _share_buffers(self) -> None:
         """Workers' batch-norm statistics differ by their last batch. Take the first's."""

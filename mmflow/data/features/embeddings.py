@@ -43,7 +43,7 @@ class Embedding(VectorFeature, PretrainedFeature, HubModel):
 
     @pydantic.model_validator(mode="after")
     def _embedding_has_no_layers(self) -> Any:
-        if self.pooling == "embedding" and "layers" in self.model_fields_set and self.layers:
+        if self.pooling == "embedding" and self.layers:
             raise ValueError("`pooling: embedding` is the model's own output. Take `layers` out.")
         return self
 

@@ -81,10 +81,6 @@ class HubNetwork(nn.Module):
         """Return what `states` would, given the state `start` and the number of its steps."""
         raise NotImplementedError
 
-    def embed(self, values: Tensor, lengths: Any) -> Tensor:
-        """Return (batch, size): the one vector that the model was trained to give for an input."""
-        raise MmflowError(f"{self.name} has no embedding of its own. Set `pooling: mean`.")
-
     def state_width(self, number: int) -> int:
         """Return how many values each step of one of its states has."""
         config = self.model.config

@@ -31,7 +31,9 @@ class ImageNetwork(HubNetwork):
         self.register_buffer("pixel_mean", 255 * torch.tensor(processor.image_mean), False)
         self.register_buffer("pixel_std", 255 * torch.tensor(processor.image_std), False)
         self.size: int = len(self.crop(Image.new("RGB", (64, 64))))
-        takes_any_size = "interpolate_pos_encoding" in _parameters(self.model)
+        takes_any_size = (
+            "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
+        )
         self._options = {"interpolate_pos_encoding": True} if takes_any_size else {}
 
     def crop(self, image: Image.Image, size: int | None = None) -> np.ndarray:
@@ -50,7 +52,8 @@ class ImageNetwork(HubNetwork):
     def forward(self, values: Tensor, lengths: Any = None) -> Tensor:
         return self._run(values).last_hidden_state
 
-    def embed(self, values: Tensor, lengths: Any = None) -> Tensor:
+    def embed(self, values: Tensor) -> Tensor:
+        """Return (batch, size): the one vector that the model was trained to give for an input."""
         output = self._run(values)
         if self.is_pair:
             return self.projection(output.pooler_output)
@@ -75,7 +78,3 @@ class ImageNetwork(HubNetwork):
     def _run(self, pixels: Tensor) -> Any:
         normalized = ((pixels - self.pixel_mean) / self.pixel_std).permute(0, 3, 1, 2)
         return self.model(pixel_values=normalized.to(self.model.dtype), **self._options)
-
-
-def _parameters(model: Any) -> Any:
-    return inspect.signature(model.forward).parameters

@@ -53,6 +53,7 @@ class TextNetwork(HubNetwork):
         return self.stack.states(lambda: self(any_ids, lengths), numbers, (start, state))
 
     def embed(self, values: Tensor, lengths: Any) -> Tensor:
+        """Return (batch, size): the one vector that the model was trained to give for an input."""
         output = self._run(values, lengths)
         if self.is_pair:
             return self.projection(output.pooler_output)
