@@ -123,10 +123,7 @@ def test_a_card_cannot_name_an_encoder_outside_its_folder(extended, tmp_path):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_a_model_is_at_most_three_classes_below_a_module(task, request):
-    if task in ("classify", "regress", "retrieve"):
-        reason = "a task's subclass of a shared network is a fourth class"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_a_model_is_at_most_three_classes_below_a_module(task):
     for reference in load_class(TASKS[task], Task).models.values():
         classes = load_class(reference, Estimator).__mro__
         modules = [kind for kind in classes if issubclass(kind, torch.nn.Module)]

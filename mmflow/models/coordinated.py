@@ -5,6 +5,7 @@
 The constraint ties an example's two embeddings together, which lets one input retrieve the other.
 """
 
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -19,7 +20,13 @@ from mmflow.data.shards import Dataset, Rows
 from mmflow.models.identities import input_identities
 from mmflow.models.network import Network, NetworkTraining
 from mmflow.training.collator import Batch
-from mmflow.training.model import Facts, Features, Prediction
+from mmflow.training.model import Features, Prediction
+
+MOVED_WEIGHTS = {
+    "encoders": "space.projections",
+    "projections": "space.projections",
+    "decoders": "space.decoders",
+}
 
 
 class CoordinatedTraining(NetworkTraining):
@@ -30,51 +37,38 @@ class CoordinatedTraining(NetworkTraining):
     weight_decay: NonNegativeFloat = 0  # `regularization` is this model's own
 
 
-class Coordinated(Network):
-    """Gives the `embeddings` of either of two inputs, or of both."""
+class CoordinatedSettings(Network.Config):
+    """The keys of `coordinated` in every task."""
 
-    class Config(Network.Config):
-        width: PositiveInt = 32  # of the shared space
-        hidden: PositiveInt | None = 128  # units in each projection; linear ones if unset
-        dropout: Fraction = 0  # of the projections' inputs
-        constraint: Literal["contrastive", "triplet", "ranking", "reconstruction"] = "ranking"
-        margin: PositiveFloat = 0.2
-        temperature: PositiveFloat = 0.07  # of `contrastive`
-        regularization: NonNegativeFloat = 1e-4  # λ1
-        constraint_weight: NonNegativeFloat = 1  # λ2
-        train: CoordinatedTraining = CoordinatedTraining()
+    width: PositiveInt = 32  # of the shared space
+    hidden: PositiveInt | None = 128  # units in each projection; linear ones if unset
+    dropout: Fraction = 0  # of the projections' inputs
+    constraint: Literal["contrastive", "triplet", "ranking", "reconstruction"] = "ranking"
+    margin: PositiveFloat = 0.2
+    temperature: PositiveFloat = 0.07  # of `contrastive`
+    regularization: NonNegativeFloat = 1e-4  # λ1
+    constraint_weight: NonNegativeFloat = 1  # λ2
+    train: CoordinatedTraining = CoordinatedTraining()
 
-    embeds = True
-    moved_weights = {"encoders": "projections"}
 
-    def __init__(self, config: Any, facts: Facts) -> None:
-        super().__init__(config, facts)
-        sizes = self.sizes.items()
+class SharedSpace(nn.Module):
+    """Projects either of two inputs into one space.
+
+    Args:
+        config: The network's settings.
+        sizes: By each input's name, the number of values in its vector.
+    """
+
+    def __init__(self, config: Any, sizes: dict[str, int]) -> None:
+        super().__init__()
+        self.config = config
         self.projections = nn.ModuleDict(
-            {name: _layers(size, config.hidden, config.width) for name, size in sizes}
+            {name: _layers(size, config.hidden, config.width) for name, size in sizes.items()}
         )
         if config.constraint == "reconstruction":
             self.decoders = nn.ModuleDict(
-                {name: _layers(config.width, config.hidden, size) for name, size in sizes}
+                {name: _layers(config.width, config.hidden, size) for name, size in sizes.items()}
             )
-
-    @classmethod
-    def check_features(cls, config: Any, features: Features) -> None:
-        super().check_features(config, features)
-        if len(names := config.modalities or list(features)) != 2:
-            raise MmflowError(
-                f"`coordinated` needs two modalities, and has {', '.join(names)}. "
-                "Name two under the dataset's `features`, or under `modalities`."
-            )
-
-    def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
-        return ~np.any([data.lacks(name)[rows] for name in self.sizes], axis=0)
-
-    def targets(self, data: Dataset, rows: Rows) -> Batch:
-        """`the partners` is true where two rows share one input, as two captions do an image."""
-        identities = np.stack([input_identities(data, name)[rows] for name in self.sizes])
-        partners = (identities[:, :, None] == identities[:, None]).any(axis=0)
-        return super().targets(data, rows) | {"the partners": torch.from_numpy(partners)}
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """The embedding of each input: (batch, width), of unit length."""
@@ -84,14 +78,21 @@ class Coordinated(Network):
             embeddings[name] = F.normalize(self.projections[name](kept).float(), dim=1)
         return embeddings
 
-    def loss(self, batch: Batch) -> dict[str, Any]:
-        vectors = self.vectors(batch)
-        return self.loss_terms(vectors, self(vectors), batch)
-
     def loss_terms(
-        self, vectors: dict[str, Tensor], embeddings: dict[str, Tensor], batch: Batch
+        self,
+        vectors: dict[str, Tensor],
+        embeddings: dict[str, Tensor],
+        batch: Batch,
+        further_weights: Sequence[Tensor] = (),
     ) -> dict[str, Any]:
-        """The named terms of the loss, given the inputs' vectors and their embeddings."""
+        """Return the named terms of the loss.
+
+        Args:
+            vectors: Each input, (batch, size).
+            embeddings: What `forward` gave for those.
+            batch: With the targets that `partners` gave.
+            further_weights: Those of layers above this one, which are regularised too.
+        """
         config, ((first, a), (second, b)) = self.config, embeddings.items()
         if config.constraint == "reconstruction":  # each input from the other's embedding
             constraint = (a - b).square().sum(dim=1).mean()
@@ -102,25 +103,44 @@ class Coordinated(Network):
         else:
             hinges = triplet if config.constraint == "triplet" else ranking
             constraint = hinges(a, b, config.margin)
-        own = (p for name, p in self.named_parameters() if not name.startswith("encoded_inputs."))
-        regularization = sum(p.square().sum() for p in own if p.ndim > 1)
+        weights = [*self.parameters(), *further_weights]
+        regularization = sum(each.square().sum() for each in weights if each.ndim > 1)
         return {
             "regularization": config.regularization * regularization,
             "constraint": config.constraint_weight * constraint,
         }
 
-    def infer(self, batch: Batch) -> list[Prediction]:
-        return self.predictions_of(self(self.vectors(batch)), batch)
 
-    def predictions_of(self, embeddings: dict[str, Tensor], batch: Batch) -> list[Prediction]:
-        """Each row's `embeddings`, of the inputs that it has."""
-        predictions: list[Prediction] = []
-        for name, points in embeddings.items():
-            predictions = predictions or [{"embeddings": {}} for _ in range(len(points))]
-            rounded = points.double().round(decimals=4).tolist()
-            for row in batch[f"{name} is present"].nonzero()[:, 0].tolist():
-                predictions[row]["embeddings"][name] = rounded[row]
-        return predictions
+def require_two_inputs(config: Any, features: Features) -> None:
+    """Refuse settings that leave any other number of inputs."""
+    if len(names := config.modalities or list(features)) != 2:
+        raise MmflowError(
+            f"`coordinated` needs two modalities, and has {', '.join(names)}. "
+            "Name two under the dataset's `features`, or under `modalities`."
+        )
+
+
+def has_both(names: Iterable[str], data: Dataset, rows: Rows) -> np.ndarray:
+    """(rows,), true for those that lack neither input."""
+    return ~np.any([data.lacks(name)[rows] for name in names], axis=0)
+
+
+def partners(names: Iterable[str], data: Dataset, rows: Rows) -> Batch:
+    """`the partners` is true where two rows share one input, as two captions do an image."""
+    identities = np.stack([input_identities(data, name)[rows] for name in names])
+    shares_an_input = (identities[:, :, None] == identities[:, None]).any(axis=0)
+    return {"the partners": torch.from_numpy(shares_an_input)}
+
+
+def embedding_predictions(embeddings: dict[str, Tensor], batch: Batch) -> list[Prediction]:
+    """Each row's `embeddings`, of the inputs that it has."""
+    predictions: list[Prediction] = []
+    for name, points in embeddings.items():
+        predictions = predictions or [{"embeddings": {}} for _ in range(len(points))]
+        rounded = points.double().round(decimals=4).tolist()
+        for row in batch[f"{name} is present"].nonzero()[:, 0].tolist():
+            predictions[row]["embeddings"][name] = rounded[row]
+    return predictions
 
 
 def contrastive(a: Tensor, b: Tensor, temperature: float, partners: Tensor) -> Tensor:

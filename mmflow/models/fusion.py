@@ -9,52 +9,57 @@ from torch import Tensor, nn
 
 from mmflow.core.settings import Fraction
 from mmflow.data.features import AUDIO_FRAMES
-from mmflow.data.shards import Dataset, Rows
 from mmflow.encoders.sequences import frame_mask
 from mmflow.models.encoded_input import forms_of
 from mmflow.models.fusion_layers import CrossAttention, Early, Late, LowRankTensor
+from mmflow.models.head import Head, Steps
 from mmflow.models.network import Network
-from mmflow.training.collator import Batch
-from mmflow.training.model import Facts, Features
+from mmflow.training.model import Features
 
+MOVED_WEIGHTS = {name: f"layers.{name}" for name in ("projections", "join")}
 _METHODS = {"early": Early, "late": Late, "tensor": LowRankTensor, "attention": CrossAttention}
 
 
-class Fusion(Network):
+class FusionSettings(Network.Config):
+    """The keys of `fusion` in every task."""
+
+    method: Literal["early", "late", "tensor", "attention"] = "early"
+    width: int = pydantic.Field(128, ge=2, multiple_of=2)
+    dropout: Fraction = 0.2
+    modality_dropout: Fraction = 0.15  # how often a training row goes without each input
+    rank: PositiveInt = 4  # of `tensor`
+    layers: PositiveInt = 1  # of `attention`
+    heads: PositiveInt = 4
+
+    @pydantic.model_validator(mode="after")
+    def _heads_divide_the_width(self) -> Self:
+        if self.method == "attention" and self.width % self.heads:
+            raise ValueError("`width` must be a multiple of `heads`. Change one of them.")
+        return self
+
+
+class FusionHead(Head):
     """Projects each input to one width, hides some at random in training, and joins the rest."""
 
-    class Config(Network.Config):
-        method: Literal["early", "late", "tensor", "attention"] = "early"
-        width: int = pydantic.Field(128, ge=2, multiple_of=2)
-        dropout: Fraction = 0.2
-        modality_dropout: Fraction = 0.15  # how often a training row goes without each input
-        rank: PositiveInt = 4  # of `tensor`
-        layers: PositiveInt = 1  # of `attention`
-        heads: PositiveInt = 4
+    does_without_inputs = True
 
-        @pydantic.model_validator(mode="after")
-        def _heads_divide_the_width(self) -> Self:
-            if self.method == "attention" and self.width % self.heads:
-                raise ValueError("`width` must be a multiple of `heads`. Change one of them.")
-            return self
-
-    def __init__(self, config: Any, facts: Facts) -> None:
-        super().__init__(config, facts)
+    def __init__(self, config: Any, sizes: dict[str, int], outputs: int) -> None:
+        super().__init__(config, sizes, outputs)
         width = config.width
         self.projections = nn.ModuleList(
             nn.Sequential(
                 nn.Linear(size, width), nn.LayerNorm(width), nn.GELU(), nn.Dropout(config.dropout)
             )
-            for size in self.sizes.values()
+            for size in sizes.values()
         )
-        self.join = _METHODS[config.method](len(self.sizes), self.outputs, config)
+        self.join = _METHODS[config.method](len(sizes), outputs, config)
 
-    @classmethod
-    def pools_inputs(cls, config: Any) -> bool:
+    @staticmethod
+    def pools_inputs(config: Any) -> bool:
         return config.method != "attention"
 
-    @classmethod
-    def default_encoders(cls, config: Any, features: Features) -> dict[str, dict[str, Any]]:
+    @staticmethod
+    def default_encoders(config: Any, features: Features) -> dict[str, dict[str, Any]]:
         """Attention takes the steps of any input that has some."""
         blocks: dict[str, dict[str, Any]] = {}
         for name, settings in features.items() if config.method == "attention" else ():
@@ -67,26 +72,19 @@ class Fusion(Network):
                 blocks[name] = {"kind": "mlp", "width": config.width, "layers": 1}
         return blocks
 
-    @classmethod
-    def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        facts = super().survey(config, data, rows)
-        if config.modality_dropout:
-            facts["optional"] = facts["modalities"]
-        return facts
+    @staticmethod
+    def hides_inputs(config: Any) -> bool:
+        return config.modality_dropout > 0
 
-    def removable_inputs(self) -> list[str]:
-        return list(self.sizes)
-
-    def outputs_of(self, batch: Batch) -> Tensor:
-        steps = self.steps(batch)
-        is_kept = torch.stack([lengths > 0 for _, lengths in steps.values()], dim=1)
+    def forward(self, inputs: Steps) -> Tensor:
+        is_kept = torch.stack([lengths > 0 for _, lengths in inputs.values()], dim=1)
         if self.training and self.config.modality_dropout:
             is_kept = drop_modalities(is_kept, self.config.modality_dropout)
-        inputs = []
-        for number, (states, lengths) in enumerate(steps.values()):
+        projected = []
+        for number, (states, lengths) in enumerate(inputs.values()):
             is_real = frame_mask(lengths * is_kept[:, number], states.shape[1])
-            inputs.append((self.projections[number](states) * is_real[..., None], is_real))
-        return self.join(inputs).float()
+            projected.append((self.projections[number](states) * is_real[..., None], is_real))
+        return self.join(projected)
 
 
 def drop_modalities(is_present: Tensor, probability: float) -> Tensor:

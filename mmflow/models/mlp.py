@@ -8,30 +8,34 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from mmflow.core.settings import Fraction
+from mmflow.models.head import Head, Steps
 from mmflow.models.network import Network
-from mmflow.training.model import Facts
+
+MOVED_WEIGHTS = {name: f"layers.{name}" for name in ("projections", "head")}
 
 
-class Mlp(Network):
+class MlpSettings(Network.Config):
+    """The keys of `mlp` in every task."""
+
+    width: PositiveInt = 128
+    layers: PositiveInt = 1  # hidden ones, counting the projections
+    dropout: Fraction = 0.2
+
+
+class MlpHead(Head):
     """Each input is projected and normalised on its own, so that a wide one drowns no other."""
 
-    class Config(Network.Config):
-        width: PositiveInt = 128
-        layers: PositiveInt = 1  # hidden ones, counting the projections
-        dropout: Fraction = 0.2
-
-    def __init__(self, config: Any, facts: Facts) -> None:
-        super().__init__(config, facts)
+    def __init__(self, config: Any, sizes: dict[str, int], outputs: int) -> None:
+        super().__init__(config, sizes, outputs)
         width = config.width
         self.projections = nn.ModuleList(
-            nn.Sequential(nn.Linear(size, width), nn.LayerNorm(width))
-            for size in self.sizes.values()
+            nn.Sequential(nn.Linear(size, width), nn.LayerNorm(width)) for size in sizes.values()
         )
-        sizes = [width * len(self.sizes)] + [width] * (config.layers - 1) + [self.outputs]
+        widths = [width * len(sizes)] + [width] * (config.layers - 1) + [outputs]
         self.head = nn.Sequential()
-        for before, after in itertools.pairwise(sizes):
+        for before, after in itertools.pairwise(widths):
             self.head.extend([nn.ReLU(), nn.Dropout(config.dropout), nn.Linear(before, after)])
 
-    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+    def forward(self, inputs: Steps) -> Tensor:
         pairs = zip(self.projections, inputs.values(), strict=True)
-        return self.head(torch.cat([project(vectors) for project, vectors in pairs], dim=1))
+        return self.head(torch.cat([project(steps[:, 0]) for project, (steps, _) in pairs], dim=1))

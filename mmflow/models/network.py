@@ -16,6 +16,7 @@ from mmflow.models.augmentation import augmentation_for
 from mmflow.models.collator import InputCollator, survey_standardized
 from mmflow.models.encoded_input import EncodedInput, form_of, survey_input
 from mmflow.models.estimates import Estimating
+from mmflow.models.head import Head, Steps
 from mmflow.models.objective import Objective
 from mmflow.models.vectors import VectorSettings, chosen_modalities
 from mmflow.training.collator import Batch
@@ -35,7 +36,10 @@ class NetworkTraining(TrainSettings):
 
 
 class Network(Neural, Estimating):
-    """A subclass builds its layers and defines `forward`. Its task sets `objective_class`.
+    """An encoder for each input, a head, and a task's objective.
+
+    A subclass sets `objective_class`. It either sets `head_class` too, or builds its own layers and
+    defines `forward`.
 
     Attributes:
         sizes: By each input's name, the number of values in its vector.
@@ -54,11 +58,12 @@ class Network(Neural, Estimating):
             return {name: {} for name in value} if isinstance(value, list) else value
 
     objective_class: ClassVar[type[Objective]] = Objective
+    head_class: ClassVar[type[Head]] = Head
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         encoders = _encoders(config, facts.get("default_encoders", {}))
-        pooled = self.pools_inputs(config)
+        pooled = self.head_class.pools_inputs(config)
         encoded = [
             EncodedInput(name, encoders[name], facts, pooled, config.augment.get(name))
             for name in sorted(encoders)
@@ -69,25 +74,17 @@ class Network(Neural, Estimating):
         self.objective = self.objective_class(config, facts)
         self.outputs = self.objective.outputs
         self.collator = InputCollator(config, facts, encoded, self.objective.targets)
+        if self.head_class is not Head:
+            self.layers = self.head_class(config, self.sizes, self.outputs)
 
     def forward(self, inputs: dict[str, Tensor]) -> Any:
         """Return (batch, outputs), given each input's (batch, size) vectors by its name."""
         raise NotImplementedError
 
     @classmethod
-    def pools_inputs(cls, config: Any) -> bool:
-        """Whether each encoder's outputs are averaged over their steps."""
-        return True
-
-    @classmethod
-    def default_encoders(cls, config: Any, features: Features) -> dict[str, dict[str, Any]]:
-        """The block of an encoder for any input that needs one, should `encoders` name none."""
-        return {}
-
-    @classmethod
     def check_features(cls, config: Any, features: Features) -> None:
         names = config.modalities or list(features)
-        encoders = _encoders(config, cls.default_encoders(config, features))
+        encoders = _encoders(config, cls.head_class.default_encoders(config, features))
         for name, encoder in encoders.items():
             if name not in names or name not in features:
                 raise MmflowError(f"`encoders`: there is no input {name!r}. {suggest(name, names)}")
@@ -101,7 +98,7 @@ class Network(Neural, Estimating):
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        defaults = cls.default_encoders(config, data.features)
+        defaults = cls.head_class.default_encoders(config, data.features)
         encoders = _encoders(config, defaults)
         facts = cls.objective_class.survey(data, rows) | {"sizes": {}, "default_encoders": defaults}
         if vectors := _for_vectors(config, data.features, encoders):
@@ -109,18 +106,19 @@ class Network(Neural, Estimating):
         for name, encoder in encoders.items():
             facts |= survey_input(name, encoder, data, rows)
         names = [name for name in data.features if name in (config.modalities or data.features)]
-        optional = [name for name in names if data.lacks(name).any()]
+        hides_inputs = cls.head_class.hides_inputs(config)
+        optional = [name for name in names if hides_inputs or data.lacks(name).any()]
         return facts | {"modalities": names, "optional": optional}
+
+    def removable_inputs(self) -> list[str]:
+        return list(self.sizes) if self.head_class.does_without_inputs else []
 
     def cache_frozen_work(self, data: Dataset, run: Run) -> None:
         for encoded in self.encoded_inputs:
             encoded.cache_frozen_work(data, run, self.config.train.precision == "auto")
 
-    def steps(self, batch: Batch) -> dict[str, tuple[Tensor, Tensor]]:
-        """Return each input that the batch has, after its encoder if it has one.
-
-        Each is (batch, steps, size) with (batch,) lengths, which are 0 where a row lacks it.
-        """
+    def steps(self, batch: Batch) -> Steps:
+        """Return each input that the batch has, after its encoder if it has one."""
         encoders = {each.name: each for each in self.encoded_inputs}
         found = {}
         for name in self.sizes:
@@ -138,7 +136,9 @@ class Network(Neural, Estimating):
 
     def outputs_of(self, batch: Batch) -> Tensor:
         """Return (batch, outputs)."""
-        return self(self.vectors(batch)).float()
+        if self.head_class is Head:
+            return self(self.vectors(batch)).float()
+        return self.layers(self.steps(batch)).float()
 
     def loss(self, batch: Batch) -> Loss:
         return self.objective.loss(self.outputs_of(batch), batch)

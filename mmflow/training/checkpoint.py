@@ -42,13 +42,19 @@ def copy_tensors(tensors: Tensors) -> Tensors:
 
 
 def current_names(tensors: Tensors, model: Any) -> Tensors:
-    """Stored tensors under the names that they have now, by the model's `moved_weights`."""
-    moved = getattr(model, "moved_weights", {})
-    renamed = {}
-    for name, tensor in tensors.items():
-        module, dot, rest = name.partition(".")
-        renamed[moved.get(module, module) + dot + rest] = tensor
-    return renamed
+    """Stored tensors under their present names, by `moved_weights` of the model and its parts."""
+    for path, part in model.named_modules():
+        prefix = f"{path}." if path else ""
+        for old, new in getattr(part, "moved_weights", {}).items():
+            tensors = {
+                _moved(name, f"{prefix}{old}.", f"{prefix}{new}."): tensor
+                for name, tensor in tensors.items()
+            }
+    return tensors
+
+
+def _moved(name: str, old: str, new: str) -> str:
+    return new + name.removeprefix(old) if name.startswith(old) else name
 
 
 def save_tensors(path: Path, tensors: Tensors, metadata: dict[str, str] | None = None) -> None:

@@ -2,43 +2,62 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mmflow.data.shards import Dataset, Rows
 from mmflow.models import coordinated
+from mmflow.models.network import Network
 from mmflow.tasks.classify.classifier import ClassSettings, CrossEntropy
 from mmflow.training.collator import Batch
-from mmflow.training.model import Facts, Prediction
+from mmflow.training.model import Facts, Features, Prediction
 
 _LOGIT_SCALE = 10  # embeddings have unit length, which alone would leave the classifier unsure
 
 
-class Coordinated(coordinated.Coordinated):
+class Coordinated(Network):
     """Classifies from either of two inputs or from both, and gives their `embeddings`."""
 
-    class Config(coordinated.Coordinated.Config, ClassSettings):
+    class Config(coordinated.CoordinatedSettings, ClassSettings):
         pass
 
     objective_class = CrossEntropy
+    embeds = True
+    moved_weights = coordinated.MOVED_WEIGHTS
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
+        self.space = coordinated.SharedSpace(config, self.sizes)
         self.classifier = nn.Linear(config.width, self.outputs)
 
-    def loss_terms(
-        self, vectors: dict[str, Tensor], embeddings: dict[str, Tensor], batch: Batch
-    ) -> dict[str, Any]:
+    @classmethod
+    def check_features(cls, config: Any, features: Features) -> None:
+        super().check_features(config, features)
+        coordinated.require_two_inputs(config, features)
+
+    def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
+        return coordinated.has_both(self.sizes, data, rows)
+
+    def targets(self, data: Dataset, rows: Rows) -> Batch:
+        return super().targets(data, rows) | coordinated.partners(self.sizes, data, rows)
+
+    def loss(self, batch: Batch) -> dict[str, Any]:
+        vectors = self.vectors(batch)
+        embeddings = self.space(vectors)
         logits = (_LOGIT_SCALE * self.classifier(points) for points in embeddings.values())
         data_term = sum(self.objective.loss(each.float(), batch) for each in logits)
-        return {"data": data_term} | super().loss_terms(vectors, embeddings, batch)
+        terms = self.space.loss_terms(vectors, embeddings, batch, [self.classifier.weight])
+        return {"data": data_term} | terms
 
     def outputs_of(self, batch: Batch) -> Tensor:
-        return self._logits(self(self.vectors(batch)), batch)
+        return self._logits(self.space(self.vectors(batch)), batch)
 
-    def predictions_of(self, embeddings: dict[str, Tensor], batch: Batch) -> list[Prediction]:
+    def infer(self, batch: Batch) -> list[Prediction]:
+        embeddings = self.space(self.vectors(batch))
         logits = self._logits(embeddings, batch).cpu().numpy()
         classes = self.objective.decide(self.objective.estimates_from(logits))
-        pairs = zip(classes, super().predictions_of(embeddings, batch), strict=True)
+        pairs = zip(classes, coordinated.embedding_predictions(embeddings, batch), strict=True)
         return [named | embedded for named, embedded in pairs]
 
     def _logits(self, embeddings: dict[str, Tensor], batch: Batch) -> Tensor:
