@@ -17,9 +17,12 @@ from measure import CHECKOUT, corpora, each, make_project, record, scratch_folde
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
 from mmflow.data.shards import Dataset
+from mmflow.evaluation.splits import Fold
 from mmflow.stages.prepare import prepare
 from mmflow.tasks.speech.decoding.decoder import Decoder, survey_decoder
 from mmflow.tasks.speech.decoding.settings import DecoderSettings
+from mmflow.tasks.speech.task import Speech
+from mmflow.training.model import Run
 
 LM = corpora() / "lm-lexicon/mfa/test_lm.arpa"
 SEARCH = {"beam": 100, "threshold": 10, "unit_threshold": 5}  # pyctcdecode's defaults
@@ -39,7 +42,9 @@ def pretrained(corpus: str, folder: str):
     # Without a split, which would refuse to test wav2vec2 on the speakers that it was trained on.
     plan, data = parse_experiment(project, "e").models[0], Dataset.open(project.shards / "d")
     config = plan.candidates[0].config
-    return plan.kind(config, plan.kind.survey(config, data, np.arange(len(data)))).eval(), data
+    model = plan.kind(config, plan.kind.survey(config, data, rows := np.arange(len(data))))
+    model.fit(data, Fold(0, rows, rows[:0], rows[:0]), Run(Speech(), Path.cwd(), 0))
+    return model.eval(), data
 
 
 def wer(said, heard):

@@ -10,7 +10,8 @@ from pathlib import Path
 
 PARTS = [
     *("commands", "readers", "features", "steps", "metrics", "speech_data", "tables"),
-    *("classify", "study", "warping", "questions", "decoding", "time_to_wer", "scale"),
+    *("classify", "study", "warping", "questions", "decoding", "whisper"),
+    *("time_to_wer", "scale"),
 ]
 HEADER = [
     *("Feature", "Interface", "Small input", "Time", "Ratio", "Large input", "Time", "Ratio"),

@@ -174,9 +174,8 @@ def evaluate(
 
 @app.command()
 def export(model_dir: ModelDir, file: Path, trust_code: TrustCode = False) -> None:
-    """Write a model as an ONNX file, if its task can."""
-    predictor = mmflow.load(model_dir, trust_code=trust_code)
-    predictor.task.export(predictor.model, predictor.settings, file)
+    """Write a model as an ONNX file that takes raw inputs, such as a waveform."""
+    mmflow.load(model_dir, trust_code=trust_code).export(file)
 
 
 @app.command()

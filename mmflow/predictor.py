@@ -59,7 +59,7 @@ class Predictor:
         }
         self._all = load_features(self.folder, self.settings, trust_code)
         self._presenter = self.task.presenter and load_class(self.task.presenter, Presenter)
-        takes = (self._presenter and self._presenter.takes) or self._all
+        takes = (self._presenter or Presenter).inputs_among(list(self._all), self.model)
         self.features = {name: self._all[name] for name in takes}
         self._optional = set(self.model.facts.get("optional", ()))
 
@@ -77,6 +77,13 @@ class Predictor:
         if failed := next((p for p in predictions if "error" in p), None):
             raise MmflowError(failed["error"])
         return predictions[0] if single else predictions
+
+    def export(self, file: File) -> None:
+        """Write the model, with its features, as an ONNX file."""
+        try:
+            self.task.export(self.model, self._all, expanded(file))
+        finally:
+            self.model.to(pick_device())
 
     def options(self) -> dict[str, str]:
         """The further arguments that `predict` takes for this model's task, with their meanings."""

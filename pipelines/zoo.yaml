@@ -171,3 +171,4 @@ experiments:
     task: speech
     models:
       wav2vec2: {tune: true, train: {epochs: 2, lr: 0.0001}}
+      whisper: {name: openai/whisper-tiny, language: en, tune: true, train: {epochs: 2}}

@@ -146,3 +146,32 @@ def mlflow_runs(folder, experiment):
 
     client = mlflow.MlflowClient(f"sqlite:///{folder / 'mlflow.db'}")
     return client, client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+
+
+def fit_labels(opened, name="e"):
+    """Trains and scores an experiment here, without Ray or MLflow. Returns its summary."""
+    from mmflow.config.experiments import parse_experiment
+    from mmflow.experiment.results import write_results
+    from mmflow.experiment.reuse import with_trained_models
+    from mmflow.experiment.schedule import Schedule
+    from mmflow.experiment.scoring import describe_models
+    from mmflow.stages.prepare import prepare
+    from mmflow.training.fit import run_fits
+
+    plan = parse_experiment(opened, name)
+    prepare(opened, plan.settings.dataset)
+    schedule = Schedule(plan)
+    for model in plan.models:
+        if fits := [fit for fit in schedule.finals(model) if not fit.finished]:
+            run_fits(with_trained_models(fits), 1)
+    return write_results(opened, schedule, describe_models(schedule))
+
+
+def onnx_session(predictor, file):
+    """Exports a model. Returns the file's session, and its metadata."""
+    import onnxruntime
+
+    predictor.export(file)
+    session = onnxruntime.InferenceSession(file)
+    metadata = session.get_modelmeta().custom_metadata_map
+    return session, {key: json.loads(value) for key, value in metadata.items()}

@@ -3,7 +3,8 @@
 import gzip
 import itertools
 import math
-from collections import defaultdict
+import tracemalloc
+from collections import Counter, defaultdict
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import torchaudio
 from mmflow import MmflowError, ops
 from mmflow.tasks.speech.decoding import ngrams
 from mmflow.tasks.speech.decoding.decoder import Decoder, survey_decoder
+from mmflow.tasks.speech.decoding.kneser_ney import kneser_ney
 from mmflow.tasks.speech.decoding.settings import DecoderSettings
 from mmflow.tasks.speech.text import Units
 
@@ -174,7 +176,7 @@ def test_the_best_path_need_not_be_the_best_transcript():
 def test_an_estimated_model_sums_to_one_after_any_words(order):
     random = np.random.default_rng(0)
     sentences = [list(random.choice(list("aabcd"), random.integers(6))) for _ in range(40)]
-    words, model = ngrams.build(ngrams.kneser_ney(sentences, order), "text")
+    words, model = kneser_ney(sentences, order)
     for state in range(len(model.edges) + 1):
         probabilities = (ngrams.follow(model, state, word)[0] for word in range(len(words)))
         assert sum(map(math.exp, probabilities)) == pytest.approx(1, abs=1e-5)
@@ -182,8 +184,63 @@ def test_an_estimated_model_sums_to_one_after_any_words(order):
 
 def test_kneser_ney_counts_contexts_and_not_uses():
     sentences = [["san", "francisco"]] * 9 + [[word, "glasses"] for word in "abc"]
-    probabilities = {ngram: chance for ngram, chance, _ in ngrams.kneser_ney(sentences, 2)}
-    assert probabilities["glasses",] > probabilities["francisco",]
+    words, model = kneser_ney(sentences, 2)
+    glasses, francisco = (ngrams.follow(model, 0, words.index(w)) for w in ("glasses", "francisco"))
+    assert glasses[0] > francisco[0]
+
+
+def kneser_ney_by_counting(sentences, order):
+    """Yields each n-gram with its log probability and back-off weight, from plain dictionaries."""
+    counts = [Counter() for _ in range(order + 1)]
+    for words in sentences:
+        marked = ("<s>", *words, "</s>")
+        for stop in range(2, len(marked) + 1):
+            counts[min(stop, order)][marked[max(stop - order, 0) : stop]] += 1
+    for size in range(order, 1, -1):  # lower orders count the contexts that a word follows
+        counts[size - 1].update(ngram[1:] for ngram in counts[size])
+    counts[1]["<unk>",] += 0
+    probabilities = {(): 1 / len(counts[1])}
+    backoffs = {}
+    for level in counts[1:]:
+        count_of_counts = Counter(level.values())
+        once, twice = count_of_counts[1], count_of_counts[2]
+        discount = min(max(once / max(once + 2 * twice, 1), 0.1), 0.9)
+        totals, distinct = Counter(), Counter()
+        for ngram, count in level.items():
+            totals[ngram[:-1]] += count
+            distinct[ngram[:-1]] += count > 0
+        backoffs |= {context: discount * distinct[context] / totals[context] for context in totals}
+        for ngram, count in level.items():
+            discounted = max(count - discount, 0) / totals[ngram[:-1]]
+            probabilities[ngram] = discounted + backoffs[ngram[:-1]] * probabilities[ngram[1:]]
+    probabilities["<s>",] = 1e-99
+    for ngram in filter(None, probabilities):
+        yield ngram, math.log(probabilities[ngram]), math.log(backoffs.get(ngram, 1))
+
+
+@pytest.mark.parametrize("order", [1, 2, 3, 8])
+def test_an_estimated_model_equals_one_from_plain_counting(order):
+    random = np.random.default_rng(order)
+    sentences = [list(random.choice(list("aaabbcdefg"), random.integers(5))) for _ in range(60)]
+    words, model = kneser_ney(sentences, order)
+    expected = {ngram: values for ngram, *values in kneser_ney_by_counting(sentences, order)}
+    paths = [()]
+    for edge in model.edges.tolist():
+        paths.append((*paths[edge >> 32], words[edge & 0xFFFFFFFF]))
+    assert sorted(paths[1:]) == sorted(expected)
+    found = np.c_[model.probabilities, model.backoffs][1:]
+    np.testing.assert_allclose(found, [expected[path] for path in paths[1:]], atol=1e-4)
+    assert [paths[node] for node in model.shorter[1:]] == [path[1:] for path in paths[1:]]
+
+
+def test_an_estimate_takes_under_150_bytes_for_each_word():
+    words = np.random.default_rng(0).zipf(1.1, (10_000, 20)) % 5_000
+    kneser_ney([["a"]], 2)  # which compiles
+    tracemalloc.start()
+    kneser_ney((list(map(str, sentence)) for sentence in words), 5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 150 * words.size
 
 
 @pytest.mark.parametrize(

@@ -11,23 +11,27 @@ from helpers import TINY_CTC, first_fold, listed_dataset, scores_for
 from mmflow import MmflowError
 from mmflow.core.code import load_class
 from mmflow.core.devices import pick_device
+from mmflow.encoders import InputShape, parse_encoder
 from mmflow.encoders.spec_augment import Augment
+from mmflow.tasks.speech.collator import frames_needed
 from mmflow.tasks.speech.ctc import Ctc
 from mmflow.tasks.speech.deep_speech2 import Recurrent
-from mmflow.tasks.speech.inputs import frames_needed
 from mmflow.tasks.speech.task import Speech
 from mmflow.tasks.speech.text import Units, normalize, read_lexicon, survey_units
 from mmflow.training.model import Estimator, Run
 
 _CNN = {"kind": "cnn", "stride": 8, "width": 48}
+_CONFORMER = {"kind": "conformer", "width": 32, "layers": 1, "kernel": 7, "channels": 8}
 SMALL_DS2 = {"model": "deep_speech2", "channels": 4, "width": 48, "layers": 1, "units": "word"}
 MODELS = {
     "conv_ctc": TINY_CTC,
     "conv_ctc characters": TINY_CTC | {"units": "char", "stride": 2, "kernel": 9},
     "conv_ctc phones": TINY_CTC | {"units": "phone", "stride": 4},
+    "conv_ctc pieces": TINY_CTC | {"units": "bpe", "bpe_size": 40, "stride": 4},
     "deep_speech2": SMALL_DS2 | {"units": "char"},
     "deep_speech2 streaming": SMALL_DS2 | {"lookahead": 5, "cell": "gru"},
     "encoder_ctc": {"model": "encoder_ctc", "units": "word", "encoder": _CNN},
+    "encoder_ctc conformer": {"model": "encoder_ctc", "units": "word", "encoder": _CONFORMER},
 }
 _CONV = {"kind": "conv", "width": 48, "blocks": 1, "channels": 8, "stride": 8, "kernel": 5}
 _LAS = {"model": "las", "units": "word", "width": 48, "encoder": _CONV, "ctc_weight": 0.3}
@@ -56,7 +60,7 @@ def build(speech_data, speech_corpus):
 
 def test_every_model_is_listed():
     listed = {settings["model"] for settings in (MODELS | RECURRENT).values()}
-    assert listed == {*Speech.models} - {*Speech.baselines, "wav2vec2"}  # which has its own tests
+    assert listed == {*Speech.models} - {*Speech.baselines, "wav2vec2", "whisper"}  # tested apart
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -246,3 +250,53 @@ def test_a_wide_lstm_keeps_float32_for_a_small_batch_on_a_cpu():
     with torch.autocast("cpu"):
         mixed = layer(x, lengths := torch.tensor([4, 4]))
     assert torch.equal(mixed, layer(x.float(), lengths))
+
+
+def test_a_conformer_block_equals_that_of_transformers():
+    from transformers.models.wav2vec2_conformer import modeling_wav2vec2_conformer as library
+
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 64}
+    config = library.Wav2Vec2ConformerConfig(
+        **sizes, conv_depthwise_kernel_size=5, hidden_act="swish", attn_implementation="eager"
+    )
+    theirs = library.Wav2Vec2ConformerEncoderLayer(config).eval()
+    for parameter in theirs.parameters():
+        torch.nn.init.normal_(parameter, std=0.4)
+    attention, convolution = theirs.self_attn, theirs.conv_module
+    settings = {"kind": "conformer", "width": 16, "heads": 2, "kernel": 5, "stride": 1, "layers": 1}
+    encoder = parse_encoder(settings).build(InputShape("sequence", 3)).eval()
+    ours, projections = encoder.blocks[0], [getattr(attention, f"linear_{n}") for n in "qkv"]
+    in_our_order = [
+        *theirs.ffn1_layer_norm.parameters(),
+        *theirs.ffn1.parameters(),
+        *theirs.ffn2_layer_norm.parameters(),
+        *theirs.ffn2.parameters(),
+        attention.pos_bias_u,
+        attention.pos_bias_v,
+        *theirs.self_attn_layer_norm.parameters(),
+        torch.cat([each.weight for each in projections]),
+        torch.cat([each.bias for each in projections]),
+        attention.linear_pos.weight,
+        *attention.linear_out.parameters(),
+        *convolution.parameters(),
+        *theirs.final_layer_norm.parameters(),
+    ]
+    for own, other in zip(ours.parameters(), in_our_order, strict=True):
+        own.data = other.data.reshape(own.shape)
+    values = torch.randn(1, 9, 3)
+    states = encoder.project(values)
+    positions = library.Wav2Vec2ConformerRelPositionalEmbedding(config)(states)
+    expected = theirs(states, relative_position_embeddings=positions)
+    expected = expected[0] if isinstance(expected, tuple) else expected
+    torch.testing.assert_close(encoder(values, torch.tensor([9])), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_pieces_are_the_commonest_merges_and_spell_any_word():
+    texts = ["lower lowest slow", "newer newest", "Šťastný 你好"] * 3
+    units = Units(**survey_units(texts, "bpe", None, None, 26))
+    assert len(units.symbols) == 26 + 1
+    assert {"we", "lo"} <= set(units.symbols)
+    for text in "lowest newer", "rosewool", "好 šťastný":
+        assert units.decode(units.encode(text))["text"] == text
+    assert len(units.encode("lowest")) < 4
+    assert len(survey_units(texts, "bpe", None, None, 2)["symbols"]) == len(set("".join(texts)))

@@ -4,28 +4,28 @@ import json
 import tracemalloc
 from types import SimpleNamespace
 
+import av
 import jiwer
 import numpy as np
-import onnxruntime
 import pandas
 import pytest
 import soundfile
 import torch
-from helpers import CHECKOUT, TINY_CTC, make_project, run, with_train
+from helpers import CHECKOUT, TINY_CTC, make_project, onnx_session, run, with_train
 from praatio import textgrid
 
 import mmflow
 from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
 from mmflow.core.files import read_json, read_jsonl
-from mmflow.data.shards import Dataset
 from mmflow.demo.speech import LEXICON
 from mmflow.experiment.results import write_results
 from mmflow.experiment.schedule import Schedule
 from mmflow.experiment.scoring import describe_models
 from mmflow.report.page import render_page
 from mmflow.stages.prepare import prepare
-from mmflow.tasks.speech.export import export_onnx
+from mmflow.tasks.speech.recordings import dataset_of
+from mmflow.tasks.speech.subtitles import as_vtt
 from mmflow.tasks.speech.text import Units
 from mmflow.tasks.speech.timing import spell_out, time_words
 from mmflow.training.fit import run_fits
@@ -216,19 +216,52 @@ def test_an_hour_is_aligned_in_bounded_memory():
 
 
 @pytest.mark.parametrize("name", ["e/ctc", "e/framewise", "deep_speech2"])
-def test_onnx_gives_the_same_outputs_at_any_length(trained, tmp_path, name):
+def test_onnx_gives_the_same_outputs_from_a_waveform(trained, speech_corpus, tmp_path, name):
     home = CHECKOUT / "tests/released/1" if name == "deep_speech2" else trained
     predictor = mmflow.load(home / "results" / (name if home == trained else f"speech/{name}"))
-    export_onnx(predictor.model, predictor.settings["audio"], tmp_path / "a.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
-    data = Dataset.open(next((home / "data/shards").glob("d" if home == trained else "speech")))
-    for row in range(0, len(data), 7):
-        (found,) = session.run(None, {"features": data.arrays("audio")[row][None].astype("f4")})
-        np.testing.assert_allclose(
-            np.exp(found[0]), np.exp(predictor.model.emissions_of(data, row)), atol=2e-3
-        )
-    units = json.loads(session.get_modelmeta().custom_metadata_map["units"])
-    assert units[1:] == predictor.model.units.symbols
+    session, about = onnx_session(predictor, tmp_path / "a.onnx")
+    for file in sorted(speech_corpus.rglob("*.wav"))[::17]:
+        samples = soundfile.read(file, dtype="float32")[0]
+        samples[:2_000] = 0  # digital silence
+        (found,) = session.run(None, {"waveform": samples[None]})
+        data = dataset_of([samples], predictor.features["audio"])
+        expected = predictor.model.emissions_of(data, 0)
+        np.testing.assert_allclose(np.exp(found[0]), np.exp(expected), atol=5e-3)
+    assert about["units"][1:] == predictor.model.units.symbols
+    assert str(CHECKOUT).encode() not in (tmp_path / "a.onnx").read_bytes()
+
+
+def test_each_channel_of_a_call_is_transcribed_alone(trained, speech_corpus, tmp_path):
+    files = sorted(speech_corpus.rglob("*.wav"))[:2]
+    first, second = (soundfile.read(file)[0] for file in files)
+    call = np.random.default_rng(0).normal(0, 0.002, (max(len(first), len(second)) + 4_000, 2))
+    call[: len(first), 0], call[-len(second) :, 1] = first, second
+    for name, samples in ("call", call), ("0", call[:, 0]), ("1", call[:, 1]):
+        soundfile.write(tmp_path / f"{name}.wav", samples, 16_000)
+    predictor = mmflow.load(trained / "results/e/beam")
+    found = predictor.predict(tmp_path / "call.wav", channels="separate", out=tmp_path / "out")
+    for channel, own in enumerate(found["channels"]):
+        alone = predictor.predict(tmp_path / f"{channel}.wav")
+        assert own["text"] == alone["text"] != ""
+        words = [word for word in found["words"] if word["channel"] == channel]
+        assert words == [word | {"channel": channel} for word in alone["words"]]
+    starts = [word["start"] for word in found["words"]]
+    assert starts == sorted(starts)
+    assert "channel 1 - words" in textgrid.openTextgrid(found["files"]["textgrid"], False).tierNames
+    assert "call 2 " in (tmp_path / "out/call.ctm").read_text()
+    assert "<v Channel 1>" in (tmp_path / "out/call.vtt").read_text()
+
+
+def test_ffmpeg_reads_the_vtt_and_markup_stays_text(tmp_path):
+    words = [
+        {"word": "<b>&", "start": 0.5, "end": 1.0},
+        {"word": "-->", "start": 3_601.25, "end": 3_602.0},
+    ]
+    (tmp_path / "a.vtt").write_text(as_vtt(words))
+    with av.open(tmp_path / "a.vtt") as container:
+        cues = [packet for packet in container.demux() if packet.size]
+        assert [(cue.pts, cue.duration) for cue in cues] == [(500, 500), (3_601_250, 750)]
+        assert list(map(bytes, cues)) == [b"&lt;b&gt;&amp;", b"--&gt;"]
 
 
 def test_a_model_loads_in_mlflow(trained, talk):

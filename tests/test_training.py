@@ -1,16 +1,22 @@
 import copy
+import shutil
 
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_CTC, first_fold, with_train
+from helpers import TINY_CTC, first_fold, fit_labels, with_train
 
+import mmflow
 from mmflow import MmflowError
 from mmflow.core.files import read_jsonl
 from mmflow.evaluation.splits import Fold
+from mmflow.stages.fingerprint import fingerprint
+from mmflow.stages.prepare import prepare
+from mmflow.stages.train import train
 from mmflow.tasks.speech.conv_ctc import ConvCtc
+from mmflow.tasks.speech.deep_speech2 import DeepSpeech2
 from mmflow.tasks.speech.task import Speech
-from mmflow.training.model import Run
+from mmflow.training.model import Run, Validation
 from mmflow.training.neural import Neural
 from mmflow.training.optimizer import (
     load_optimizer_state,
@@ -20,8 +26,9 @@ from mmflow.training.optimizer import (
     set_lr,
 )
 from mmflow.training.prefetcher import Prefetcher
-from mmflow.training.sampler import plan_epoch
+from mmflow.training.sampler import Epochs, plan_epoch
 from mmflow.training.train_settings import TrainSettings
+from mmflow.training.trainer import Trainer
 
 
 class Stop(Exception):
@@ -170,3 +177,87 @@ def test_groups_have_their_own_rates_and_resume(kind, scaled):
         peer.step()
         peer.zero_grad()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_sortagrad_orders_the_first_epoch_alone(speech_data):
+    config = DeepSpeech2.Config(width=8, layers=1, channels=2)
+    rows = np.arange(len(speech_data))
+    model = DeepSpeech2(config, DeepSpeech2.survey(config, speech_data, rows))
+    epochs, lengths = Epochs(model, speech_data, rows, 0), speech_data.arrays("audio").lengths
+    first, second = (lengths[np.concatenate(epochs.batches(epoch))].tolist() for epoch in (0, 1))
+    assert first == sorted(second) != second
+
+
+def test_averaging_gives_the_mean_of_the_best_epochs(speech_data, tmp_path):
+    fold, by_epoch, scores = first_fold(speech_data), [], [5, 2, 9, 1, 3, 3, 8, 0.5]
+
+    class Scripted:
+        def validate(self, model, data, rows, predict):
+            by_epoch.append(copy.deepcopy(model.state_dict()))
+            return Validation({"wer": scores[len(by_epoch) - 1]}, lower_is_better=True)
+
+    config = ConvCtc.Config(width=8, blocks=1, channels=2, train={"epochs": 7, "average": 3})
+    model = ConvCtc(config, ConvCtc.survey(config, speech_data, fold.train))
+    summary = model.fit(speech_data, fold, Run(Scripted(), tmp_path, 0))
+    for name, weights in model.state_dict().items():
+        torch.testing.assert_close(weights, sum(by_epoch[n][name] for n in (1, 3, 5)) / 3)
+    assert summary["validation"] == 0.5
+
+
+@pytest.mark.parametrize("stop_at", [8, 20, 22, 30])
+def test_a_fit_that_averages_and_continues_resumes_exactly(fit, tmp_path, stop_at):
+    train = {"epochs": 4, "continue_from": 2, "average": 2}
+    expected = fit(tmp_path / "whole", **train)
+    with pytest.raises(Stop):
+        fit(tmp_path / "killed", stop_at, **train)
+    found = fit(tmp_path / "killed", **train)
+    torch.testing.assert_close(found[0], expected[0], atol=0, rtol=0)
+    assert found[1:] == expected[1:]
+
+
+def test_a_finished_fit_is_continued_as_if_it_had_been_run_again(
+    project, speech_params, tmp_path, monkeypatch
+):
+    def weights_after(**train):
+        steps.clear()
+        fit_labels(project(speech_params(ctc=with_train(TINY_CTC, **train))))
+        return (tmp_path / "results/e/ctc/weights.safetensors").read_bytes(), len(steps)
+
+    steps, step = [], Trainer.step
+    monkeypatch.setattr(Trainer, "step", lambda *given: steps.append(step(*given)))
+    _, of_three = weights_after(epochs=3)
+    continued, of_two_more = weights_after(epochs=5, continue_from=3)
+    assert of_two_more == of_three * 2 // 3
+    assert len(read_jsonl(tmp_path / "results/e/ctc/curve.jsonl")) == 5
+    shutil.rmtree(tmp_path / ".mmflow/cache/fits")
+    assert weights_after(epochs=5, continue_from=3) == (continued, of_three + of_two_more)
+    with pytest.raises(MmflowError, match="`epochs` must be higher"):
+        weights_after(epochs=3, continue_from=3)
+
+
+def test_a_model_starts_from_another_experiments_label(project, speech_params, tmp_path, capsys):
+    params = speech_params()
+    params["datasets"]["more"] = params["datasets"]["d"]
+    adapted = {"init_from": "e/ctc", "train": {"epochs": 1, "lr": 1e-9}}
+    params["experiments"]["adapt"] = {"dataset": "more", "task": "speech", "models": {"a": adapted}}
+    prepare(opened := project(params), "more")
+    train(opened, "adapt")  # before the other experiment has run, or its dataset has been prepared
+    prepare(opened, "d")
+    capsys.readouterr()
+    train(opened, "e")
+    assert "1 fit to run, 1 reused" in "".join(capsys.readouterr())  # only its baseline
+    source, started = (mmflow.load(f"results/{name}").model for name in ("e/ctc", "adapt/a"))
+    assert (started.config.width, started.config.train.batch_size) == (48, 8)
+    torch.testing.assert_close(started.state_dict(), source.state_dict())
+
+    def fingerprint_after(**settings):
+        params["experiments"]["e"]["models"] = {"ctc": TINY_CTC | settings}
+        fingerprint(project(params))
+        return (tmp_path / ".mmflow/fingerprints/train-adapt").read_text()
+
+    assert fingerprint_after() != fingerprint_after(dropout=0.3)
+    with pytest.raises(MmflowError, match="leads back to the experiment"):
+        fingerprint_after(init_from="results/adapt/a")
+    adapted["init_from"] = "e/cct"
+    with pytest.raises(MmflowError, match="e has no label 'cct'"):
+        fingerprint_after()

@@ -22,7 +22,6 @@ from mmflow.stages.generate import generate
 from mmflow.stages.prepare import prepare
 from mmflow.stages.report import report
 from mmflow.stages.train import train
-from mmflow.tasks.speech.export import export_onnx
 from mmflow.tracking.local_store import store_uri
 
 OUTPUTS = [
@@ -159,9 +158,9 @@ def test_fetch_keeps_the_results_that_it_replaces(tmp_path, monkeypatch):
 def test_export_replaces_only_its_own_file(tmp_path):
     loaded = mmflow.load(CHECKOUT / "tests/released/1/results/speech/conv_ctc")
     for _ in range(2):
-        export_onnx(loaded.model, loaded.settings["audio"], tmp_path / "model.onnx")
+        loaded.export(tmp_path / "model.onnx")
     with pytest.raises(MmflowError, match="is already there"):
-        export_onnx(loaded.model, loaded.settings["audio"], write_noise(tmp_path / "a.wav"))
+        loaded.export(write_noise(tmp_path / "a.wav"))
 
 
 @pytest.mark.parametrize("corpus", ["manifest", "sphinx"])

@@ -23,6 +23,7 @@ from mmflow.core.storage import Bundle, Storage, side_by_side
 from mmflow.training.checkpoint import SLOTS
 from mmflow.training.fit import Fit, run_fits
 from mmflow.training.model import Estimator
+from mmflow.training.task import Task
 
 _LIVE = ("curve.jsonl", "progress.json")
 _COPY_SECONDS = 1
@@ -85,7 +86,9 @@ def inputs_of(fit: Fit) -> dict[Path, dict[str, Path]]:
     config = load_class(fit.model, Estimator).Config.model_validate(fit.settings)
     references = fit.model, fit.task, fit.metric or "", *kinds_in(fit.settings)
     inputs = {file: own_files(file) for name in references if (file := user_file(name))}
-    for path in *config.files(), *fit.dependencies.values(), *filter(None, [fit.trained]):
+    options = load_class(fit.task, Task).Options.model_validate(fit.task_options)
+    earlier_fits = filter(None, [fit.trained, fit.continued])
+    for path in *config.files(), *options.files(), *fit.dependencies.values(), *earlier_fits:
         files = filter(Path.is_file, path.rglob("*")) if path.is_dir() else [path]
         inputs[path] = {file.relative_to(path.parent).as_posix(): file for file in files}
     return inputs
@@ -102,7 +105,7 @@ class Sender:
         """Return what the storage holds for each file or folder that these fits need."""
         inputs: dict[Path, dict[str, Path]] = {}
         shards = fits[0].shards
-        for fit in {(id(fit.settings), fit.trained): fit for fit in fits}.values():
+        for fit in {(id(fit.settings), fit.trained, fit.continued): fit for fit in fits}.values():
             inputs |= inputs_of(fit)
         for path in inputs.keys() - self._sent.keys():
             self._sent[path] = self._storage.put_bundle(inputs[path])
@@ -164,6 +167,8 @@ class Job:
                 dependencies={key: Path(here[str(path)]) for key, path in fit.dependencies.items()},
                 states=fit.states and user_cache() / "states" / fit.states.name,
                 trained=fit.trained and Path(here[str(fit.trained)]),
+                continued=fit.continued and Path(here[str(fit.continued)]),
+                task_options=with_paths(fit.task_options, here),
             )
 
         return list(map(fetched, self.fits))

@@ -6,6 +6,7 @@ from mmflow.config.experiments import parse_experiment
 from mmflow.config.project import Project
 from mmflow.core.code import user_file
 from mmflow.core.console import console
+from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_json, remove
 from mmflow.data.shards import Dataset
 from mmflow.experiment.reuse import with_trained_models
@@ -22,7 +23,13 @@ def prune(project: Project) -> None:
         if all(shard["hash"] in used for shard in shards):
             kept |= {record, *(record.with_name(shard["file"]) for shard in shards)}
     for name in project.names("experiments"):
-        schedule = Schedule(parse_experiment(project, name))
+        plan = parse_experiment(project, name)
+        if absent := [start for start in plan.starts if not start.folder.exists()]:
+            raise MmflowError(
+                f"{name} starts from {absent[0].experiment}, so its fits cannot be told until it "
+                f"has run here. Run `mmflow train {name}` first."
+            )
+        schedule = Schedule(plan)
         kept |= {
             project.further / dataset_name
             for dataset_name in schedule.plan.settings.further_datasets
@@ -33,7 +40,7 @@ def prune(project: Project) -> None:
             fits = schedule.trials(model) + schedule.finals(model) + schedule.refits(model)
             kept |= {fit.folder for fit in fits}
             unfinished = with_trained_models([fit for fit in fits if not fit.finished])
-            kept |= {fit.trained for fit in unfinished if fit.trained}
+            kept |= {folder for fit in unfinished if (folder := fit.trained or fit.continued)}
     kept |= {project.cache / "rows" / f"{shard}.npy" for shard in used}
     unused = {
         *project.cache.glob("rows/*"),

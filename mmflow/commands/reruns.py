@@ -51,6 +51,11 @@ def describe_reruns(
             "again only if its settings, its code or its training examples have changed."
         )
         return
+    if plan.starts:
+        others = " and ".join(f"{start.experiment}/{start.label}" for start in plan.starts)
+        yield f"A model that starts from {others} is also trained again if that has changed."
+        if not all(start.folder.exists() for start in plan.starts):
+            return
     try:
         schedule = Schedule(plan)
     except MmflowError as error:

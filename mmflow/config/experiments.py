@@ -10,6 +10,7 @@ import pydantic
 from pydantic import NonNegativeInt, PositiveFloat
 
 from mmflow.config.project import Project, check_names
+from mmflow.config.starts import Start, start_of, with_inherited
 from mmflow.core.code import load_class, resolve, user_file
 from mmflow.core.errors import MmflowError, suggest
 from mmflow.core.settings import Settings, dotted
@@ -100,15 +101,22 @@ class ExperimentPlan:
     shards: Path  # of `dataset`, with those of `train_on`
     cache: Path
     redo_mark: str
+    starts: list[Start]  # the labels of other experiments that its models start from
 
     def files(self) -> list[Path]:
-        """Every file or folder that its settings name."""
-        return [*self.settings.split.files(), *(p for model in self.models for p in model.files())]
+        """Every file or folder of the user's that its settings name."""
+        started_from = [start.folder for start in self.starts]
+        of_models = (p for model in self.models for p in model.files() if p not in started_from)
+        return [*self.settings.split.files(), *self.task.options.files(), *of_models]
 
     def check_features(self, features: Features) -> None:
         """Refuse a dataset whose features the task or one of the models cannot use."""
         where = f"params.yaml: experiments.{self.name}"
         require_features(self.task.needs, features, f"{where}: the task {self.settings.task}")
+        try:
+            self.task.check_features(features)
+        except MmflowError as error:
+            raise MmflowError(f"{where}: {error}") from None
         for model in self.models:
             for candidate in model.candidates:
                 try:
@@ -122,7 +130,8 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
     where = f"params.yaml: experiments.{name}"
     block = project.block("experiments", name)
     split = block.pop("split", None)  # whose keys depend on the task
-    settings = ExperimentSettings.parse(block, where)
+    options = _task_options(block, where)
+    settings = ExperimentSettings.parse(block, where, type(options).model_fields)
     for key, values, choices in [
         ("dataset", [settings.dataset], project.names("datasets")),
         ("train_on", list(settings.train_on), project.names("datasets")),
@@ -137,12 +146,19 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
         users_metrics.append(metric := resolve(metric, {}, f"{where}.metric"))
     users_metrics += [resolve(name, {}, f"{where}.metrics") for name in settings.metrics]
     task = load_class(task_reference, Task)(metric, users_metrics)
+    task.options = options
     split = task.splitter.Settings.parse(split, f"{where}.split")
     settings = settings.model_copy(update={"split": split})
     for path in settings.split.files():
         _check_file(project, path, f"{where}.split.keep")
+    for path in options.files():
+        _check_file(project, path, where)
     where = f"{where}.models"
-    blocks = {label: dict(block or {}) for label, block in settings.models.items()}
+    blocks, starts = {}, {}
+    for label, given in settings.models.items():
+        if start := start_of(project, given or {}, f"{where}.{label}"):
+            starts[start.folder] = start
+        blocks[label] = with_inherited(project, dict(given or {}), f"{where}.{label}", (name,))
     for baseline in task.baselines:
         if all(block.get("model", label) != baseline for label, block in blocks.items()):
             if baseline in blocks:
@@ -160,7 +176,8 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
                 "Take one of them out."
             )
         for path in model.files():
-            _check_file(project, path, f"{where}.{label}")
+            if path not in starts:
+                _check_file(project, path, f"{where}.{label}")
     for model in models:
         for candidate in model.candidates:
             _check_dependencies(model, candidate.config, models, f"{where}.{model.label}")
@@ -175,7 +192,17 @@ def parse_experiment(project: Project, name: str) -> ExperimentPlan:
         shards,
         project.cache,
         project.redo_mark,
+        list(starts.values()),
     )
+
+
+def _task_options(block: dict[str, Any], where: str) -> Settings:
+    """Take the keys that belong to the task out of an experiment's block, and parse them."""
+    kind = Task
+    if isinstance(block.get("task"), str):
+        kind = load_class(resolve(block["task"], TASKS, f"{where}.task"), Task)
+    own = {key: block.pop(key) for key in kind.Options.model_fields if key in block}
+    return kind.Options.parse(own, where)
 
 
 def _reusing(block: dict[str, Any], blocks: dict[str, Any], where: str) -> dict[str, Any]:

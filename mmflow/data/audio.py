@@ -57,10 +57,10 @@ def load_audio(
     return samples, rates[0]
 
 
-def stream_audio(path: Path, sample_rate: int) -> Iterator[np.ndarray]:
-    """Decode a recording of any length, and yield its mono float32 samples a block at a time."""
+def stream_audio(path: Path, sample_rate: int, channel: int | None = None) -> Iterator[np.ndarray]:
+    """Yield what `load_audio` would give a block at a time, for a recording of any length."""
     resampler, count = None, 0
-    for block, rate in _decode(path, math.inf, None, None):
+    for block, rate in _decode(path, math.inf, None, channel):
         if rate != sample_rate:
             resampler = resampler or soxr.ResampleStream(rate, sample_rate, 1)
             block = resampler.resample_chunk(block)
@@ -79,18 +79,26 @@ def sample_rate_of(path: Path) -> int:
     return next(_decode(path, math.inf, None, None))[1]
 
 
-def _decode(path: Path, max_seconds: float, span: Span | None, channel: int | None) -> Blocks:
-    if file := _open_plain(path):
-        blocks = _read_plain(file, max_seconds, span)
-    else:
-        from mmflow.data import compressed_audio
+def channel_count(path: Path) -> int:
+    """Return how many channels a recording starts with, or raise `BadMedia`."""
+    for block, _ in _all_channels(path, math.inf, None):
+        return block.reshape(len(block), -1).shape[1]
+    raise BadMedia("holds no audio samples")
 
-        if span:
-            blocks = compressed_audio.decode_segment(path, max_seconds, span)
-        else:
-            blocks = compressed_audio.decode_file(path, max_seconds)
+
+def _all_channels(path: Path, max_seconds: float, span: Span | None) -> Blocks:
+    if file := _open_plain(path):
+        return _read_plain(file, max_seconds, span)
+    from mmflow.data import compressed_audio
+
+    if span:
+        return compressed_audio.decode_segment(path, max_seconds, span)
+    return compressed_audio.decode_file(path, max_seconds)
+
+
+def _decode(path: Path, max_seconds: float, span: Span | None, channel: int | None) -> Blocks:
     seconds = 0.0
-    for block, rate in blocks:
+    for block, rate in _all_channels(path, max_seconds, span):
         block = _one_channel(block, channel)
         if not math.isfinite(block.sum()):
             raise BadMedia("holds samples that are NaN or infinite")

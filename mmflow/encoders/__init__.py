@@ -4,7 +4,7 @@ Subclass `Encoder` for one of your own.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -14,9 +14,12 @@ from torch import Tensor, nn
 from mmflow.core.code import load_class, resolve, user_file
 from mmflow.core.errors import MmflowError
 from mmflow.core.settings import Settings
+from mmflow.encoders.sequences import on_real_steps
 
 ENCODERS = {
     "cnn": "mmflow.encoders.untrained:Cnn",
+    "cnn3d": "mmflow.encoders.video:Cnn3d",
+    "conformer": "mmflow.encoders.conformer:Conformer",
     "lstm": "mmflow.encoders.untrained:Lstm",
     "mlp": "mmflow.encoders.untrained:Mlp",
     "transformer": "mmflow.encoders.untrained:Transformer",
@@ -24,7 +27,7 @@ ENCODERS = {
     "huggingface": "mmflow.encoders.pretrained:HuggingFace",
 }
 
-Form = Literal["image", "sequence", "text", "waveform"]
+Form = Literal["image", "sequence", "text", "video", "waveform"]
 
 
 @dataclass(frozen=True)
@@ -34,16 +37,18 @@ class InputShape:
     Attributes:
         form: An `image` is uint8 (batch, height, width, 3). A `sequence` is float32 (batch, steps,
             size). A `waveform` is float32 (batch, samples). A `text` is (batch, tokens), from the
-            encoder's own `tokenize`.
-        size: An image's width, the number of values in a step, or a waveform's sample rate.
+            encoder's own `tokenize`. A `video` is uint8 (batch, steps, height, width, 3).
+        size: A picture's width, the number of values in a step, or a waveform's sample rate.
         map_stride: The pixels to a cell of an image's feature map, or None if it will be pooled.
         dilated: Whether a pretrained CNN should reach that stride by dilating its later stages.
+        description: A published network's own settings, with which it is built without the hub.
     """
 
     form: Form
     size: int
     map_stride: int | None = None
     dilated: bool = False
+    description: Mapping[str, Any] | None = None
 
 
 class EncoderSettings(Settings):
@@ -55,8 +60,9 @@ class EncoderSettings(Settings):
 
     @property
     def forms(self) -> tuple[Form, ...]:
-        """The forms of input that the encoder takes."""
-        return load_class(self.reference, Encoder).forms
+        """The forms of input that it takes. An encoder of images takes a video frame by frame."""
+        forms = load_class(self.reference, Encoder).forms
+        return (*forms, "video") if "image" in forms and "video" not in forms else forms
 
     def build(self, shape: InputShape) -> "Encoder":
         """Return a new encoder. A pretrained one gets its weights when training starts."""
@@ -65,7 +71,10 @@ class EncoderSettings(Settings):
                 f"The encoder {self.kind} takes {' or '.join(self.forms)} inputs, and this input's "
                 f"form is {shape.form}. Choose another encoder, or other features."
             )
-        encoder = load_class(self.reference, Encoder)(self, shape)
+        kind = load_class(self.reference, Encoder)
+        if shape.form not in kind.forms:
+            return _EachFrame(self, shape)
+        encoder = kind(self, shape)
         if not self.tune:
             encoder.freeze()
         return encoder
@@ -115,6 +124,18 @@ class Encoder(nn.Module):
     def freeze(self) -> None:
         """Stop it from learning, as `tune: false` asks."""
         freeze(self)
+
+
+class _EachFrame(Encoder):
+    """An encoder of images on the frames of a video. Each frame's map is averaged."""
+
+    def __init__(self, config: EncoderSettings, shape: InputShape) -> None:
+        super().__init__(config, shape)
+        self.frames = config.build(replace(shape, form="image"))
+        self.width = self.frames.width
+
+    def forward(self, values: Tensor, lengths: Any = None) -> Tensor:
+        return on_real_steps(lambda pixels: self.frames(pixels).mean(dim=(1, 2)), values, lengths)
 
 
 def parse_encoder(block: Any, kinds: Mapping[str, str] = ENCODERS) -> EncoderSettings:

@@ -63,7 +63,9 @@ class Pretrained(Encoder):
             self._first_tuned = self._numbers[-1] - config.tune
             freeze_except(network, stack.layers[self._first_tuned : self._numbers[-1]])
         self._start = min(self._first_tuned, self._numbers[0])
-        self.has_frozen_states = self.is_frozen or self._start > 0
+        # Below the first layer, only a network of sounds does enough work to be worth keeping.
+        has_frozen_front = self.shape.form == "waveform" and config.tune is not True
+        self.has_frozen_states = self.is_frozen or self._start > 0 or has_frozen_front
         if len(self._numbers) > 1:
             self.layer_logits = nn.Parameter(torch.zeros(len(self._numbers)))
 
@@ -170,12 +172,20 @@ class HuggingFace(Pretrained):
 
     def __init__(self, config: Any, shape: InputShape) -> None:
         super().__init__(config, shape)
-        build: Any = {"image": ImageNetwork, "text": TextNetwork, "waveform": audio_network}
-        self.network = build[shape.form](config.source, config.revision, pretrained=False)
+        self.network = self.new_network()
         if shape.form == "waveform" and self.network.sample_rate != shape.size:
             raise MmflowError(f"{config.name} needs `sample_rate: {self.network.sample_rate}`.")
         self.set_up(self.network, self.network.stack)
         self.width = self.network.state_width(self._numbers[-1])
+
+    def new_network(self) -> Any:
+        """Return the network for its form of input, without the published weights."""
+        source, revision = self.config.source, self.config.revision
+        if self.shape.form == "waveform":
+            return audio_network(source, revision, False, self.shape.description)
+        return (ImageNetwork if self.shape.form == "image" else TextNetwork)(
+            source, revision, False
+        )
 
     def tokenize(self, texts: list[str]) -> list[np.ndarray]:
         """Return each text's token ids."""

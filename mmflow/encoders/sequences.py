@@ -1,14 +1,12 @@
 """Padded batches of sequences."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-
-def frame_mask(lengths: Tensor, frames: int) -> Tensor:
-    """(batch, frames): true where a frame is no padding."""
-    return torch.arange(frames, device=lengths.device) < lengths[:, None]
+from mmflow.data.networks.padding import frame_mask as frame_mask
 
 
 def strided(lengths: Tensor, stride: int) -> Tensor:
@@ -26,6 +24,19 @@ def masked_mean(states: Tensor, lengths: Tensor) -> Tensor:
     """The mean of each example's real steps, from (batch, steps, width) to (batch, width)."""
     is_padding = ~frame_mask(lengths, states.shape[1])[..., None]
     return states.float().masked_fill(is_padding, 0).sum(dim=1) / lengths[:, None]
+
+
+def on_real_steps(layers: Callable[[Tensor], Tensor], values: Tensor, lengths: Tensor) -> Tensor:
+    """Apply layers to each step of (batch, steps, ...), so that batch norm counts no padding.
+
+    `layers` takes (steps, ...). In the result, the padding is zero.
+    """
+    if torch.compiler.is_exporting():  # with one example, whose length must stay open
+        outputs = layers(values[0])[None]
+        return outputs * frame_mask(lengths, values.shape[1])[..., None]
+    is_real = frame_mask(lengths, values.shape[1])
+    real = layers(values[is_real])
+    return real.new_zeros(*is_real.shape, *real.shape[1:]).index_put_((is_real,), real)
 
 
 def sinusoids(count: int, width: int, device: torch.device) -> Tensor:

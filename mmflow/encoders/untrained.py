@@ -105,6 +105,8 @@ class Lstm(Encoder):
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, values: Tensor, lengths: Any = None) -> Tensor:
+        if torch.compiler.is_exporting():  # with one example, which has no padding
+            return self.lstm(values)[0]
         rnn = nn.utils.rnn
         packed = rnn.pack_padded_sequence(values, lengths.cpu(), True, enforce_sorted=False)
         states = rnn.pad_packed_sequence(self.lstm(packed)[0], True, total_length=values.shape[1])

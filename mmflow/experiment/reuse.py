@@ -88,7 +88,7 @@ def restore_from_results(schedule: Schedule, results: Path) -> None:
 
 
 def with_trained_models(fits: list[Fit]) -> list[Fit]:
-    """Return the same fits, each with any cached one that differs from it only in its test."""
+    """Return the same fits, each with any cached one that differs only in its test or epochs."""
     if not fits:
         return []
     cache = fits[0].folder.parent
@@ -96,10 +96,14 @@ def with_trained_models(fits: list[Fit]) -> list[Fit]:
     for folder in sorted(cache.iterdir()) if cache.exists() else ():
         by_key.setdefault(folder.name.partition("-")[0], []).append(folder)
 
-    def trained(fit: Fit) -> Path | None:
-        return next(filter(has_model, by_key.get(fit.training_key, ())), None)
+    def with_trained_model(fit: Fit) -> Fit:
+        if trained := next(filter(has_model, by_key.get(fit.training_key, ())), None):
+            return replace(fit, trained=trained)
+        if shorter := next(filter(has_model, by_key.get(fit.continues or "", ())), None):
+            return replace(fit, continued=shorter)
+        return fit
 
-    return [replace(fit, trained=earlier) if (earlier := trained(fit)) else fit for fit in fits]
+    return list(map(with_trained_model, fits))
 
 
 def has_model(folder: Path) -> bool:

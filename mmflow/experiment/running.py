@@ -86,4 +86,6 @@ def _describe(pending: list[list[Fit]], total: int, one: str, several: str) -> s
     tested = sum(bool(fit.trained) for fits in pending for fit in fits)
     trained = sum(map(len, pending)) - tested
     again = f", {tested} of them to be tested again" if tested else ""
+    if continued := sum(bool(fit.continued) for fits in pending for fit in fits):
+        again += f", {continued} to be continued"
     return f"{trained} {one if trained == 1 else several} to run, {total - trained} reused{again}"

@@ -19,6 +19,7 @@ from mmflow.experiment.splitting import split_dataset
 from mmflow.training.fit import Fit, Role, code_of_fit, code_of_scores, main_sums
 from mmflow.training.model import Batched, dependency_labels
 from mmflow.training.task import Task
+from mmflow.training.train_settings import TrainSettings
 
 MAX_FITS = 200_000  # of one model
 
@@ -30,6 +31,7 @@ class _Description(NamedTuple):
     settings: dict[str, Any]
     code: str
     files: tuple[str, ...]  # a hash of each file that the settings name
+    shorter_key: str | None  # the `key` of the settings that `train.continue_from` stands for
 
 
 class _FoldKeys(NamedTuple):
@@ -72,6 +74,9 @@ class Schedule:
         self._row_hashes = RowHashes(self.data, plan.shards, plan.cache / "rows")
         self._data_key, self._stored_key = self._digest_features(), self._digest_stored()
         self._test_code = digest_code(self._task) if self._has_own_test() else None
+        self._task_options = plan.task.options.model_dump(mode="json", exclude_defaults=True)
+        if self._task_options:
+            self._test_code = digest(digest_code(self._task), plan.task.options.identity())
         self._code = functools.cache(code_of_fit)
         self._describe = functools.cache(self._describe_candidate)
         self._fold_keys = functools.cache(self._digest_fold)
@@ -186,7 +191,7 @@ class Schedule:
     def key(self, model: ModelPlan) -> str:
         """Stands for all of a model's fits and scores, before its search has run."""
         tests = [self._fold_keys(fold).test for fold in self.folds[model]]
-        scorers = self.scorer, digest_code(*self.plan.users_metrics)
+        scorers = self.scorer, digest_code(*self.plan.users_metrics), self._test_code
         return digest(model.label, self.training_inputs(model), tests, scorers)
 
     def fit(
@@ -205,13 +210,13 @@ class Schedule:
             key: self._dependency(other, fold.number, seed, role)
             for key, other in self.dependencies_of(model, candidate).items()
         }
-        training_key = digest(
-            description.key,
+        circumstances = (
             fold_keys.training,
             seed,
             self._epoch_metric(model, fold),
             [other.training_key for other in (*dependencies.values(), *earlier)],
         )
+        training_key = digest(description.key, *circumstances)
         saves_model = self._saves_model(model, role)
         stored = self._stored_key if role in ("first", "refit") else None
         test_key = digest(fold_keys.test, self._test_code, role, saves_model, fold.number, stored)
@@ -240,6 +245,8 @@ class Schedule:
             files=description.files,
             states=self.states,
             earlier=[read_json(other.folder / "fit.json") for other in earlier],
+            continues=description.shorter_key and digest(description.shorter_key, *circumstances),
+            task_options=self._task_options,
         )
 
     def _dependency(self, model: ModelPlan, fold: int, seed: int, role: Role) -> Fit:
@@ -315,7 +322,12 @@ class Schedule:
         settings = config.model_dump(mode="json")
         settings = with_kinds(settings, {kind: self.snapshots[kind] for kind in kinds_in(settings)})
         key = digest(self._data_key, code, config.identity(), self.plan.redo_mark)
-        return _Description(key, settings, code, tuple(map(digest_path, config.files())))
+        shorter_key, train = None, getattr(config, "train", None)
+        if isinstance(train, TrainSettings) and train.continue_from:
+            shorter = config.model_copy(update={"train": train.before_continuing()})
+            shorter_key = digest(self._data_key, code, shorter.identity(), self.plan.redo_mark)
+        files = tuple(map(digest_path, config.files()))
+        return _Description(key, settings, code, files, shorter_key)
 
     def _folds(self, model: ModelPlan) -> list[Fold]:
         folds = self.splitter.folds

@@ -25,6 +25,7 @@ from mmflow.training.model import Prediction
 # What a fit's summary can count, and what that means to the reader.
 _FIT_NOTES = {
     "left_out": "training examples are too short for their target, and were left out",
+    "too_long": "training examples are too long for it, and were left out",
     "test_seen_before": "test examples were already seen by the `init_from` model",
     "unconverged": "fits reached `max_iterations` before they converged",
 }
@@ -35,6 +36,7 @@ def describe_models(schedule: Schedule) -> dict[str, Any]:
     plan, manifest = schedule.plan, schedule.data.manifest
     tags = git_state() | {"data_hash": manifest["hash"]}
     shared = plan.settings.model_dump(mode="json", exclude={"models"})
+    shared |= plan.task.options.model_dump(mode="json", exclude_none=True)
     shared = dotted(shared | {"features": manifest["features"]})
     entries, roles = {}, {**dict.fromkeys(plan.task.baselines, "baseline"), **plan.task.roles}
     originals = {copy: os.path.relpath(name) for name, copy in schedule.snapshots.items()}
@@ -123,6 +125,10 @@ class Scorer:
             entry["classes"] = classes
         if "without" in by_seed[0][0]:
             entry["without"] = self._score_removals(main, by_seed)
+        for name in by_seed[0][0].get("conditions", ()):
+            changed = ([record | record["conditions"][name] for record in own] for own in by_seed)
+            in_condition = task.measure(data, *changed, kind=model.kind)
+            entry["test_sets"] |= score_subsets(in_condition, units, {name: np.arange(len(units))})
         if len(model.candidates) > 1:
             means = schedule.search_scores(model).mean(axis=0).tolist()
             entry["search"] = [

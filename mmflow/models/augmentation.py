@@ -13,24 +13,31 @@ from mmflow.encoders.sequences import frame_mask
 from mmflow.encoders.spec_augment import Augment
 
 
-class PictureAugmentation(Settings):
-    """A random crop, mirroring, and changes of brightness, contrast and saturation."""
-
+class _Cropping(Settings):
     crop: float = Field(0.7, gt=0, le=1)  # the least fraction of the area that is kept
     flip: bool = False  # which would make a label such as `left` wrong
-    colour: Fraction = 0.2  # the largest change, as a fraction
 
-    def apply(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Change uint8 (batch, height, width, 3)."""
-        count, device = len(values), values.device
+    def cropped(self, pixels: Tensor) -> Tensor:
+        """Return a random part of each of (batch, channels, height, width), in the same shape."""
+        count, device = len(pixels), pixels.device
         side = torch.sqrt(self.crop + (1 - self.crop) * torch.rand(count, device=device))
         is_mirrored = (torch.rand(count, device=device) < 0.5) & self.flip
         transform = torch.zeros(count, 2, 3, device=device)
         transform[:, 0, 0], transform[:, 1, 1] = torch.where(is_mirrored, -side, side), side
         transform[:, :, 2] = (1 - side[:, None]) * _uniform(1, count, 2, device=device)
-        pixels = values.permute(0, 3, 1, 2).float()
         grid = F.affine_grid(transform, list(pixels.shape), align_corners=False)
-        pixels = F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
+        return F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
+
+
+class PictureAugmentation(_Cropping):
+    """A random crop, mirroring, and changes of brightness, contrast and saturation."""
+
+    colour: Fraction = 0.2  # the largest change, as a fraction
+
+    def apply(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Change uint8 (batch, height, width, 3)."""
+        count, device = len(values), values.device
+        pixels = self.cropped(values.permute(0, 3, 1, 2).float())
         brightness, contrast, saturation = 1 + _uniform(
             self.colour, 3, count, 1, 1, 1, device=device
         )
@@ -38,6 +45,16 @@ class PictureAugmentation(Settings):
         pixels = torch.lerp(pixels.mean(dim=(1, 2, 3), keepdim=True), pixels, contrast)
         pixels = (pixels * brightness).round().clamp(0, 255)
         return pixels.permute(0, 2, 3, 1).to(torch.uint8), lengths
+
+
+class VideoAugmentation(_Cropping):
+    """A random crop and mirroring, which are the same for all frames of a clip."""
+
+    def apply(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """Change uint8 (batch, frames, height, width, 3)."""
+        planes = values.permute(0, 2, 3, 1, 4).flatten(3).permute(0, 3, 1, 2)  # as channels
+        pixels = self.cropped(planes.float()).round().to(torch.uint8)
+        return pixels.unflatten(1, (-1, 3)).permute(0, 1, 3, 4, 2), lengths
 
 
 class WaveformAugmentation(Settings):
@@ -79,9 +96,8 @@ def augmentation_for(form: Form, modality: str) -> type[Settings] | None:
     """Return the class that augments an input which reaches its encoder in this form, if any."""
     if form == "sequence":
         return FrameAugmentation if modality == "audio" else None
-    if form == "waveform":
-        return WaveformAugmentation
-    return PictureAugmentation if form == "image" else None
+    by_form = {"image": PictureAugmentation, "video": VideoAugmentation}
+    return {**by_form, "waveform": WaveformAugmentation}.get(form)
 
 
 def _uniform(reach: float, *shape: int, device: torch.device) -> Tensor:

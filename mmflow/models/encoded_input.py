@@ -17,6 +17,7 @@ from mmflow.data.features import AUDIO_FRAMES, is_users_kind, modality_of
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.encoders import EncoderSettings, Form, InputShape
 from mmflow.encoders.sequences import frame_mask, masked_mean
+from mmflow.encoders.spec_augment import Augment
 from mmflow.models.augmentation import augmentation_for
 from mmflow.models.frozen_states import FrozenStates
 from mmflow.training.collator import Batch, to_device
@@ -56,6 +57,8 @@ def forms_of(name: str, features: Mapping[str, Any]) -> list[Form]:
         forms = ["sequence"]
     elif modality == "image" and kind in ("pixels", "picture"):
         forms = ["image"]
+    elif kind == "frames":
+        forms = ["video"]
     elif kind == "waveform":
         forms = ["waveform"]
     return forms
@@ -68,7 +71,7 @@ def survey_input(name: str, encoder: EncoderSettings, data: Dataset, rows: Rows)
         raise MmflowError(f"No training example has {name}. Leave it out of `modalities`.")
     form, facts = form_of(name, features, encoder), Facts()
     size = 0
-    if form == "image":
+    if form in ("image", "video"):
         size = int(np.ravel(features["size"])[0])
     elif form == "waveform":
         size = features["sample_rate"]
@@ -94,6 +97,7 @@ class EncodedInput(nn.Module):
         facts: The model's, with those of `survey_input`.
         pooled: Whether the encoder's outputs are averaged into one step.
         augment: The settings of its augmentation, if it has any.
+        masks: SpecAugment for a pretrained encoder, on the state below its tuned layers.
     """
 
     def __init__(
@@ -103,14 +107,18 @@ class EncodedInput(nn.Module):
         facts: Facts,
         pooled: bool = True,
         augment: Mapping[str, Any] | None = None,
+        masks: Augment | None = None,
     ) -> None:
         super().__init__()
         self.name, self._facts, self._pooled = name, facts, pooled
-        self.shape = InputShape(*facts[f"{name}.shape"])
+        form, size = facts[f"{name}.shape"]
+        self.shape = InputShape(form, size, description=facts.get(f"{name}.description"))
         self._words: Any = facts.get(f"{name}.words")
         if self._words is not None:  # 0 is the padding, and a word that training has not met
             self.embedding = nn.Embedding(len(self._words) + 1, _EMBEDDING, padding_idx=0)
         self.encoder: Any = settings.build(self.shape)
+        can_resume = getattr(getattr(self.encoder, "network", None), "can_resume", False)
+        self._masks = masks if can_resume else None
         self._augmentation: Any = None
         if augment is not None:
             kind: Any = augmentation_for(self.shape.form, facts[f"{name}.modality"])
@@ -139,11 +147,14 @@ class EncodedInput(nn.Module):
         self._frozen_for = data.manifest
 
     def lengths(self, data: Dataset, rows: Rows) -> np.ndarray:
-        """(rows,), which grow with the work that each row makes."""
+        """(rows,), the number of steps in each, or 1 where it has none."""
         view, modality = data.input(self.name), modality_of(self.name, data.features[self.name])
         if self.shape.form == "text" and len(rows):
             return np.array([len(ids) for ids in self._arrays(data, rows)])
-        for column in "terms", f"{modality}_values", modality:
+        if f"{modality}_shape" in view.table.column_names:
+            vectors = data.vectors(self.name, rows)
+            return np.array([0 if each is None else len(np.atleast_2d(each)) for each in vectors])
+        for column in "terms", modality:
             if column in view.table.column_names:
                 return view.arrays(column).lengths[rows]
         return np.ones(len(rows))
@@ -178,6 +189,8 @@ class EncodedInput(nn.Module):
         if self._pooled:
             states = masked_mean(states, own_lengths)[:, None]
             own_lengths = torch.ones_like(own_lengths)
+        if len(states) == count:
+            return states.float(), own_lengths
         every_row = torch.zeros(count, *states.shape[1:], device=device)
         return (
             every_row.masked_scatter(is_present[:, None, None], states.float()),
@@ -188,16 +201,26 @@ class EncodedInput(nn.Module):
         name, encoder = self.name, self.encoder
         if f"{name} frozen" in batch:
             states, lengths = batch[f"{name} frozen"].float(), batch[f"{name} frozen lengths"]
-            return encoder.from_frozen(states, lengths, batch.get(name)), lengths
+            return self._from_frozen(states, lengths, batch.get(name))
         values, lengths = batch[name], batch[f"{name} lengths"]
         if self._augmentation and self.training:
             with torch.autocast(values.device.type, enabled=False):
                 values, lengths = self._augmentation.apply(values, lengths)
+        if self._masks and self.training:
+            states = encoder.frozen_states(values, lengths)
+            return self._from_frozen(states, encoder.output_lengths(lengths))
         if self.shape.form == "image":
             return encoder(values), lengths
         if self._words is not None:
             values = self.embedding(values) * frame_mask(lengths, values.shape[1])[..., None]
         return encoder(values, lengths), encoder.output_lengths(lengths)
+
+    def _from_frozen(
+        self, states: Tensor, lengths: Tensor, pixels: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        if self._masks and self.training:
+            states = self._masks.mask(states.flatten(2), lengths).view(states.shape)
+        return self.encoder.from_frozen(states, lengths, pixels), lengths
 
     @torch.no_grad()
     def _frozen_states(
@@ -236,6 +259,9 @@ class EncodedInput(nn.Module):
         if form == "image":
             pixels = view.arrays("picture" if "picture" in view.table.column_names else "image")
             return [pixels[row].reshape(-1, self.shape.size, 3) for row in rows]
+        if form == "video":
+            size = self.shape.size
+            return [view.arrays("video")[row].reshape(-1, size, size, 3) for row in rows]
         if self._words is not None:
             return [self._word_numbers(view.arrays("terms")[row]) for row in rows]
         mean, scale = self._facts[f"{self.name}.mean"], self._facts[f"{self.name}.scale"]

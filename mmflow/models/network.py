@@ -176,5 +176,7 @@ def _check_augmentation(
         )
     form = form_of(name, features[name], encoders[name])
     if not (kind := augmentation_for(form, modality_of(name, features[name]))):
-        raise MmflowError(f"`augment` changes only pictures and sounds. Take {name} out of it.")
+        raise MmflowError(
+            f"`augment` changes only pictures, videos and sounds. Take {name} out of it."
+        )
     kind.parse(block, f"augment.{name}")

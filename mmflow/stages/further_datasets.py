@@ -19,18 +19,29 @@ from mmflow.training.model import Features
 from mmflow.training.same_features import differing_feature
 
 
-def gather_datasets(project: Project, plan: ExperimentPlan) -> dict[str, str]:
-    """Put the further datasets' shards in place. Returns the fingerprint of each, by its name."""
+def gather_dataset(project: Project, name: str) -> str:
+    """Put one dataset's shards under `project.further`, and return its fingerprint."""
+    dataset = parse_dataset(project, name)
+    listing = dataset.list()
+    fingerprint = prepare_fingerprint(project, dataset, listing)
+    write_dataset(project, dataset, listing, project.further / name)
+    return fingerprint
+
+
+def gather_datasets(
+    project: Project, plan: ExperimentPlan, own_shards: Path | None = None
+) -> dict[str, str]:
+    """Put the further datasets' shards in place. Returns the fingerprint of each, by its name.
+
+    `own_shards` is the folder of the experiment's own dataset, if its stage has not written it.
+    """
     settings, fingerprints = plan.settings, {}
     if not (settings.further_datasets or settings.train_on):
         return {}
-    folders = {settings.dataset: project.shards / settings.dataset}
+    folders = {settings.dataset: own_shards or project.shards / settings.dataset}
     main = Dataset.open(folders[settings.dataset])
     for name in settings.further_datasets:
-        dataset, folders[name] = parse_dataset(project, name), project.further / name
-        listing = dataset.list()
-        fingerprints[name] = prepare_fingerprint(project, dataset, listing)
-        write_dataset(project, dataset, listing, folders[name])
+        fingerprints[name], folders[name] = gather_dataset(project, name), project.further / name
         data = Dataset.open(folders[name])
         require_same_features(plan, main.features, name, data.features)
         plan.task.require_targets(data, f"params.yaml: datasets.{name}")

@@ -24,6 +24,7 @@ from mmflow.report.runs import read_curve
 from mmflow.report.terminal import print_scores
 from mmflow.stages.dvc_cache import damaged_shards
 from mmflow.stages.further_datasets import gather_datasets
+from mmflow.stages.starts import gather_starts, source_plan
 from mmflow.stages.used_inputs import digest_block, digest_contents, under_dvc, write_fingerprint
 from mmflow.stages.watch import Watch
 from mmflow.training.fit import run_fits
@@ -35,8 +36,9 @@ _DEBUG_EPOCHS = 2
 def train_fingerprint(project: Project, plan: ExperimentPlan, datasets: Mapping[str, str]) -> str:
     """A hash of all that the stage uses, but for its own dataset's shards, which DVC watches.
 
-    `datasets` holds the fingerprints of its further datasets, by name.
+    `datasets` holds the fingerprints of the other datasets that it depends on, by name.
     """
+    sources = [source_plan(project, start) for start in plan.starts]
     task, code = plan.task, [plan.task_reference, *plan.users_metrics]
     code += [reference for model in plan.models for reference in model.references()]
     code += [task.illustrator] if isinstance(task.illustrator, str) else []
@@ -46,6 +48,8 @@ def train_fingerprint(project: Project, plan: ExperimentPlan, datasets: Mapping[
         digest_contents(project, plan.files()),
         [candidate.config.revisions() for model in plan.models for candidate in model.candidates],
         [datasets[name] for name in plan.settings.further_datasets],
+        [datasets[source.settings.dataset] for source in sources],
+        [train_fingerprint(project, source, datasets) for source in sources],
     )
 
 
@@ -57,7 +61,7 @@ def train(project: Project, name: str) -> None:
         damaged := damaged_shards(project, plan.settings.dataset)
     ):
         raise MmflowError(f"{damaged[0]} is absent, damaged or cut off. Run `dvc repro`.")
-    datasets = gather_datasets(project, plan)
+    datasets = gather_starts(project, plan) | gather_datasets(project, plan)
     if under_dvc():
         write_fingerprint(project, f"train-{name}", train_fingerprint(project, plan, datasets))
     schedule = Schedule(plan)
@@ -79,6 +83,7 @@ def debug(project: Project, name: str, label: str | None) -> None:
     labels = [model.label for model in plan.models]
     if label and label not in labels:
         raise MmflowError(f"params.yaml: {name} has no model {label!r}. {suggest(label, labels)}")
+    gather_starts(project, plan)
     gather_datasets(project, plan)
     schedule = Schedule(plan)
     # The few rows that stand in for the test set are training rows, so that it stays unseen.
@@ -97,7 +102,7 @@ def _debug_model(schedule: Schedule, model: ModelPlan, fold: Fold, folder: Path)
     originals = {copy: reference for reference, copy in schedule.snapshots.items()}
     settings = with_kinds(dict(fit.settings), originals)
     if "train" in settings:
-        settings["train"] = settings["train"] | {"epochs": _DEBUG_EPOCHS}
+        settings["train"] = settings["train"] | {"epochs": _DEBUG_EPOCHS, "continue_from": []}
     dependencies = {}
     for key, other in schedule.dependencies_of(model, model.candidates[0]).items():
         _debug_model(schedule, other, fold, folder / key)

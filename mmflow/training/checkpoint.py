@@ -32,6 +32,9 @@ class TrainerState:
     best_epoch: int = 0
     best_score: float | None = None
     improved_epoch: int = 0  # unlike `best_epoch`, not moved by a tie
+    stage: int = 0  # how many of the fits in `train.continue_from` are over
+    # For `train.average`, the epochs that are kept, each after its merit. The worst is first.
+    averaged: list[list[float]] = field(default_factory=list)
     loss_scaler: dict[str, Any] = field(default_factory=dict)
 
 
@@ -57,12 +60,24 @@ def _moved(name: str, old: str, new: str) -> str:
     return new + name.removeprefix(old) if name.startswith(old) else name
 
 
+def _separate(tensors: Tensors) -> Tensors:
+    """The same as `copy_tensors`, without copying those that are fit to be saved already."""
+    separate, storages = {}, set()
+    for name, tensor in tensors.items():
+        storage = tensor.untyped_storage()
+        is_whole = tensor.is_cpu and tensor.is_contiguous() and tensor.nbytes == storage.nbytes()
+        is_fit = is_whole and storage.data_ptr() not in storages
+        separate |= {name: tensor.detach()} if is_fit else copy_tensors({name: tensor})
+        storages.add(storage.data_ptr())
+    return separate
+
+
 def save_tensors(path: Path, tensors: Tensors, metadata: dict[str, str] | None = None) -> None:
     """Write a safetensors file atomically."""
     with replacing(path) as scratch:
         scratch.touch()
         usual_mode = scratch.stat().st_mode  # safetensors would let only the owner read the file
-        safetensors.torch.save_file(copy_tensors(tensors), scratch, metadata)
+        safetensors.torch.save_file(_separate(tensors), scratch, metadata)
         scratch.chmod(usual_mode)
 
 

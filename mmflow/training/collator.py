@@ -23,6 +23,9 @@ class Collator:
         """What only the loss may see. It draws nothing at random."""
         return {}
 
+    def begin_training(self, rows: Rows) -> None:
+        """Is told the training rows, which are the only ones that `augment` may draw on."""
+
     def augment(
         self, batch: Batch, data: Dataset, rows: Rows, random: np.random.Generator
     ) -> Batch:

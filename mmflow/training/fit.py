@@ -69,7 +69,9 @@ class Fit:
         code: What `code_of_fit` gave when the folder was named.
         scorer: What `code_of_scores` gave then.
         files: The hash that each file in its settings had then.
-        states, earlier: As for `Run`.
+        continues: The `training_key` of the fit that its `train.continue_from` names.
+        states, earlier, continued: As for `Run`.
+        task_options: The experiment's keys that belong to its task.
     """
 
     folder: Path
@@ -91,6 +93,9 @@ class Fit:
     files: tuple[str, ...] = ()
     states: Path | None = None
     earlier: Sequence[Mapping[str, Any]] = ()
+    continues: str | None = None
+    continued: Path | None = None
+    task_options: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def finished(self) -> bool:
@@ -148,6 +153,7 @@ def run_fits(fits: Sequence[Fit], threads: int, rank: int = 0, workers: int = 1)
     kind = load_class(first.model, Estimator)
     _require_same_code(first, kind)
     data, task = Dataset.open(first.shards), load_class(first.task, Task)(first.metric)
+    task.options = task.Options.model_validate(first.task_options)
     if issubclass(kind, Batched):
         _fit_together([fit for fit in fits if not fit.trained], kind, task, data)
         fits = [fit for fit in fits if fit.trained]
@@ -157,7 +163,7 @@ def run_fits(fits: Sequence[Fit], threads: int, rank: int = 0, workers: int = 1)
             if workers == 1 and fit.finished:
                 continue
             run = Run(task, fit.folder, fit.seed, pick_device(fit.device), rank, workers)
-            run = replace(run, states=fit.states, earlier=fit.earlier)
+            run = replace(run, states=fit.states, earlier=fit.earlier, continued=fit.continued)
             if rank == 0:
                 run = replace(run, progress=_reporter(fit.folder))
             if run.device.type == "cuda":  # so that a fit which takes too much is the one to fail
@@ -256,6 +262,10 @@ def _finish(
             repeated = predict(data.without(name), fold.test)
             for prediction, without in zip(predictions, repeated, strict=True):
                 prediction.setdefault("without", {})[name] = without
+    if fit.role in ("first", "other"):
+        for name, repeated in task.test_in_conditions(model, data, fold.test, predict).items():
+            for prediction, in_condition in zip(predictions, repeated, strict=True):
+                prediction.setdefault("conditions", {})[name] = in_condition
     if fit.is_stored and not task.is_component(type(model)):
         _predict_unlabelled(fit, data, task.unlabelled(data), partial(predict, data), rank)
     if rank > 0:

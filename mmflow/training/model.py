@@ -66,6 +66,7 @@ class Run:
         states: The folder in which all fits on this dataset cache what frozen layers give.
         earlier: In a refit on all the data, what `fit` returned in each fold. Without validation
             rows, a refit takes its choices from those.
+        continued: The folder of the finished fit that `train.continue_from` names, if there is one.
     """
 
     task: Validator
@@ -77,6 +78,7 @@ class Run:
     progress: Callable[[int, int], None] = lambda step, steps: None
     states: Path | None = None
     earlier: Sequence[Mapping[str, Any]] = ()
+    continued: Path | None = None
 
 
 @dataclass(frozen=True)

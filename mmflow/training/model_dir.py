@@ -57,7 +57,9 @@ def save_model(
     arrays = {name: fact for name, fact in model.facts.items() if isinstance(fact, np.ndarray)}
     plain = {name: fact for name, fact in model.facts.items() if name not in arrays}
     card = {"format": FORMAT, **about, "settings": settings, "facts": plain}
-    tensors = model.state_dict() | {_FACTS + name: torch.tensor(a) for name, a in arrays.items()}
+    tensors = model.state_dict()
+    for name, array in arrays.items():  # without a copy, as a language model can take a gigabyte
+        tensors[_FACTS + name] = torch.from_numpy(np.require(array, requirements="CW"))
     with replacing(folder) as scratch:
         scratch.mkdir()
         save_tensors(scratch / "weights.safetensors", tensors)

@@ -100,8 +100,7 @@ class Neural(Estimator, nn.Module):
         return self
 
     def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
-        if not self.config.init_from:
-            _fetch_published_weights(self)
+        fetch_published_weights(self)
         self.cache_frozen_work(data, run)
         return new_trainer(self, self.collator.visible(data, training=True), fold, run).train()
 
@@ -125,8 +124,9 @@ def new_trainer(model: Neural, data: Dataset, fold: Fold, run: Run) -> Trainer:
     rows = fold.train[model.learnable(data, fold.train)]
     if not len(rows):
         raise MmflowError(f"The model can learn from none of the {len(fold.train)} examples.")
-    settings = model.config.train
+    model.collator.begin_training(rows)
     epochs = Epochs(model, data, rows, run.seed)
+    settings = model.config.train.for_steps(epochs.steps_per_epoch)
     prefetcher = Prefetcher(partial(model.sample, data), settings.accumulate, run)
     predict = partial(predict_shared, partial(model.predict, data), run=run)
     validate = partial(run.task.validate, model, data, fold.validation, predict)
@@ -135,8 +135,13 @@ def new_trainer(model: Neural, data: Dataset, fold: Fold, run: Run) -> Trainer:
     )
 
 
-def _fetch_published_weights(model: Neural) -> None:
-    """A model is built without them, so that loading a trained one need not download them."""
+def fetch_published_weights(model: Neural) -> None:
+    """Download the weights of a model's pretrained parts, unless `init_from` has brought others.
+
+    A model is built without them, so that loading a trained one need not download them.
+    """
+    if model.config.init_from:
+        return
     for name, module in model.named_modules():
         is_trained = name.partition(".")[0] in model.dependencies
         if not is_trained and (fetch := getattr(type(module), "fetch_published_weights", None)):

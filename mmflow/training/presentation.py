@@ -1,7 +1,7 @@
 """How a task shows its models' work: figures for the report, and more from `mmflow predict`."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -88,6 +88,11 @@ class Presenter:
     reference: Case | None
     out: Path | None
     options: Any
+
+    @classmethod
+    def inputs_among(cls, names: Sequence[str], model: Any) -> Sequence[str]:
+        """Those of a model's inputs that `predict` must be given. By default, `takes` or all."""
+        return cls.takes or names
 
     def present(self, case: Case) -> Prediction:
         """The keys to add to the model's own prediction."""

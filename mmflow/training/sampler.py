@@ -66,7 +66,10 @@ class Epochs:
         """The rows of each step of an epoch. The model's own `epoch` must be the same."""
         model, data = self._model, self._data
         rows = model.lesson(data, self._weighted(epoch))
-        if (keys := model.sampler.bundles(data, rows)) is not None:
+        if epoch == 0 and model.config.train.sortagrad:
+            by_length = np.argsort(model.lengths(data, rows), kind="stable")
+            plan = np.array_split(by_length, self.steps_per_epoch)
+        elif (keys := model.sampler.bundles(data, rows)) is not None:
             plan = plan_bundled(keys, self.batch_size, self._seed, epoch)
         else:
             plan = plan_epoch(model.lengths(data, rows), self.batch_size, self._seed, epoch)

@@ -1,7 +1,7 @@
 """The task contract: what is predicted, and how it is scored."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,6 +10,8 @@ import numpy as np
 
 from mmflow.core.code import load_class, user_file
 from mmflow.core.errors import MmflowError, suggest
+from mmflow.core.settings import Settings
+from mmflow.data.features import Feature
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.measurement import Measurement, scores_of
 from mmflow.evaluation.metrics import Metric, Record, Records, with_measures
@@ -43,8 +45,12 @@ class Task:
     illustrator: ClassVar[str | type[Illustrator]] = Illustrator
     presenter: ClassVar[str | type[Presenter] | None] = None  # adds to `mmflow predict`
 
+    class Options(Settings):
+        """Each field is a further key of an experiment with this task, and comes in `options`."""
+
     def __init__(self, metric: str | None = None, further_metrics: Sequence[str] = ()) -> None:
         self.metric = metric
+        self.options: Any = self.Options()
         references = (name for name in (metric, *further_metrics) if name and user_file(name))
         self._users_metrics = {_name_of(name): load_class(name, Metric)() for name in references}
 
@@ -66,6 +72,22 @@ class Task:
         """
         predictions = predict(rows)
         return with_measures(predictions, model.diagnose(data, rows, predictions))
+
+    def test_in_conditions(
+        self,
+        model: Any,
+        data: Dataset,
+        rows: Rows,
+        predict: Callable[[Dataset, Rows], list[Prediction]],
+    ) -> dict[str, list[Prediction]]:
+        """Repeat a final test on changed inputs, such as noisy ones. Each change has a name.
+
+        The arguments and the lists are those of `test`, but `predict` takes any dataset.
+        """
+        return {}
+
+    def check_features(self, features: Features) -> None:
+        """Raise `MmflowError` if its `options` cannot work on a dataset with these features."""
 
     def records(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> list[Record]:
         """What `test` gave for each row, with its `truth`: the lines of predictions.jsonl."""
@@ -182,9 +204,11 @@ class Task:
         """The dataset that a model predicts, given raw inputs' features and each one's prompts."""
         return examples
 
-    def export(self, model: Estimator, features: Features, file: Path) -> None:
-        """Write a model as an ONNX file, for `mmflow export`."""
-        raise MmflowError("This model's task has no ONNX export. Only CTC models can be exported.")
+    def export(self, model: Estimator, features: Mapping[str, Feature], file: Path) -> None:
+        """Write a model as an ONNX file, given the feature of each of its inputs."""
+        raise MmflowError(
+            "This model's task has no ONNX export. Classifiers, regressors and CTC models have."
+        )
 
 
 def _name_of(metric: str) -> str:

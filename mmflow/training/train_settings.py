@@ -1,6 +1,7 @@
 """The `train` block of a neural model's settings."""
 
-from typing import Literal, Self
+import itertools
+from typing import Any, Literal, Self
 
 import pydantic
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -12,6 +13,7 @@ class TrainSettings(Settings):
     """How the training loop runs. docs/configuration.md explains each key."""
 
     epochs: PositiveInt = 30
+    continue_from: list[PositiveInt] = []  # earlier values of `epochs`, whose fits are kept
     batch_size: PositiveInt = 16  # over all workers
     accumulate: PositiveInt = 1  # passes in which each worker takes its share of a batch
     optimizer: Literal["adamw", "sgd"] = "adamw"
@@ -26,6 +28,8 @@ class TrainSettings(Settings):
     decay_every: PositiveFloat = 0.4
     clip: PositiveFloat | None = 5.0  # the gradient's largest norm
     patience: PositiveInt | None = None  # epochs without a better validation score
+    average: PositiveInt = 1  # so many of the best epochs' weights
+    sortagrad: bool = False  # the first epoch goes from the shortest examples to the longest
     precision: Literal["auto", "fp32"] = "auto"
     workers: PositiveInt | None = None  # when set, the fit runs under Ray Train
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -33,6 +37,27 @@ class TrainSettings(Settings):
     checkpoint_seconds: NonNegativeFloat = 30
 
     operational = frozenset({"workers", "device", "gpu_share", "checkpoint_seconds"})
+
+    @pydantic.field_validator("continue_from", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, epochs: Any) -> Any:
+        return [epochs] if isinstance(epochs, int) else epochs
+
+    @pydantic.model_validator(mode="after")
+    def _continues_forwards(self) -> Self:
+        ends = [*self.continue_from, self.epochs or 0]
+        if any(earlier >= later for earlier, later in itertools.pairwise(ends)):
+            raise ValueError("`continue_from` must rise, and `epochs` must be higher. Raise that.")
+        return self
+
+    def for_steps(self, steps_per_epoch: int) -> Self:
+        """The settings for a fit of this size. A subclass can leave `epochs` open until then."""
+        return self
+
+    def before_continuing(self) -> Self:
+        """The settings of the fit that this one continues. `continue_from` must be set."""
+        *earlier, epochs = self.continue_from
+        return self.model_copy(update={"epochs": epochs, "continue_from": earlier})
 
     @pydantic.model_validator(mode="after")
     def _workers_take_whole_gpus(self) -> Self:

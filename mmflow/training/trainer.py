@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,9 @@ from torch import nn
 
 from mmflow.core.devices import half_precision
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import write_jsonl
+from mmflow.core.files import read_json, read_jsonl, write_jsonl
 from mmflow.core.machine import core_count
+from mmflow.training.best_weights import BestWeights
 from mmflow.training.checkpoint import (
     Tensors,
     TrainerState,
@@ -30,6 +32,7 @@ from mmflow.training.checkpoint import (
 )
 from mmflow.training.collator import Batch, to_device
 from mmflow.training.model import Run, Validation
+from mmflow.training.model_dir import load_weights
 from mmflow.training.optimizer import (
     load_optimizer_state,
     lr_factor,
@@ -96,14 +99,13 @@ class Trainer:
     ) -> None:
         self.model, self.epochs, self.prefetcher = model, epochs, prefetcher
         self.validate, self.settings, self.run = validate, settings, run
-        self.steps = epochs.steps_per_epoch * settings.epochs
+        # A continued fit has stages. Each has its own optimizer and schedule, between two of these.
+        self._bounds = [0, *settings.continue_from, settings.epochs]
         self.last_epoch = _last_epoch(settings, run)
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self.optimizer = new_optimizer(model, settings)
         self.half = half_precision(run.device) if settings.precision == "auto" else None
-        self.scaler = torch.amp.GradScaler(run.device.type, enabled=self.half == torch.float16)
+        self._reset_optimizer()
         self.state = TrainerState(torch.get_num_threads(), run.workers)
-        self.best_weights: Tensors = {}
         # Reading a number would make the GPU wait, so these stay tensors for a while.
         self._unread_losses: list[torch.Tensor] = []
         self._unread_terms: list[tuple[str, torch.Tensor, float]] = []
@@ -120,9 +122,33 @@ class Trainer:
         Returns:
             The number of `parameters`, the `best_epoch`, and its `validation` score.
         """
+        state = self.state
+        self._train_stage()
+        while self._bounds[state.stage + 1] < self.last_epoch:
+            self._begin_stage(state.stage + 1)
+            self._train_stage()
+        return {
+            "parameters": sum(parameter.numel() for parameter in self.model.parameters()),
+            "best_epoch": state.best_epoch or self.last_epoch,
+            "validation": state.best_score,
+        }
+
+    def _reset_optimizer(self) -> None:
+        self.optimizer = new_optimizer(self.model, self.settings)
+        self.scaler = torch.amp.GradScaler(self.run.device.type, enabled=self.half == torch.float16)
+
+    def _begin_stage(self, stage: int) -> None:
+        """The model must have the weights with which the stage before has ended."""
+        self.state.stage = stage
+        self.state.step = self._bounds[stage] * self.epochs.steps_per_epoch
+        self.best.restart(self._bounds[stage])
+        self._reset_optimizer()
+
+    def _train_stage(self) -> None:
         settings, state = self.settings, self.state
         saved_at = time.monotonic()
-        last_step = self.last_epoch * self.epochs.steps_per_epoch
+        last_epoch = min(self._bounds[state.stage + 1], self.last_epoch)
+        last_step = last_epoch * self.epochs.steps_per_epoch
         while state.step < last_step and not self._out_of_patience():
             epoch, steps_done = divmod(state.step, self.epochs.steps_per_epoch)
             self.model.epoch = epoch
@@ -138,15 +164,12 @@ class Trainer:
                 if time.monotonic() - saved_at >= settings.checkpoint_seconds:
                     self._save()
                     saved_at = time.monotonic()
-                self.run.progress(state.step, last_step)
+                self.run.progress(state.step, self.last_epoch * self.epochs.steps_per_epoch)
         self._share_buffers()
-        if self.best_weights:
-            self._load_weights(self.best_weights)
-        return {
-            "parameters": sum(parameter.numel() for parameter in self.model.parameters()),
-            "best_epoch": state.best_epoch or self.last_epoch,
-            "validation": state.best_score,
-        }
+        if weights := self.best.result():
+            self._load_weights(weights)
+        if settings.average > 1 and self.validate:
+            state.best_score = next(iter(self.validate().scores.values()))
 
     def step(self, micro_batches: list[MicroBatch]) -> None:
         """Accumulate the gradients of one step's micro-batches, and update the weights."""
@@ -167,7 +190,10 @@ class Trainer:
         if self.settings.clip:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.parameters, self.settings.clip, foreach=True)
-        set_lr(self.optimizer, lr_factor(self.settings, step, self.steps))
+        first, last = (
+            e * self.epochs.steps_per_epoch for e in self._bounds[self.state.stage :][:2]
+        )
+        set_lr(self.optimizer, lr_factor(self.settings, step - first, last - first))
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
@@ -222,25 +248,14 @@ class Trainer:
 
     def _validate(self, epoch: int) -> dict[str, float]:
         """Score the validation rows, and keep the weights if they are the best so far."""
-        if not self.validate:
-            return {}
-        state = self.state
         self.read_losses()
         self._share_buffers()
+        if not self.validate:
+            self.best.consider(epoch, None)
+            return {}
         scores, lower_is_better = self.validate()
-        known = {metric: score for metric, score in scores.items() if score is not None}
-        score = next(iter(scores.values()))
-        if score is None:  # with nothing to choose by, the last epoch is kept
-            return known
-        gain = math.inf
-        if state.best_score is not None:
-            gain = state.best_score - score if lower_is_better else score - state.best_score
-        if gain > 0:
-            state.improved_epoch = epoch
-        if gain >= 0:
-            state.best_score, state.best_epoch = score, epoch
-            self.best_weights = copy_tensors(self._changing_weights())
-        return known
+        self.best.consider(epoch, next(iter(scores.values())), lower_is_better)
+        return {metric: score for metric, score in scores.items() if score is not None}
 
     def _changing_weights(self) -> Tensors:
         """The state dict without frozen published weights, which can be hundreds of megabytes."""
@@ -275,25 +290,38 @@ class Trainer:
         groups = {
             "model": self._changing_weights(),
             "optimizer": optimizer_state(self.optimizer, self.model),
-            "best": self.best_weights,
         }
-        save_checkpoint(self.run.folder, self.state, groups)
+        save_checkpoint(self.run.folder, self.state, groups | self.best.groups)
 
     def _resume(self) -> None:
         run = self.run
         checkpoint = from_first_worker(partial(load_checkpoint, run.folder), run.rank, run.workers)
+        self.state, groups = checkpoint or (self.state, {})
+        self.best = BestWeights(
+            self.state, self.settings.average, lambda: copy_tensors(self._changing_weights())
+        )
         if not checkpoint:
+            if run.continued:
+                self._take_over(run.continued)
             return
-        self.state, groups = checkpoint
         groups = {name: current_names(tensors, self.model) for name, tensors in groups.items()}
         if run.rank > 0:  # the stored terms are the first worker's
             self.state.terms.clear()
-        self.best_weights = groups.get("best", {})
-        self._load_weights(groups["model"])
-        load_optimizer_state(self.optimizer, self.model, groups.get("optimizer", {}))
+        self._load_weights(groups.pop("model"))
+        load_optimizer_state(self.optimizer, self.model, groups.pop("optimizer", {}))
+        self.best.groups = groups
         if self.state.loss_scaler:
             self.scaler.load_state_dict(self.state.loss_scaler)
         if self.state.workers == run.workers:
             torch.set_num_threads(min(self.state.threads, core_count()))
         self.state.threads, self.state.workers = torch.get_num_threads(), run.workers
         self._write_curve()
+
+    def _take_over(self, finished: Path) -> None:
+        """Skip to the last stage, given the folder of a fit that has run all the others."""
+        state, summary = self.state, read_json(finished / "fit.json")
+        load_weights(self.model, finished / "model")
+        state.curve = read_jsonl(finished / "curve.jsonl")
+        if summary["validation"] is not None:
+            state.best_score, state.best_epoch = summary["validation"], summary["best_epoch"]
+        self._begin_stage(len(self.settings.continue_from))

@@ -12,7 +12,7 @@ from mmflow.data.audio import load_audio
 from mmflow.data.example import Example
 from mmflow.data.features import Feature
 
-_POWER_FLOOR = np.float32(1e-10)  # keeps the log of digital silence finite
+POWER_FLOOR = np.float32(1e-10)  # keeps the log of digital silence finite
 _BLOCK_FRAMES = 256  # few enough that a block's spectra stay in the processor's cache
 
 
@@ -66,6 +66,11 @@ class Spectrogram(Waveform):
         return 2 * round(self.sample_rate * self.window_ms / 2000)
 
     @property
+    def hop(self) -> int:
+        """The samples from one frame to the next."""
+        return round(self.sample_rate * self.hop_ms / 1000)
+
+    @property
     def width(self) -> int:
         """The number of values in each frame."""
         return self.window // 2 + 1
@@ -76,7 +81,7 @@ class Spectrogram(Waveform):
     def compute(self, samples: np.ndarray) -> np.ndarray:
         import scipy.fft
 
-        window, hop = self.window, round(self.sample_rate * self.hop_ms / 1000)
+        window, hop = self.window, self.hop
         padded = np.zeros(len(samples) + window, np.float32)
         padded[window // 2 : window // 2 + len(samples)] = samples
         count = 1 + len(samples) // hop
@@ -90,7 +95,7 @@ class Spectrogram(Waveform):
 
     def from_power(self, power: np.ndarray) -> np.ndarray:
         """Convert power spectra (frames, bins) to features (frames, width), perhaps in place."""
-        power += _POWER_FLOOR
+        power += POWER_FLOOR
         return np.log(power, out=power)
 
 
@@ -101,7 +106,7 @@ class LogMel(Spectrogram):
 
     @pydantic.model_validator(mode="after")
     def _no_empty_band(self) -> Self:
-        if not _mel_filters(self.sample_rate, self.window, self.mels).any(axis=0).all():
+        if not self.filters.any(axis=0).all():
             raise ValueError(
                 f"a {self.window_ms:g} ms window is too short to fill {self.mels} mel bands at "
                 f"{self.sample_rate} Hz. Lower `mels` or raise `window_ms`."
@@ -111,6 +116,11 @@ class LogMel(Spectrogram):
     @property
     def width(self) -> int:
         return self.mels
+
+    @property
+    def filters(self) -> np.ndarray:
+        """The weight of each frequency bin in each band, (bins, mels)."""
+        return _mel_filters(self.sample_rate, self.window, self.mels)
 
     def from_power(self, power: np.ndarray) -> np.ndarray:
         filters = _sparse_mel_filters(self.sample_rate, self.window, self.mels)

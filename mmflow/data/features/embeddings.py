@@ -66,19 +66,23 @@ def _frozen(build: Callable[..., Any], source: str, revision: str | None, precis
 
     network = build(source, revision).requires_grad_(False).eval().to(pick_device())
     if runs_in_bfloat16(precision):
-        for part in network.children():  # and not its own buffers, which normalise the input
-            part.to(torch.bfloat16)
+        for part in network.children():  # and not what only preprocesses the input
+            if list(part.parameters()):
+                part.to(torch.bfloat16)
     return network
 
 
-def pooled(states: Sequence["Tensor"], pooling: str) -> np.ndarray:
+def pooled(states: Sequence["Tensor"], pooling: str) -> "Tensor":
     """Join the states of one example, each (steps, width), and pool them over the steps."""
-    steps = np.concatenate([state.float().cpu().numpy() for state in states], axis=1)
+    import torch
+
+    steps = torch.cat([state.float() for state in states], dim=1)
     if pooling == "none":
         return steps
+    mean = steps.mean(dim=0)
     if pooling == "mean_std":
-        return np.concatenate([steps.mean(axis=0), steps.std(axis=0)])
-    return steps.mean(axis=0)
+        return torch.cat([mean, (steps - mean).square().mean(dim=0).sqrt()])
+    return mean
 
 
 class TextEmbedding(Embedding):
@@ -123,13 +127,20 @@ class TextEmbedding(Embedding):
         for row, ids in enumerate(token_ids):
             padded[row, : len(ids)], counts[row] = ids, len(ids)
         values, lengths = (torch.tensor(a, device=network.model.device) for a in (padded, counts))
+        found = self.of_tokens(network, values, lengths, counts[: len(token_ids)].tolist())
+        return [features.cpu().numpy() for features in found]
+
+    def of_tokens(
+        self, network: Any, values: "Tensor", lengths: "Tensor", counts: Sequence[int]
+    ) -> list["Tensor"]:
+        """Return the features of (batch, tokens). `counts` has the lengths of the real rows."""
         pooling = self.pooling or ("embedding" if network.is_pair and not self.layers else "mean")
         if pooling == "embedding":
-            return network.embed(values, lengths).float().cpu().numpy()
+            return list(network.embed(values, lengths).float())
         states = network.states(values, lengths, self.numbers(len(network.stack)))
         return [
             pooled([state[row, :count] for state in states], pooling)
-            for row, count in enumerate(counts[: len(token_ids)])
+            for row, count in enumerate(counts)
         ]
 
 
@@ -159,15 +170,23 @@ class AudioEmbedding(Embedding):
         from mmflow.data.networks.audio import audio_network
 
         network = self.frozen(audio_network)
-        rate, numbers = network.sample_rate, self.numbers(len(network.stack))
+        rate = network.sample_rate
         samples, _ = load_audio(
             example.media["audio"], rate, self.max_seconds, example.span, example.channel
         )
+        windows = torch.tensor(samples, device=network.model.device).split(_WINDOW_SECONDS * rate)
+        return self.of_windows(network, windows).cpu().numpy()
+
+    def of_windows(self, network: Any, windows: Sequence["Tensor"]) -> "Tensor":
+        """Return the features of a recording, given its windows, each of shape (samples,)."""
+        import torch
+
+        numbers = self.numbers(len(network.stack))
         by_window = [
-            network.states(window[None], torch.tensor([len(window)]), numbers)
-            for window in torch.tensor(samples, device=network.model.device).split(
-                _WINDOW_SECONDS * rate
+            network.states(
+                window[None], torch.full((1,), window.shape[0], device=window.device), numbers
             )
+            for window in windows
         ]
         states = [torch.cat(parts, dim=1)[0] for parts in zip(*by_window, strict=True)]
         return pooled(states, self.pooling)

@@ -1,6 +1,6 @@
 """What a frozen transformers or timm model makes of a picture or a video: `kind: pretrained`."""
 
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import pydantic
@@ -12,6 +12,9 @@ from mmflow.data.features.embeddings import Embedding, pooled
 from mmflow.data.features.image import Pictures
 from mmflow.data.features.pretrained import frozen_timm
 from mmflow.data.features.video import Frames
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _BATCH_PICTURES = {"cpu": 2, "cuda": 16}
 
@@ -34,7 +37,7 @@ class ImageEmbedding(Embedding, Pictures):
         return timm_repository(self.name) if self.is_timm else super().repository()
 
     def extract(self, example: Example) -> Record:
-        network = self._network()
+        network = self.network()
         if self.is_timm:
             images = self.pictures(example, network.view["input_size"][-1])
             squares = [network.backbone.crop(image) for image in images]
@@ -46,10 +49,10 @@ class ImageEmbedding(Embedding, Pictures):
     def finish(self, records: list[Record]) -> None:
         pictures = [record[f"{self.modality}_values"] for record in records]
         features = self._encode(np.concatenate(pictures))
-        for record, by_picture in zip(records, np.split(features, len(records)), strict=True):
-            record |= self.record_of(self.combine(by_picture))
+        for record, by_picture in zip(records, features.chunk(len(records)), strict=True):
+            record |= self.record_of(self.combine(by_picture).numpy())
 
-    def combine(self, by_picture: np.ndarray) -> np.ndarray:
+    def combine(self, by_picture: "Tensor") -> "Tensor":
         """Return an example's features, given those of each of its pictures."""
         return by_picture[0]
 
@@ -57,43 +60,48 @@ class ImageEmbedding(Embedding, Pictures):
         """Return how the patches of one picture are pooled."""
         return self.pooling or ("mean" if self.layers else "embedding")
 
-    def _network(self) -> Any:
+    def network(self) -> Any:
+        """Return the frozen network, which each process loads only once."""
         if self.is_timm:
             return frozen_timm(self.name, None, self.revision, self.precision, self.size, None)
         from mmflow.data.networks.images import ImageNetwork
 
         return self.frozen(ImageNetwork)
 
-    def _encode(self, pixels: np.ndarray) -> np.ndarray:
+    def _encode(self, pixels: np.ndarray) -> "Tensor":
         """From uint8 (pictures, size, size, 3) to (pictures, ...)."""
         import torch
 
         from mmflow.core.devices import pick_device
 
-        device, features = pick_device(), list[np.ndarray]()
+        device, features = pick_device(), []
         size = _BATCH_PICTURES[device.type]
         for batch in torch.from_numpy(pixels).split(size):
             # Always a full batch: kernels for another size could round a picture differently.
             full = batch[torch.arange(size) % len(batch)].to(device)
             with torch.no_grad():
-                features += self._encode_batch(full)[: len(batch)]
-        return np.stack(features)
+                features.append(self.of_pictures(self.network(), full)[: len(batch)].cpu())
+        return torch.cat(features)
 
-    def _encode_batch(self, pixels: Any) -> list[np.ndarray]:
-        network, pooling = self._network(), self.patch_pooling()
+    def of_pictures(self, network: Any, pixels: "Tensor") -> "Tensor":
+        """Return (pictures, ...), given uint8 (pictures, size, size, 3)."""
+        import torch
+
+        pooling = self.patch_pooling()
         if pooling == "embedding":
             vectors = network.backbone(pixels) if self.is_timm else network.embed(pixels)
-            return list(vectors.flatten(1).float().cpu().numpy())
+            return vectors.flatten(1).float()
         if self.is_timm:
             maps = network.backbone.maps(pixels, self.numbers(len(network.backbone.layers())))
         else:
             states = network.states(pixels, None, self.numbers(len(network.stack)))
             maps = [network.as_maps(state, pixels.shape[1:3]) for state in states]
         # A CNN's stages have maps of different sizes, so each is pooled by itself.
-        return [
-            np.concatenate([pooled([each[row].flatten(0, 1)], pooling) for each in maps], axis=-1)
+        by_picture = (
+            torch.cat([pooled([each[row].flatten(0, 1)], pooling) for each in maps], dim=-1)
             for row in range(len(pixels))
-        ]
+        )
+        return torch.stack(list(by_picture))
 
 
 class VideoEmbedding(Frames, ImageEmbedding):
@@ -105,10 +113,8 @@ class VideoEmbedding(Frames, ImageEmbedding):
     least_work = 1 << 20
     libraries = ("av", *ImageEmbedding.libraries)
 
-    def combine(self, by_picture: np.ndarray) -> np.ndarray:
-        import torch
-
-        return pooled([torch.from_numpy(by_picture)], self.pooling)
+    def combine(self, by_picture: "Tensor") -> "Tensor":
+        return pooled([by_picture], self.pooling)
 
     def patch_pooling(self) -> str:
         return "mean" if self.layers else "embedding"

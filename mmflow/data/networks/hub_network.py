@@ -1,17 +1,23 @@
 """What the transformers models of texts, pictures and sounds have in common."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from mmflow.core.errors import MmflowError
-from mmflow.core.hub import from_hub
+from mmflow.core.hub import from_hub, quieten_hub
 from mmflow.data.networks.layers import LayerStack, copy_weights
 
 # These would draw from generators that are not seeded.
 _NOT_RANDOM = {"layerdrop": 0, "encoder_layerdrop": 0, "apply_spec_augment": False}
+_NO_MASK_WEIGHTS = {"mask_time_prob": 0.0, "mask_feature_prob": 0.0}
+_CODE = re.compile("^_|auto_map|implementation")  # settings that can name code to fetch
+
+Description = Mapping[str, Any]
 
 
 class HubNetwork(nn.Module):
@@ -21,6 +27,7 @@ class HubNetwork(nn.Module):
         name: The model's name on the hub, or a folder.
         revision: Its commit.
         pretrained: Whether to load its weights. Without them it is fit only to load a state dict.
+        description: What `describe` gave. With it, such a network is built without the hub.
 
     Attributes:
         model: The encoder.
@@ -32,10 +39,16 @@ class HubNetwork(nn.Module):
     main_inputs: ClassVar[tuple[str, ...]]  # transformers' names for that
     half_of_pair: ClassVar[tuple[str, str] | None] = None  # its names for the tower and projection
 
-    def __init__(self, name: str, revision: str | None, pretrained: bool = True) -> None:
+    def __init__(
+        self,
+        name: str,
+        revision: str | None,
+        pretrained: bool = True,
+        description: Description | None = None,
+    ) -> None:
         super().__init__()
         self.name, self.revision = name, revision
-        whole = self._whole_model(pretrained)
+        whole = whole_model(name, revision, pretrained, description)
         tower, projection = self.half_of_pair or ("", "")
         self.is_pair = hasattr(whole, "logit_scale") and hasattr(whole, tower)
         self.model: Any = whole.get_encoder() if whole.config.is_encoder_decoder else whole
@@ -49,17 +62,6 @@ class HubNetwork(nn.Module):
     def load(self, kind: str) -> Any:
         """Return a part of the published model, by the name of its class in transformers."""
         return from_hub(kind, self.name, self.revision)
-
-    def _whole_model(self, pretrained: bool) -> Any:
-        config = self.load("AutoConfig")
-        config.update(_NOT_RANDOM)
-        if pretrained:
-            return from_hub("AutoModel", self.name, self.revision, config=config, dtype="float32")
-        from transformers import AutoModel
-        from transformers.initialization import no_init_weights
-
-        with no_init_weights():  # drawing them would take seconds
-            return AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
 
     def fetch_published_weights(self) -> None:
         """Download the weights, and put them in place of its own."""
@@ -91,6 +93,32 @@ class HubNetwork(nn.Module):
     def output_lengths(self, lengths: Tensor) -> Tensor:
         """Return how many steps its states have, for inputs of these lengths."""
         return lengths
+
+
+def describe(name: str, revision: str | None) -> Description:
+    """Return a model's sizes and other settings as JSON, for a MODEL_DIR to hold."""
+    config = from_hub("AutoConfig", name, revision)
+    return json.loads(config.to_json_string(use_diff=False)) | {"_name_or_path": ""}
+
+
+def whole_model(
+    name: str, revision: str | None, pretrained: bool, description: Description | None = None
+) -> Any:
+    """Return a transformers model without any head, with the arguments of `HubNetwork`."""
+    quieten_hub()
+    from transformers import AutoConfig, AutoModel
+    from transformers.initialization import no_init_weights
+
+    if description:
+        settings = {key: value for key, value in description.items() if not _CODE.search(key)}
+        config = AutoConfig.for_model(**settings | _NO_MASK_WEIGHTS)
+    else:
+        config = from_hub("AutoConfig", name, revision)
+    config.update(_NOT_RANDOM)
+    if pretrained:
+        return from_hub("AutoModel", name, revision, config=config, dtype="float32")
+    with no_init_weights():  # drawing them would take seconds
+        return AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
 
 
 def _outermost_list(model: nn.Module) -> nn.ModuleList:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mmflow.data.networks.hub_network import HubNetwork
+from mmflow.data.networks.padding import frame_mask
 
 _MOST_TOKENS = 512
 _TOKENIZING = threading.Lock()  # a tokenizer serves one thread at a time
@@ -60,5 +61,4 @@ class TextNetwork(HubNetwork):
         return output.last_hidden_state[:, 0]
 
     def _run(self, ids: Tensor, lengths: Tensor) -> Any:
-        mask = torch.arange(ids.shape[1], device=ids.device) < lengths[:, None]
-        return self.model(input_ids=ids, attention_mask=mask.long())
+        return self.model(input_ids=ids, attention_mask=frame_mask(lengths, ids.shape[1]).long())

@@ -16,7 +16,7 @@ from mmflow.models.linear_solver import Targets
 from mmflow.tasks.classify.labels import ClassWeights, Labels, survey_labels, words_of
 from mmflow.training.model import Facts, Prediction
 
-_SQUARED_TO_LOGITS = 8  # roughly. Only `stacking` takes these, and fits a factor of its own
+SQUARED_TO_LOGITS = 8  # roughly. Only `stacking` takes these, and fits a factor of its own
 
 
 class Linear(LinearModel):
@@ -74,7 +74,7 @@ class Linear(LinearModel):
                 scores = np.hstack([-scores, scores])
             scores = scipy.special.log_expit(scores)
         if self.config.loss == "squared":
-            scores = _SQUARED_TO_LOGITS * scores
+            scores = SQUARED_TO_LOGITS * scores
         return labels.probabilities(scores)
 
     def decide(self, estimates: np.ndarray, data: Dataset, rows: Rows) -> list[Prediction]:

@@ -15,7 +15,7 @@ from mmflow.tasks.classify.labels import Labels, survey_frequencies
 from mmflow.tasks.classify.names import MODELS
 from mmflow.training.model import Facts, Prediction
 
-_LEAST_PROBABILITY = 1e-5  # so that no member can veto a class
+LEAST_PROBABILITY = 1e-5  # so that no member can veto a class
 
 
 class Stacking(stacking.Stacking):
@@ -50,5 +50,5 @@ class Stacking(stacking.Stacking):
         return labels.decide(labels.probabilities(evidence + self._logits(self.facts["shares"])))
 
     def _logits(self, probabilities: np.ndarray) -> np.ndarray:
-        clipped = probabilities.astype(float).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        clipped = probabilities.astype(float).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
         return scipy.special.logit(clipped) if Labels(self.facts).multiple else np.log(clipped)

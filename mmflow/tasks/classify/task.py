@@ -3,10 +3,12 @@
 import itertools
 import operator
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mmflow.data.features import Feature
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.metrics import (
     BalancedAccuracy,
@@ -70,6 +72,13 @@ class Classify(Task):
 
     def class_scores(self, records: Records, seeds: int) -> dict[str, dict[str, Any]]:
         return {} if "tags" in records[0] else class_scores(records, seeds)
+
+    def export(self, model: Estimator, features: Mapping[str, Feature], file: Path) -> None:
+        from mmflow.models.onnx.file import write_onnx
+        from mmflow.tasks.classify.export import ClassifierGraph
+
+        graph = ClassifierGraph(model, features)
+        write_onnx(graph, {"classes": model.facts["classes"]}, file)
 
     def metrics(self, data: Dataset, records: Records) -> Mapping[str, Metric]:
         column = target_column(data)

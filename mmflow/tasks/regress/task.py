@@ -4,7 +4,9 @@ import math
 import re
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 
+from mmflow.data.features import Feature
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.metrics import (
     Average,
@@ -50,6 +52,13 @@ class Regress(Task):
             truth = known[0] if len(names) == 1 else dict(zip(names, known, strict=True))
             records.append({"truth": truth, **prediction})
         return records
+
+    def export(self, model: Estimator, features: Mapping[str, Feature], file: Path) -> None:
+        from mmflow.models.onnx.file import write_onnx
+        from mmflow.tasks.regress.export import RegressorGraph
+
+        graph = RegressorGraph(model, features)
+        write_onnx(graph, {"targets": model.facts["target_names"]}, file)
 
     def metrics(self, data: Dataset, records: Records) -> Mapping[str, Metric]:
         """With several targets, each metric is their mean, and each target has its own too."""

@@ -11,25 +11,17 @@ import torch.nn.functional as F
 from rapidfuzz.distance import Levenshtein
 
 from mmflow.core.errors import MmflowError
-from mmflow.data.features import AUDIO_FRAMES
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
-from mmflow.encoders.sequences import stride_of
+from mmflow.encoders.sequences import frame_mask, stride_of
 from mmflow.evaluation.splits import Fold
+from mmflow.tasks.speech.collator import SpeechCollator, frames_needed
 from mmflow.tasks.speech.decoding.settings import DecoderSettings
-from mmflow.tasks.speech.inputs import (
-    LONGEST_SECONDS,
-    SpeechCollator,
-    SpeechSettings,
-    augmented_features,
-    frames_needed,
-    phone_errors,
-    plain_features,
-    survey_speech,
-    units_in,
-)
+from mmflow.tasks.speech.inputs import LONGEST_SECONDS, SpeechInputs, survey_inputs
+from mmflow.tasks.speech.settings import SpeechSettings, all_encoders, check_inputs
 from mmflow.tasks.speech.text import comparable
+from mmflow.tasks.speech.transcripts import phone_errors, survey_transcripts, units_in
 from mmflow.training.collator import Batch
-from mmflow.training.model import Dependency, Facts, Measures, Prediction, Run
+from mmflow.training.model import Dependency, Facts, Features, Measures, Prediction, Run
 from mmflow.training.neural import Neural
 from mmflow.training.sharing import predict_shared
 
@@ -44,21 +36,35 @@ class Ctc(Neural):
         decoder: DecoderSettings | None = None  # the best path, if unset
         reuse: str | None = None  # the label whose weights it takes, in place of training
 
-    needs = {"audio": AUDIO_FRAMES}
     dependencies = {"reuse": Dependency(use="weights", free_settings=("decoder",))}
     longest_seconds: float = LONGEST_SECONDS
     reach = 0.15  # the most seconds by which a word outlasts its last spike
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
-        self.bands: int = facts["bands"]
+        self.speech_inputs = self.new_inputs()
+        self.bands = self.speech_inputs.size
         self.units = units_in(facts, config)
-        self.collator = SpeechCollator(self.units)
+        self.collator = SpeechCollator(self.speech_inputs, self.units)
         self._decoder: Any = None
+
+    def new_inputs(self) -> SpeechInputs:
+        """Build what turns the model's inputs into the frames that `forward` gets."""
+        encoders = all_encoders(self.config, self.facts.get("default_encoders", {}))
+        return SpeechInputs(self.facts, encoders, self.config.augment)
+
+    @classmethod
+    def check_features(cls, config: Any, features: Features) -> None:
+        super().check_features(config, features)
+        check_inputs(config, features)
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        return survey_speech(config, data, rows)
+        is_raw = "waveform" in cls.needs.get("audio", ())
+        return survey_inputs(config, data, rows, is_raw) | survey_transcripts(config, data, rows)
+
+    def cache_frozen_work(self, data: Dataset, run: Run) -> None:
+        self.speech_inputs.cache_frozen_work(data, run, self.config.train.precision == "auto")
 
     def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         """(batch, frames, bands), zero beyond `lengths`, to logits (batch, outputs, units).
@@ -71,22 +77,26 @@ class Ctc(Neural):
         """How many outputs `forward` gives for so many frames. Override it if the model strides."""
         return lengths
 
+    def _output_counts(self, lengths: torch.Tensor) -> torch.Tensor:
+        """The same for the `lengths` of a batch, whose inputs may pass encoders first."""
+        return self.output_lengths(self.speech_inputs.output_lengths(lengths))
+
     def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
         needed = [frames_needed(self.units.encode(text)) for text in data.values("text", rows)]
-        return self.output_lengths(torch.from_numpy(self.lengths(data, rows))).numpy() >= needed
+        counts = self._output_counts(torch.from_numpy(self.lengths(data, rows))).numpy()
+        return super().learnable(data, rows) & (counts >= needed)
 
     def long_enough(self, batch: Batch, lengths: torch.Tensor) -> torch.Tensor:
         """Which utterances would still have room for their transcripts at these lengths."""
-        return self.output_lengths(lengths) >= batch["frames_needed"]
+        return self._output_counts(lengths) >= batch["frames_needed"]
 
     def plain(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         """Standardised features, (batch, frames, bands), and their lengths."""
-        return plain_features(batch)
+        return self.speech_inputs.plain(batch)
 
     def augmented(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor, Any]:
         """The same as `plain` after random changes, with each utterance's tempo."""
-        long_enough = partial(self.long_enough, batch)
-        return augmented_features(batch, self.config.augment, self.facts["cepstral"], long_enough)
+        return self.speech_inputs.augmented(batch, partial(self.long_enough, batch))
 
     def loss(self, batch: Batch) -> torch.Tensor:
         features, lengths, _ = self.augmented(batch)
@@ -102,16 +112,16 @@ class Ctc(Neural):
         """(batch, outputs, units), without augmentation."""
         return self(*self.plain(batch))
 
-    def traceable(self, features: torch.Tensor) -> torch.Tensor:
-        """One utterance's logits, by steps whose trace holds for any length."""
-        lengths = torch.ones_like(features[..., 0], dtype=torch.long).sum(dim=1)
-        logits = self.logits({"features": features, "lengths": lengths})
-        return logits[:, : self.output_lengths(lengths)[0]]
+    def lone_logits(self, batch: Batch) -> torch.Tensor:
+        """(1, outputs, units) of a batch of one utterance, without any padding."""
+        logits = self.logits(batch)
+        is_real = frame_mask(self._output_counts(batch["lengths"]), logits.shape[1])
+        return logits[is_real][None]
 
     def emissions(self, batch: Batch) -> Iterator[np.ndarray]:
         """Each utterance's log probabilities, (outputs, units)."""
         log_probs = self.logits(batch).float().log_softmax(dim=-1).cpu().numpy()
-        counts = self.output_lengths(batch["lengths"]).tolist()
+        counts = self._output_counts(batch["lengths"]).tolist()
         return (utterance[:count] for utterance, count in zip(log_probs, counts, strict=True))
 
     @torch.no_grad()
@@ -119,10 +129,10 @@ class Ctc(Neural):
         """One row's log probabilities, (outputs, units)."""
         return next(self.eval().emissions(self.on_device(self.inputs(data, np.array([row])))))
 
-    def period(self, audio: dict[str, Any]) -> float:
-        """The seconds from one output to the next, with these features."""
-        hop = round(audio["sample_rate"] * audio["hop_ms"] / 1000) if "hop_ms" in audio else 1
-        return stride_of(self) * hop / audio["sample_rate"]
+    def period(self, features: Features) -> float | None:
+        """The seconds from one output to the next, unless its first input has no clock."""
+        seconds = self.speech_inputs.step_seconds(features)
+        return seconds and seconds * stride_of(self.speech_inputs) * stride_of(self)
 
     def infer(self, batch: Batch) -> list[Prediction]:
         return list(map(self.transcribe, self.emissions(batch)))
@@ -176,6 +186,8 @@ class Ctc(Neural):
                     "Raise `split.validation`, or give one of each."
                 )
             self.facts |= survey_decoder(settings, self.units, data.values("text", fold.train))
+        if self.config.reuse:
+            self.cache_frozen_work(data, run)
         summary = {} if self.config.reuse else self.learn(data, fold, run)
         if settings and run.earlier:  # what the folds have chosen most often
             choices = [earlier["decoding"] for earlier in run.earlier]
@@ -186,14 +198,13 @@ class Ctc(Neural):
 
     def _tune(self, data: Dataset, rows: Rows, run: Run) -> dict[str, float]:
         grid, decoder = self.config.decoder.grid(), self.decoder()
+        rows = rows[self.collator.accepts(data, rows)]
 
         def errors(some_rows: Rows) -> list[Any]:
             found = []
             for row, text in zip(some_rows, data.values("text", some_rows), strict=True):
-                log_probs, said = (
-                    self.emissions_of(data, row),
-                    comparable(text, data.language).split(),
-                )
+                log_probs = self.emissions_of(data, row)
+                said = comparable(text, data.language).split()
                 guesses = (decoder.best(log_probs, *pair)[0][0] for pair in grid)
                 heard = (comparable(guess, data.language).split() for guess in guesses)
                 found.append([Levenshtein.distance(said, words) for words in heard])

@@ -12,6 +12,7 @@ from mmflow.encoders import Encoder, EncoderSettings, InputShape
 from mmflow.encoders.sequences import frame_mask, strided
 from mmflow.tasks.speech.ctc import Ctc
 from mmflow.training.model import Facts
+from mmflow.training.train_settings import TrainSettings
 
 _RELU_CEILING = 20
 
@@ -72,11 +73,17 @@ class DeepSpeechEncoder(Encoder):
         return x
 
 
+class SortedFirstEpoch(TrainSettings):
+    """The paper's SortaGrad is on by default."""
+
+    sortagrad: bool = True
+
+
 class DeepSpeech2(Ctc):
     """Deep Speech 2's encoder, and a dense layer that names the units."""
 
     class Config(DeepSpeechShape, Ctc.Config):
-        pass
+        train: SortedFirstEpoch = SortedFirstEpoch()
 
     moved_weights = {
         name: f"encoder.{name}"

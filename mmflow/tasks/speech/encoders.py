@@ -1,6 +1,6 @@
 """The encoders that only speech has, and the LSTM that some models put on top of any encoder."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import pydantic
 import torch
@@ -8,18 +8,9 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import nn
 
-from mmflow.encoders import Encoder, EncoderSettings, InputShape, encoder_validator
+from mmflow.encoders import Encoder, EncoderSettings, InputShape
 from mmflow.encoders.sequences import frame_mask, stride_of, strided
 from mmflow.tasks.speech.deep_speech2 import Recurrent
-
-_ENCODERS = {
-    "conv": "mmflow.tasks.speech.conv_ctc:ConvEncoder",
-    "deep_speech2": "mmflow.tasks.speech.deep_speech2:DeepSpeechEncoder",
-    "pyramid": "mmflow.tasks.speech.encoders:Pyramid",
-}
-SpeechEncoderSpec = Annotated[
-    pydantic.SerializeAsAny[EncoderSettings], encoder_validator(_ENCODERS)
-]
 
 
 class Pyramid(Encoder):

@@ -1,64 +1,72 @@
-"""A CTC model as an ONNX file."""
+"""A CTC model as an ONNX file that takes a waveform."""
 
-import json
-import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import nn
+from torch import Tensor
 
+from mmflow.core.console import console
 from mmflow.core.errors import MmflowError
-from mmflow.core.files import replacing
+from mmflow.data.features import Feature, dump_features
+from mmflow.models.onnx.file import Graph, write_onnx
+from mmflow.models.onnx.inputs import (
+    batch_for_encoder,
+    input_for_encoder,
+    raw_input,
+    stored,
+    whole_length,
+)
 from mmflow.tasks.speech.ctc import Ctc
+from mmflow.tasks.speech.text import SPACE, Units
+from mmflow.training.collator import Batch
 
 
-class _OneUtterance(nn.Module):
-    def __init__(self, model: Ctc) -> None:
-        super().__init__()
-        self.model = model
+class _SpeechGraph(Graph):
+    output_name, output_axis = "log_probs", "outputs"
 
-    def forward(self, features: torch.Tensor) -> torch.Tensor:
-        return self.model.traceable(features).log_softmax(dim=-1)
+    def __init__(self, model: Ctc, features: Mapping[str, Feature]) -> None:
+        super().__init__(model)
+        inputs = model.speech_inputs
+        if inputs.has_frames:
+            feature = inputs.front_end or features["audio"]
+            self.add_input(
+                "audio", raw_input(feature) or stored(model.facts["bands"], feature, True)
+            )
+        for encoded in inputs.encoded:
+            self.add_input(encoded.name, input_for_encoder(encoded, features[encoded.name]))
+
+    def outputs(self, features: dict[str, Tensor]) -> Tensor:
+        inputs, batch = self.model.speech_inputs, Batch()
+        if inputs.has_frames:
+            batch["features"], batch["lengths"] = features["audio"], whole_length(features["audio"])
+        for encoded in inputs.encoded:
+            batch |= batch_for_encoder(encoded, features[encoded.name], self.model.facts)
+            batch.setdefault("lengths", batch[f"{encoded.name} lengths"])
+        return self.model.lone_logits(batch).log_softmax(dim=-1)
 
 
-def export_onnx(model: Any, audio: dict[str, Any], file: Path) -> None:
-    """Its input is one utterance's features, as the shards hold them."""
+def export_onnx(model: Any, features: Mapping[str, Feature], file: Path) -> None:
+    """Write a CTC model, given the feature of each of its inputs."""
     if not isinstance(model, Ctc):
         raise MmflowError("Only speech models with an output for each frame can be exported.")
-    try:
-        import onnx
-    except ImportError:
-        raise MmflowError("Exporting needs the onnx package. Install mmflow[onnx].") from None
-    if file.exists() and not _is_our_export(file):
-        raise MmflowError(f"{file} is already there, and is no model from mmflow. Name another.")
-    example = torch.randn((1, 16_000) if audio["kind"] == "waveform" else (1, 101, model.bands))
-    names: Any = {"input_names": ["features"], "output_names": ["log_probs"]}
-    axes = {"features": {1: "frames"}, "log_probs": {1: "outputs"}}
-    with replacing(file) as scratch, warnings.catch_warnings(action="ignore"):
-        # Traced, because torch.export fixes an LSTM's length.
-        wrapped = _OneUtterance(model.cpu()).eval()
-        torch.onnx.export(
-            wrapped, (example,), str(scratch), dynamo=False, dynamic_axes=axes, **names
+    settings, graph = dump_features(features), _SpeechGraph(model, features)
+    about = {
+        "units": ["", *model.units.symbols],
+        "texts": ["", *(_as_written(symbol, model.units) for symbol in model.units.symbols)],
+        "sample_rate": settings.get("audio", {}).get("sample_rate"),
+        "period": model.period(settings),
+    }
+    write_onnx(graph, about, file)
+    if model.config.decoder or model.units.kind == "phone":
+        console.print(
+            f"{file} holds the network alone. Its best path can differ from what `mmflow predict` "
+            "gives, which also uses this model's lexicon or language model."
         )
-        exported = onnx.load(scratch, "protobuf")
-        about = {
-            "units": ["", *model.units.symbols],
-            "features": audio,
-            "period": model.period(audio),
-        }
-        onnx.helper.set_model_props(
-            exported, {key: json.dumps(value) for key, value in about.items()}
-        )
-        onnx.save(exported, scratch, "protobuf")
 
 
-def _is_our_export(file: Path) -> bool:
-    import onnx
-    from google.protobuf.message import DecodeError
-
-    try:
-        stored = onnx.load(file, "protobuf", load_external_data=False)
-    except DecodeError:
-        return False
-    return {entry.key for entry in stored.metadata_props} >= {"units", "features", "period"}
+def _as_written(symbol: str, units: Units) -> str:
+    """So that the texts of a path's units, end to end, are its transcript."""
+    if units.kind == "phone":
+        return "" if symbol == SPACE else symbol + SPACE
+    return units.cased(symbol + SPACE * (units.kind == "word"))

@@ -32,23 +32,23 @@ class PhoneFigures(Illustrator):
         self, models: Mapping[str, Callable[[], Any]], data: Dataset, fold: Fold
     ) -> Iterator[tuple[str, Any]]:
         """CTC's peaks and a framewise model's plateaus, on one utterance."""
-        row, audio, outputs = _typical(data, fold.test), data.manifest["features"]["audio"], {}
+        row, outputs = _typical(data, fold.test), {}
         for label, load in models.items():
-            if hasattr(model := load(), "emissions_of") and not model.config.reuse:
-                outputs[label] = (
-                    np.exp(model.emissions_of(data, row)),
-                    model.period(audio),
-                    model.units,
-                )
+            if not hasattr(model := load(), "emissions_of") or model.config.reuse:
+                continue
+            has_input = model.collator.accepts(data, np.array([row]))[0]
+            if has_input and (period := model.period(data.features)):
+                outputs[label] = np.exp(model.emissions_of(data, row)), period, model.units
         if not outputs:
             return
         figure, panels = new_figure(rows=1 + len(outputs), height=1.45)
-        draw_example(panels[0], data, row)
+        has_sound = "seconds" in data.table.column_names
+        draw_example(panels[0], data.input("audio") if has_sound else data, row)
         boundaries, said = given_boundaries(data, row), data.values("text", np.array([row]))[0]
         panels[0].set_title(
             shorten(f"{'lines are true boundaries; ' * bool(boundaries)}said: {said}"), loc="left"
         )
-        for start, name in boundaries:
+        for start, name in boundaries if has_sound else ():
             panels[0].text(
                 start,
                 0.85,
@@ -62,7 +62,8 @@ class PhoneFigures(Illustrator):
             _draw_outputs(panel, *output)
             panel.set(ylabel="probability", ylim=(0, 1.25), yticks=[0, 1])
             panel.set_title(label, loc="left")
-        for panel in panels:
+        seconds = max(len(probabilities) * period for probabilities, period, _ in outputs.values())
+        for panel in panels if has_sound else panels[1:]:
             panel.vlines(
                 [t for t, _ in boundaries],
                 0,
@@ -71,7 +72,7 @@ class PhoneFigures(Illustrator):
                 lw=0.5,
                 transform=panel.get_xaxis_transform(),
             )
-            panel.set(xlim=(0, min(data.table["seconds"][row].as_py(), _SECONDS)), xlabel="")
+            panel.set(xlim=(0, min(seconds, _SECONDS)), xlabel="")
         panels[-1].set(xlabel="seconds; dotted is the blank, or silence")
         yield "outputs", figure
 
@@ -116,7 +117,8 @@ class SpeechFigures(PhoneFigures):
                 ylim=(0, max(1, 115 * rates.max())),
             )
             yield "speakers", figure
-        if hasattr(model, "attention_map") and model.config.attention:
+        has_attention = hasattr(model, "attention_map") and model.config.attention
+        if has_attention and "seconds" in data.table.column_names:
             row = _typical(data, fold.test)
             units, weights = model.attention_map(model.inputs(data, np.array([row])))
             figure, (panel,) = new_figure(height=2.8)
@@ -132,6 +134,8 @@ class SpeechFigures(PhoneFigures):
 
 
 def _typical(data: Dataset, rows: Rows) -> int:
+    if "seconds" not in data.table.column_names:
+        return rows[0]
     return rows[np.abs(np.array(data.values("seconds", rows)) - _SECONDS).argmin()]
 
 

@@ -14,12 +14,15 @@ from torch import nn
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.settings import Fraction
+from mmflow.data.features import AUDIO_FRAMES
 from mmflow.data.shards import Dataset, Rows
 from mmflow.encoders.sequences import frame_mask
 from mmflow.evaluation.splits import Fold
+from mmflow.tasks.speech.collator import SpeechCollator
 from mmflow.tasks.speech.ctc import BLANK, Ctc
-from mmflow.tasks.speech.encoders import RecurrentEncoder, SpeechEncoderSpec
-from mmflow.tasks.speech.inputs import SpeechCollator, survey_frames
+from mmflow.tasks.speech.encoder_kinds import SpeechEncoderSpec
+from mmflow.tasks.speech.encoders import RecurrentEncoder
+from mmflow.tasks.speech.inputs import SpeechInputs, survey_inputs
 from mmflow.tasks.speech.phones import Boundaries, at_frames, frame_period, given_boundaries
 from mmflow.tasks.speech.text import SPACE, Units, plain_phone, survey_units
 from mmflow.training.collator import Batch
@@ -46,6 +49,13 @@ class Framewise(Ctc):
                 raise ValueError("`aligner` and `decoder` need `lexicon: FILE`. Add that.")
             return self
 
+        @pydantic.model_validator(mode="after")
+        def _reads_only_frames(self) -> Self:
+            if self.encoders or self.modalities not in (None, ["audio"]):
+                raise ValueError("it reads only audio. Take `encoders` and `modalities` out.")
+            return self
+
+    needs = {"audio": AUDIO_FRAMES}
     dependencies = Ctc.dependencies | {"aligner": Dependency(Ctc, {"units": "phone"}, "teacher")}
     reach = 0
 
@@ -56,7 +66,7 @@ class Framewise(Ctc):
             nn.Dropout(config.dropout),
             nn.Linear(self.encoder.width, self.encoder.stride * len(self.units)),
         )
-        self.collator = PhoneCollator(self.units, self.teachers)
+        self.collator = PhoneCollator(self.speech_inputs, self.units, self.teachers)
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
@@ -71,7 +81,7 @@ class Framewise(Ctc):
                 "framewise needs phone boundaries, and this corpus has none. "
                 "Name a CTC model of phones that can find them, as `aligner: LABEL`."
             )
-        return survey_frames(data) | {"units": units | {"symbols": symbols}}
+        return survey_inputs(config, data, rows) | {"units": units | {"symbols": symbols}}
 
     def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         """An encoder that strides names several frames with each output."""
@@ -117,12 +127,13 @@ class PhoneCollator(SpeechCollator):
     """Its target is `phones`, (batch, frames): the unit of each frame.
 
     Args:
+        inputs: The model's own.
         units: The model's phones.
         teachers: The model's own. An `aligner` among them finds the boundaries.
     """
 
-    def __init__(self, units: Units, teachers: dict[str, Any]) -> None:
-        super().__init__(units)
+    def __init__(self, inputs: SpeechInputs, units: Units, teachers: dict[str, Any]) -> None:
+        super().__init__(inputs, units)
         self._teachers = teachers
         self._labels: dict[int, np.ndarray] = {}
 
@@ -142,7 +153,7 @@ class PhoneCollator(SpeechCollator):
         emissions = [(0.0, aligner.emissions_of(data, row))]
         (text,) = data.values("text", np.array([row]))
         boundaries: Boundaries = []
-        for word in time_words(aligner, emissions, aligner.period(data.features["audio"]), text):
+        for word in time_words(aligner, emissions, aligner.period(data.features), text):
             for phone in word["phones"]:
                 boundaries += [(phone["start"], plain_phone(phone["phone"])), (phone["end"], "")]
         return boundaries

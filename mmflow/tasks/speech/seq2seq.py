@@ -17,7 +17,8 @@ from mmflow.core.settings import Fraction
 from mmflow.data.shards import Dataset, Rows
 from mmflow.encoders.sequences import frame_mask
 from mmflow.tasks.speech.ctc import ctc_losses
-from mmflow.tasks.speech.encoders import RecurrentEncoder, SpeechEncoderSpec
+from mmflow.tasks.speech.encoder_kinds import SpeechEncoderSpec
+from mmflow.tasks.speech.encoders import RecurrentEncoder
 from mmflow.tasks.speech.listener import Listener
 from mmflow.training.collator import Batch
 from mmflow.training.model import Facts, Prediction
@@ -58,7 +59,7 @@ class Seq2Seq(Listener):
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
-        self.longest_seconds = max(facts["longest_seconds"], 1)
+        self.longest_seconds = max(facts.get("longest_seconds", 0), 1)
         self.encoder = RecurrentEncoder(config.encoder, self.bands, config.dropout)
         width, heard = config.width, self.encoder.width
         self.embedding = nn.Embedding(len(self.units), width)
@@ -79,8 +80,10 @@ class Seq2Seq(Listener):
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        longest = {"longest_seconds": max(data.values("seconds", rows))}
-        return super().survey(config, data, rows) | longest
+        facts = super().survey(config, data, rows)
+        if facts["modalities"] == ["audio"] and "bands" in facts:  # only that is cut into pieces
+            facts["longest_seconds"] = max(data.values("seconds", rows))
+        return facts
 
     def context(self, query: Tensor, memory: Memory, before: Tensor) -> tuple[Tensor, Tensor]:
         """What the decoder is told of the sound, (batch, width), and where it has attended.

@@ -1,5 +1,6 @@
-"""Timed words as CTM, Praat's TextGrid and SRT."""
+"""Timed words as CTM, Praat's TextGrid, SRT and WebVTT."""
 
+import html
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,7 +20,8 @@ def as_ctm(words: Words, recording: str) -> str:
     """Format timed words as CTM, with a line for each word.
 
     Args:
-        words: Each has `word`, `confidence`, and `start` and `end` in seconds.
+        words: Each has `word`, `confidence`, and `start` and `end` in seconds. It can have a
+            `channel`, from 0, which CTM counts from 1.
         recording: The recording's name, which starts each line.
     """
     name = "_".join(recording.split())
@@ -27,7 +29,10 @@ def as_ctm(words: Words, recording: str) -> str:
     for word in words:
         start, duration = word["start"], word["end"] - word["start"]
         text = word["word"].split()[0]
-        lines.append(f"{name} 1 {start:.3f} {duration:.3f} {text} {word['confidence']:.3f}\n")
+        channel = word.get("channel", 0) + 1
+        lines.append(
+            f"{name} {channel} {start:.3f} {duration:.3f} {text} {word['confidence']:.3f}\n"
+        )
     return "".join(lines)
 
 
@@ -38,8 +43,12 @@ def as_textgrid(words: Words, seconds: float) -> str:
         words: Each has `word`, `start` and `end` in seconds, and optionally timed `phones`.
         seconds: The duration of the recording.
     """
-    tiers = {"word": words, "phone": [phone for word in words for phone in word.get("phones", ())]}
-    tiers = {key: spans for key, spans in tiers.items() if spans or key == "word"}
+    tiers: dict[str, tuple[str, Words]] = {}
+    for channel, own in _by_channel(words).items():
+        prefix = "" if channel is None else f"channel {channel} - "
+        tiers[f"{prefix}words"] = "word", own
+        if phones := [phone for word in own for phone in word.get("phones", ())]:
+            tiers[f"{prefix}phones"] = "phone", phones
     lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', ""]
     lines += [
         "xmin = 0",
@@ -48,9 +57,9 @@ def as_textgrid(words: Words, seconds: float) -> str:
         f"size = {len(tiers)}",
         "item []:",
     ]
-    for number, (key, spans) in enumerate(tiers.items(), start=1):
+    for number, (name, (key, spans)) in enumerate(tiers.items(), start=1):
         intervals = list(_without_gaps(spans, key, seconds))
-        lines += [f"item [{number}]:", 'class = "IntervalTier"', f'name = "{key}s"', "xmin = 0"]
+        lines += [f"item [{number}]:", 'class = "IntervalTier"', f'name = "{name}"', "xmin = 0"]
         lines += [f"xmax = {seconds}", f"intervals: size = {len(intervals)}"]
         for place, (start, end, text) in enumerate(intervals, start=1):
             lines += [f"intervals [{place}]:", f"xmin = {start}", f"xmax = {end}"]
@@ -71,10 +80,39 @@ def _without_gaps(spans: Words, key: str, seconds: float) -> Iterator[tuple[floa
 
 
 def as_srt(words: Words) -> str:
-    """Format timed words as SRT subtitles.
+    """Format timed words as SRT subtitles. Those of a `channel` are marked with its number."""
+    blocks = []
+    for number, (start, end, text, channel) in enumerate(_cues(words), start=1):
+        speaker = "" if channel is None else f"Channel {channel}: "
+        blocks.append(f"{number}\n{_timestamp(start)} --> {_timestamp(end)}\n{speaker}{text}\n\n")
+    return "".join(blocks)
 
-    A cue ends with a sentence, at a pause, or where its line is full.
-    """
+
+def as_vtt(words: Words) -> str:
+    """Format timed words as WebVTT subtitles, in which each `channel` is a voice."""
+    blocks = ["WEBVTT\n\n"]
+    for start, end, text, channel in _cues(words):
+        times = f"{_timestamp(start)} --> {_timestamp(end)}".replace(",", ".")
+        voice = "" if channel is None else f"<v Channel {channel}>"
+        blocks.append(f"{times}\n{voice}{html.escape(text, quote=False)}\n\n")
+    return "".join(blocks)
+
+
+def _by_channel(words: Words) -> dict[int | None, Words]:
+    channels: dict[int | None, Words] = {}
+    for word in words:
+        channels.setdefault(word.get("channel"), []).append(word)
+    return dict(sorted(channels.items())) or {None: []}
+
+
+def _cues(words: Words) -> list[tuple[float, float, str, int | None]]:
+    """Each cue's start, end, text and channel, in order of time."""
+    channels = _by_channel(words).items()
+    return sorted((*cue, channel) for channel, own in channels for cue in _cues_of_one(own))
+
+
+def _cues_of_one(words: Words) -> list[tuple[float, float, str]]:
+    """A cue ends with a sentence, at a pause, or where its line is full."""
     cues: list[tuple[float, float, str]] = []
     for word in words:
         start, end, text = cues[-1] if cues else (0, -_CUE_PAUSE, "")
@@ -88,10 +126,7 @@ def as_srt(words: Words) -> str:
             cues[-1] = start, word["end"], joined
         else:
             cues.append((word["start"], word["end"], word["word"]))
-    return "".join(
-        f"{number}\n{_timestamp(start)} --> {_timestamp(end)}\n{text}\n\n"
-        for number, (start, end, text) in enumerate(cues, start=1)
-    )
+    return cues
 
 
 def _timestamp(seconds: float) -> str:

@@ -9,12 +9,14 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from mmflow.core.errors import MmflowError
-from mmflow.data.features import AUDIO_FRAMES
+from mmflow.data.features import AUDIO_FRAMES, Feature
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.evaluation.metrics import Metric, Ratio, Record, Records, measure_names, measured
+from mmflow.tasks.speech.noise import NoisyTests, recordings_in
 from mmflow.tasks.speech.phones import at_frames, frame_period, given_boundaries
+from mmflow.tasks.speech.recordings import noisy_datasets
 from mmflow.tasks.speech.text import SPACE, comparable, is_unspaced
-from mmflow.training.model import Estimator, Features, Prediction
+from mmflow.training.model import Estimator, Features, Prediction, require_features
 from mmflow.training.task import Task
 
 _FRAMEWISE = "mmflow.tasks.speech.framewise:Framewise"
@@ -31,6 +33,7 @@ class Speech(Task):
         "las": "mmflow.tasks.speech.seq2seq:Seq2Seq",
         "seq2seq": "mmflow.tasks.speech.seq2seq:Seq2Seq",
         "wav2vec2": "mmflow.tasks.speech.wav2vec2:Wav2Vec2",
+        "whisper": "mmflow.tasks.speech.whisper.model:Whisper",
         "most_frequent": "mmflow.tasks.speech.baseline:MostFrequent",
     }
     presets = {
@@ -39,18 +42,45 @@ class Speech(Task):
         "framewise": {"decoder": {"order": 2, "weights": [3, 2, 5, 8], "bonuses": [-4, 0, -8, 4]}},
     }
     baselines = ("most_frequent",)
-    needs = {"audio": (*AUDIO_FRAMES, "waveform")}
     illustrator = "mmflow.tasks.speech.figures:SpeechFigures"
     presenter = "mmflow.tasks.speech.presenter:SpeechPresenter"
 
+    class Options(Task.Options):
+        test_noise: NoisyTests | None = None
+
     def target(self, data: Dataset) -> str:
         return "text"
+
+    def check_features(self, features: Features) -> None:
+        if noise := self.options.test_noise:
+            require_features({"audio": ("waveform",)}, features, "`test_noise`")
+            if noise.folder and noise.folder.exists():
+                recordings_in(noise.folder)
+
+    def has_inputs(self, data: Dataset) -> np.ndarray:
+        """Those with sound. In a dataset without any, those with all of its other inputs."""
+        names = ["audio"] if "audio" in data.features else data.features
+        return ~np.any([data.lacks(name) for name in names], axis=0)
+
+    def test_in_conditions(
+        self, model: Any, data: Dataset, rows: Rows, predict: Any
+    ) -> dict[str, list[Prediction]]:
+        noise, tests = self.options.test_noise, {}
+        for snr in noise.snr if noise else ():
+            tests[f"snr_{snr:g}"] = [
+                prediction
+                for noisy in noisy_datasets(data, rows, noise, snr)
+                for prediction in self.test(
+                    model, noisy, np.arange(len(noisy)), functools.partial(predict, noisy)
+                )
+            ]
+        return tests
 
     def metrics(self, data: Dataset, records: Records) -> Mapping[str, Metric]:
         further = {name: measured(name, lower_is_better=True) for name in measure_names(records)}
         return error_rates(data.language, lacks_spaces(data)) | further
 
-    def export(self, model: Estimator, features: Features, file: Path) -> None:
+    def export(self, model: Estimator, features: Mapping[str, Feature], file: Path) -> None:
         _export(model, features, file)
 
 
@@ -93,14 +123,14 @@ class Phones(Task):
             "phone_error_rate": Ratio(phone_errors, lower_is_better=True),
         }
 
-    def export(self, model: Estimator, features: Features, file: Path) -> None:
+    def export(self, model: Estimator, features: Mapping[str, Feature], file: Path) -> None:
         _export(model, features, file)
 
 
-def _export(model: Estimator, features: Features, file: Path) -> None:
+def _export(model: Estimator, features: Mapping[str, Feature], file: Path) -> None:
     from mmflow.tasks.speech.export import export_onnx
 
-    export_onnx(model, dict(features.get("audio", {})), file)
+    export_onnx(model, features, file)
 
 
 def error_rates(language: str | None, unspaced: bool) -> dict[str, Metric]:

@@ -14,8 +14,9 @@ from rapidfuzz.distance import Levenshtein
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import numbered_lines
 from mmflow.core.text import JOINERS, UNSPACED, lower, plain_forms, upper
+from mmflow.tasks.speech.pieces import splitter, train_pieces
 
-SPACE = " "  # the unit between words, for characters and phones
+SPACE = " "  # the unit between words, unless the units are words
 _NOISE_TAG = re.compile(r"\[[^\[\]]{1,40}\]|<[^\s<>]{1,40}>|\+\+\w+\+\+")
 _STRAY_APOSTROPHE = re.compile(r"(?<!\w)'|'(?!\w)")
 _DIGIT = re.compile(r"\d")
@@ -131,15 +132,20 @@ def read_lexicon(path: Path, language: str | None = None) -> dict[str, list[str]
 
 
 def survey_units(
-    texts: Sequence[str], kind: str, lexicon_file: Path | None, language: str | None = None
+    texts: Sequence[str],
+    kind: str,
+    lexicon_file: Path | None,
+    language: str | None = None,
+    bpe_size: int = 0,
 ) -> dict[str, Any]:
     """Build a model's output vocabulary from the training transcripts.
 
     Args:
         texts: The training transcripts.
-        kind: "char", "word" or "phone".
+        kind: "char", "bpe", "word" or "phone".
         lexicon_file: A pronunciation dictionary with every word. Only "phone" needs it.
         language: A language code, for the rules of letter case.
+        bpe_size: The most pieces of words, for "bpe".
 
     Returns:
         The keyword arguments of `Units`.
@@ -147,9 +153,12 @@ def survey_units(
     words = Counter(word for text in texts for word in normalize(text, language).split())
     if not words:
         raise MmflowError("The training transcripts are all empty. Check the corpus's text.")
-    lexicon = {}
+    lexicon, extra = {}, {}
     if kind == "word":
         symbols = set(words)
+    elif kind == "bpe":
+        extra["bpe"], pieces = train_pieces(words, bpe_size)
+        symbols = {SPACE, *pieces}
     elif kind == "char":
         symbols = {SPACE, *"".join(words)}
     else:
@@ -169,23 +178,29 @@ def survey_units(
         "lexicon": lexicon,
         "capitals": in_capitals(texts),
         "language": language,
-    }
+    } | extra
+
+
+def without_noise_tags(text: str) -> str:
+    """Return a transcript with a space in place of each tag such as `[cough]`."""
+    return _NOISE_TAG.sub(" ", text)
 
 
 def in_capitals(texts: Iterable[str]) -> bool:
     """Return whether the transcripts are written all in upper case, apart from noise tags."""
-    return _NOISE_TAG.sub("", " ".join(texts)).isupper()
+    return without_noise_tags(" ".join(texts)).isupper()
 
 
 class Units:
     """A tokenizer that turns text into unit numbers and back. Number 0 is CTC's blank.
 
     Args:
-        kind: What a unit is: "char", "word" or "phone".
+        kind: What a unit is: "char", "bpe", "word" or "phone".
         symbols: The units, which are numbered from 1.
         lexicon: Each word's phones, for "phone". Among homophones, the first word is decoded.
         capitals: Whether decoded text is put in upper case.
         language: A language code, for the rules of letter case.
+        bpe: What `train_pieces` gave, for "bpe".
     """
 
     def __init__(
@@ -195,9 +210,11 @@ class Units:
         lexicon: dict[str, list[str]],
         capitals: bool,
         language: str | None = None,
+        bpe: str | None = None,
     ) -> None:
         self.kind, self.symbols, self.lexicon, self.capitals = kind, symbols, lexicon, capitals
         self.language = language
+        self._split = splitter(bpe) if bpe else list
         self.numbers = {symbol: number for number, symbol in enumerate(symbols, start=1)}
         self.words: dict[tuple[str, ...], str] = {}
         for word, phones in lexicon.items():
@@ -221,16 +238,22 @@ class Units:
     def spell(self, text: str) -> list[str]:
         """Normalise a transcript and split it into symbols.
 
-        Characters and phones have `SPACE` between words. With phones, a word that the lexicon lacks
+        All units but words have `SPACE` between words. With phones, a word that the lexicon lacks
         stays whole, as one symbol.
         """
         words = normalize(text, self.language).split()
         if self.kind == "word":
             return words
-        spellings = (
-            word if self.kind == "char" else self.lexicon.get(word, [word]) for word in words
-        )
-        return [symbol for spelling in spellings for symbol in (SPACE, *spelling)][1:]
+        return [symbol for word in words for symbol in (SPACE, *self.spell_word(word))][1:]
+
+    def spell_word(self, word: str) -> list[str]:
+        """Split one normalised word into symbols."""
+        return self._split(word) if self.spell_any_word else self.lexicon.get(word, [word])
+
+    @property
+    def spell_any_word(self) -> bool:
+        """Whether they are characters or pieces, and so need no list of words."""
+        return self.kind in ("char", "bpe")
 
     def encode(self, text: str) -> list[int]:
         """Return a transcript's unit numbers. An unknown symbol raises `MmflowError`."""

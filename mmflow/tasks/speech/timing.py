@@ -61,14 +61,14 @@ def spell_out(units: Units, text: str, strict: bool) -> tuple[list[str], np.ndar
     words: list[str] = []
     unknown, pairs, space = [], list[tuple[int, int]](), units.number_of(SPACE)
     for written in text.split():
-        tokens = _TOKEN.findall(written) if units.kind == "char" else [written]
+        tokens = _TOKEN.findall(written) if units.spell_any_word else [written]
         for place, token in enumerate(tokens):
             if not normalize(token):  # a dash or the like
                 words[-1:] = [f"{word} {token}" for word in words[-1:]]
                 continue
             token_units = [units.number_of(s) for s in units.spell(token) if space or s != SPACE]
             known = set(token_units) - {0, space}
-            if not (known and (all(token_units) or units.kind == "char")):
+            if not (known and (all(token_units) or units.spell_any_word)):
                 unknown.append(token)
                 token_units = token_units if known else [len(units) - 1]
             pairs += [(space, _BETWEEN)] if space and pairs and not place else []

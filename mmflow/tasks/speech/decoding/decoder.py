@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from mmflow.core.errors import MmflowError
+from mmflow.core.files import read_lines
 from mmflow.tasks.speech.decoding import ngrams
+from mmflow.tasks.speech.decoding.kneser_ney import kneser_ney
 from mmflow.tasks.speech.decoding.prefix_search import Scoring, Spellings, search
 from mmflow.tasks.speech.decoding.settings import DecoderSettings
 from mmflow.tasks.speech.decoding.trees import first_edges, grow
@@ -31,11 +33,15 @@ def survey_decoder(settings: DecoderSettings, units: Units, texts: Iterable[str]
     Returns:
         The facts that `Decoder` is made from.
     """
-    entries: Iterable[ngrams.Entry] = ngrams.read_arpa(settings.lm) if settings.lm else ()
     if settings.order:
-        sentences = (normalize(text, units.language).split() for text in texts)
-        entries = ngrams.kneser_ney(sentences, settings.order)
-    vocabulary, model = ngrams.build(entries, settings.lm)
+        lines = filter(str.strip, read_lines(settings.text)) if settings.text else ()
+        sentences = (
+            normalize(text, units.language).split() for text in itertools.chain(texts, lines)
+        )
+        vocabulary, model = kneser_ney(sentences, settings.order)
+    else:
+        entries = ngrams.read_arpa(settings.lm) if settings.lm else ()
+        vocabulary, model = ngrams.build(entries, settings.lm)
     numbers = {word: number for number, word in enumerate(vocabulary)}
     listed = read_pronunciations(settings.lexicon, units.language) if settings.lexicon else {}
     if units.kind == "phone":
@@ -45,7 +51,9 @@ def survey_decoder(settings: DecoderSettings, units: Units, texts: Iterable[str]
     elif units.kind == "word":
         spelt = {word: [[word]] for word in listed or units.symbols}
     else:
-        spelt = {word: [list(word)] for word in listed or vocabulary[len(ngrams.MARKS) :]}
+        spelt = {
+            word: [units.spell_word(word)] for word in listed or vocabulary[len(ngrams.MARKS) :]
+        }
     ending = [SPACE] if SPACE in units.numbers else []
     words, spellings = [], []
     for word, variants in spelt.items():
@@ -64,8 +72,8 @@ def survey_decoder(settings: DecoderSettings, units: Units, texts: Iterable[str]
     lexicon = _tree(
         spellings, np.array([word_ids[word] for word in words], np.int64), in_model, model
     )
-    # Characters can spell what no list holds, unless a lexicon says that there is nothing else.
-    is_open = units.kind == "char" and not settings.lexicon
+    # Letters can spell what no list holds, unless a lexicon says that there is nothing else.
+    is_open = units.spell_any_word and not settings.lexicon
     unknown: float | None = None
     if is_open:
         unknown = settings.unknown_penalty if words else 0

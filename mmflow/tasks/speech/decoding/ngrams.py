@@ -1,9 +1,8 @@
-"""Back-off n-gram models: read from an ARPA file, or estimated. They hold natural logs."""
+"""Back-off n-gram models, and the ARPA files that hold them. They hold natural logs."""
 
 import array
 import math
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -59,7 +58,7 @@ def build(entries: Iterable[Entry], source: object) -> tuple[list[str], NGrams]:
     """Build a language model from its entries. Of an n-gram's duplicates, the likeliest counts.
 
     Args:
-        entries: As from `read_arpa` or `kneser_ney`.
+        entries: As from `read_arpa`.
         source: Names the entries' origin in an error message.
 
     Returns:
@@ -142,40 +141,3 @@ def read_arpa(path: Path) -> Iterator[Entry]:
                 )
             yield fields[1 : order + 1], max(log_prob, -99) * _LN10, max(backoff, -99) * _LN10
     raise MmflowError(f"{path} ends before its line \\end\\. Copy it again.")
-
-
-def kneser_ney(sentences: Iterable[list[str]], order: int) -> Iterator[Entry]:
-    """Estimate an interpolated Kneser-Ney model, with one discount for each order.
-
-    Args:
-        sentences: The words of each sentence, without start and end marks.
-        order: The length of the longest n-grams.
-
-    Yields:
-        Each n-gram, with its log probability and its log back-off weight.
-    """
-    counts = [Counter[tuple[str, ...]]() for _ in range(order + 1)]
-    for words in sentences:
-        marked = (MARKS[START], *words, MARKS[END])
-        for stop in range(2, len(marked) + 1):
-            counts[min(stop, order)][marked[max(stop - order, 0) : stop]] += 1
-    for size in range(order, 1, -1):  # lower orders count the contexts that a word follows
-        counts[size - 1].update(ngram[1:] for ngram in counts[size])
-    counts[1][MARKS[UNKNOWN],] += 0
-    probabilities: dict[tuple[str, ...], float] = {(): 1 / len(counts[1])}
-    backoffs: dict[tuple[str, ...], float] = {}
-    for level in counts[1:]:
-        count_of_counts = Counter(level.values())
-        once, twice = count_of_counts[1], count_of_counts[2]
-        discount = min(max(once / max(once + 2 * twice, 1), 0.1), 0.9)
-        totals, distinct = Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
-        for ngram, count in level.items():
-            totals[ngram[:-1]] += count
-            distinct[ngram[:-1]] += count > 0
-        backoffs |= {context: discount * distinct[context] / totals[context] for context in totals}
-        for ngram, count in level.items():
-            discounted = max(count - discount, 0) / totals[ngram[:-1]]
-            probabilities[ngram] = discounted + backoffs[ngram[:-1]] * probabilities[ngram[1:]]
-    probabilities[MARKS[START],] = 1e-99
-    for ngram in filter(None, probabilities):
-        yield ngram, math.log(probabilities[ngram]), math.log(backoffs.get(ngram, 1))

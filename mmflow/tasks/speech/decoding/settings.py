@@ -16,6 +16,7 @@ class DecoderSettings(Settings):
     lexicon: UserPath | None = None
     lm: UserPath | None = None  # an ARPA file
     order: int | None = pydantic.Field(default=None, ge=1, le=8)  # of a model of the training text
+    text: UserPath | None = None  # further sentences for that model, one on each line
     # Every pair is tried on the validation rows; of equals, the first wins.
     weights: list[NonNegativeFloat] = pydantic.Field(default=[0.5, 0.25, 1, 2, 4], min_length=1)
     bonuses: list[float] = pydantic.Field(default=[0, 1, -1, 2, -2, 4, -4], min_length=1)
@@ -27,6 +28,8 @@ class DecoderSettings(Settings):
     def _one_language_model(self) -> Self:
         if self.lm and self.order:
             raise ValueError("`lm` reads a model, and `order` estimates one. Take one out.")
+        if self.text and not self.order:
+            raise ValueError("`text` is for a model that `order` estimates. Add `order: 3`.")
         return self
 
     def grid(self) -> list[tuple[float, float]]:

@@ -28,9 +28,15 @@ def grow(sequences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return edges, nodes
 
 
+@numba.njit(cache=True)
 def first_edges(edges: np.ndarray) -> np.ndarray:
     """Return the index at which each node's edges start, followed by the number of edges."""
-    return np.searchsorted(edges, np.arange(len(edges) + 2) << 32)
+    starts, place = np.empty(len(edges) + 2, np.int32), 0
+    for node in range(len(starts)):
+        while place < len(edges) and edges[place] >> 32 < node:
+            place += 1
+        starts[node] = place
+    return starts
 
 
 @numba.njit(inline="always")
