@@ -5,7 +5,7 @@ datasets:
     path: /data/grid
     features:
       audio: {kind: waveform}
-      video: {kind: frames, size: 32, crop: [0.35, 0.62, 0.61, 0.88]}  # the mouth of speaker s1
+      video: {kind: frames, size: 32, crop: [0.36, 0.64, 0.54, 0.87]}  # the mouth of speaker s1
 
 experiments:
   lipreading:
@@ -15,23 +15,29 @@ experiments:
     split: {method: holdout, test: 0.2, validation: 0.05, grouped: false}
     test_noise: {kind: babble, snr: [10, 0, -5]}
     models:
-      video:
-        model: encoder_ctc
-        modalities: [video]
-        units: word
-        encoder: &recurrent {kind: lstm, width: 192}
-        train: {epochs: 40}
-      audiovisual: &with_sound
+      audiovisual: &both
         model: encoder_ctc
         modalities: [audio, video]
         units: word
         front_end: {mels: 40}
-        encoders:
-          audio: {kind: cnn, stride: 4, layers: 1, width: 96}
-        encoder: *recurrent
+        encoders:  # each gives 12.5 steps a second
+          audio: &ears {kind: conv, stride: 8, width: 128, blocks: 1, kernel: 3, channels: 8}
+          video: &eyes {kind: cnn3d, stride: 2}
+        encoder: {kind: conv, stride: 1, width: 128, blocks: 2, kernel: 5}
         augment:
-          noise: {kind: babble, snr: [-5, 20], probability: 0.75}
-        train: {epochs: 30}
+          noise: {kind: babble, snr: [-5, 20]}
+          # Beside that noise, these would slow learning down a lot.
+          speed: 0
+          warp: 0
+          frequency_masks: 0
+          time_masks: 0
+        prior_epochs: 15
+        train: {epochs: 50, batch_size: 8, weight_decay: 0.1}
       audio:
-        <<: *with_sound
+        <<: *both
         modalities: [audio]
+        encoders: {audio: *ears}
+      video:
+        <<: *both
+        modalities: [video]
+        encoders: {video: *eyes}

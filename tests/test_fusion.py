@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from helpers import write_table
 from sklearn import metrics
@@ -98,6 +99,18 @@ def test_with_a_third_of_one_input_missing_fusion_beats_the_complete_one(accurac
     scores = accuracies(dataset, models | {"stacking": {"members": ["a", "b"]}})
     for label in *methods, "stacking":
         assert scores[label] > max(scores["a"], scores["b"]) + 0.04, label
+
+
+def test_an_encoder_of_sound_reads_the_sound_and_not_a_text_beside_it(accuracies, tmp_path):
+    rows = []
+    for number in range(40):
+        pitch = np.arange(3_000) * (0.2 + 0.6 * (number % 2)) + number
+        soundfile.write(tmp_path / f"{number}.wav", 0.3 * np.sin(pitch), 16_000)
+        rows.append({"audio": f"{number}.wav", "text": "the same", "label": "ab"[number % 2]})
+    write_table(tmp_path / "list.csv", rows)
+    dataset = {"corpus": "manifest", "path": "list.csv", "features": {"audio": {}, "text": {}}}
+    mlp = {"encoders": {"audio": "mlp"}, "train": {"epochs": 8, "batch_size": 4}}
+    assert accuracies(dataset, {"mlp": mlp})["mlp"] == 1
 
 
 def test_low_rank_fusion_is_a_linear_map_of_the_outer_product():

@@ -125,7 +125,7 @@ def test_a_file_gives_what_predict_does(project, table, tmp_path, task, case):
 
 
 def test_the_manuals_lines_transcribe_as_predict_does(project, speech_params, speech_corpus):
-    model = with_train(TINY_CTC, epochs=25, lr=0.01)
+    model = with_train(TINY_CTC, epochs=25, lr=0.01) | {"prior_epochs": 6}
     fit_labels(project(speech_params(ctc=model)))
     (predictor := mmflow.load("results/e/ctc")).export("model.onnx")
     (lines,) = re.findall(

@@ -13,8 +13,9 @@ from mmflow.core.code import load_class
 from mmflow.core.devices import pick_device
 from mmflow.encoders import InputShape, parse_encoder
 from mmflow.encoders.spec_augment import Augment
+from mmflow.ops import ctc_posteriors
 from mmflow.tasks.speech.collator import frames_needed
-from mmflow.tasks.speech.ctc import Ctc
+from mmflow.tasks.speech.ctc import Ctc, label_prior_losses
 from mmflow.tasks.speech.deep_speech2 import Recurrent
 from mmflow.tasks.speech.task import Speech
 from mmflow.tasks.speech.text import Units, normalize, read_lexicon, survey_units
@@ -300,3 +301,19 @@ def test_pieces_are_the_commonest_merges_and_spell_any_word():
         assert units.decode(units.encode(text))["text"] == text
     assert len(units.encode("lowest")) < 4
     assert len(survey_units(texts, "bpe", None, None, 2)["symbols"]) == len(set("".join(texts)))
+
+
+def test_the_label_prior_weighs_paths_as_the_forward_backward_algorithm_does():
+    logits = torch.randn(2, 7, 4, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    outputs, labels = torch.tensor([7, 5]), [[1, 3, 3], [2]]
+    batch = {"units": torch.tensor([1, 3, 3, 2]), "unit_counts": torch.tensor([3, 1])}
+    label_prior_losses(logits, outputs, batch).sum().backward()
+    real = [
+        logits.detach()[row, :count].softmax(dim=1).numpy() for row, count in enumerate(outputs)
+    ]
+    prior = np.concatenate(real).mean(axis=0)
+    for row, probabilities in enumerate(real):
+        posteriors, _ = ctc_posteriors(np.log(probabilities / prior), np.array(labels[row]))
+        expected = probabilities - posteriors
+        np.testing.assert_allclose(logits.grad[row, : outputs[row]], expected, atol=1e-5)
+    assert not logits.grad[1, 5:].any()

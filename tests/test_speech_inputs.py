@@ -1,5 +1,7 @@
 """Speech from video, from waveforms, and under noise."""
 
+import itertools
+
 import numpy as np
 import pytest
 import soundfile
@@ -13,6 +15,7 @@ from mmflow.data.features import dump_features, parse_features
 from mmflow.data.features.audio import Waveform
 from mmflow.data.shards import Dataset
 from mmflow.data.video_writer import write_video
+from mmflow.models.augmentation import VideoAugmentation
 from mmflow.report.page import render_page
 from mmflow.tasks.speech.conv_ctc import ConvCtc
 from mmflow.tasks.speech.noise import NoiseSource, Reverberation, with_noise, with_reverberation
@@ -45,7 +48,7 @@ def lips(tmp_path_factory):
         rows.append({"audio": f"{number}.mp4", "video": f"{number}.mp4", "text": text})
     write_table(folder / "list.csv", rows)
     train = {"epochs": 25, "batch_size": 8, "lr": 0.01}
-    block = {"model": "encoder_ctc", "units": "word", "train": train}
+    block = {"model": "encoder_ctc", "units": "word", "prior_epochs": 6, "train": train}
     block["encoder"] = {"kind": "cnn", "width": 24, "layers": 1}
     seeing = {"video": {"kind": "cnn3d", "width": 24, "channels": 4}}
     hearing = {"audio": {"kind": "cnn", "width": 24, "layers": 1, "stride": 4}}
@@ -160,7 +163,7 @@ def test_inputs_that_cannot_be_read_are_refused_early(project, features, setting
 def tones(count):
     """Row n holds only the frequency 500 * (n + 1) Hz."""
     waves = [np.sin(np.arange(8_000) * np.pi * (n + 1) / 16).astype("f4") for n in range(count)]
-    data = dataset_of(waves, Waveform(kind="waveform"))
+    data = dataset_of(waves, Waveform(kind="waveform", modality="audio"))
     columns = {"id": list(map(str, range(count))), "text": ["a"] * count}
     for name, values in columns.items():
         place = data.table.column_names.index(name)
@@ -197,7 +200,7 @@ def test_babble_in_training_is_made_of_training_utterances():
 
 
 def test_pink_noise_has_the_same_power_in_each_octave():
-    data = dataset_of([np.ones(1 << 18, "f4")], Waveform(kind="waveform"))
+    data = dataset_of([np.ones(1 << 18, "f4")], Waveform(kind="waveform", modality="audio"))
     noise = NoiseSource(kind="pink").draw(data, 0, np.arange(1), np.random.default_rng(0))
     power = np.abs(np.fft.rfft(noise)) ** 2
     assert power[1 << 11 : 1 << 12].sum() / power[1 << 16 :].sum() == pytest.approx(1, abs=0.1)
@@ -221,3 +224,19 @@ def test_the_users_recordings_are_used_and_a_bad_one_is_named(tmp_path):
     write_noise(tmp_path / "broken/a.wav").write_text("no sound")
     with pytest.raises(mmflow.MmflowError, match=r"a\.wav .* Take it out"):
         Reverberation(folder=tmp_path / "broken").response(data, random)
+
+
+def test_all_frames_of_a_clip_are_moved_alike():
+    clips = torch.randint(256, (20, 1, 16, 16, 3), dtype=torch.uint8).expand(-1, 3, -1, -1, -1)
+    moved, _ = VideoAugmentation(shift=0.125, flip=True).apply(clips, torch.full((20,), 3))
+    assert (moved == moved[:, :1]).all()
+    moves = set()
+    for clip, found in zip(clips[:, 0], moved[:, 0], strict=True):
+        padded = np.pad(clip, [(2, 2), (2, 2), (0, 0)], "edge")
+        (move,) = (
+            (top, left, step)
+            for top, left, step in itertools.product(range(5), range(5), (1, -1))
+            if np.array_equal(padded[top : top + 16, left : left + 16][:, ::step], found)
+        )
+        moves.add(move)
+    assert len(moves) > 5

@@ -1,4 +1,4 @@
-"""Random changes to a training batch of pictures, waveforms or frames."""
+"""Random changes to a training batch of pictures, videos, waveforms or frames."""
 
 import math
 
@@ -13,31 +13,24 @@ from mmflow.encoders.sequences import frame_mask
 from mmflow.encoders.spec_augment import Augment
 
 
-class _Cropping(Settings):
-    crop: float = Field(0.7, gt=0, le=1)  # the least fraction of the area that is kept
-    flip: bool = False  # which would make a label such as `left` wrong
-
-    def cropped(self, pixels: Tensor) -> Tensor:
-        """Return a random part of each of (batch, channels, height, width), in the same shape."""
-        count, device = len(pixels), pixels.device
-        side = torch.sqrt(self.crop + (1 - self.crop) * torch.rand(count, device=device))
-        is_mirrored = (torch.rand(count, device=device) < 0.5) & self.flip
-        transform = torch.zeros(count, 2, 3, device=device)
-        transform[:, 0, 0], transform[:, 1, 1] = torch.where(is_mirrored, -side, side), side
-        transform[:, :, 2] = (1 - side[:, None]) * _uniform(1, count, 2, device=device)
-        grid = F.affine_grid(transform, list(pixels.shape), align_corners=False)
-        return F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
-
-
-class PictureAugmentation(_Cropping):
+class PictureAugmentation(Settings):
     """A random crop, mirroring, and changes of brightness, contrast and saturation."""
 
+    crop: float = Field(0.7, gt=0, le=1)  # the least fraction of the area that is kept
+    flip: bool = False  # which would make a label such as `left` wrong
     colour: Fraction = 0.2  # the largest change, as a fraction
 
     def apply(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Change uint8 (batch, height, width, 3)."""
         count, device = len(values), values.device
-        pixels = self.cropped(values.permute(0, 3, 1, 2).float())
+        side = torch.sqrt(self.crop + (1 - self.crop) * torch.rand(count, device=device))
+        is_mirrored = (torch.rand(count, device=device) < 0.5) & self.flip
+        transform = torch.zeros(count, 2, 3, device=device)
+        transform[:, 0, 0], transform[:, 1, 1] = torch.where(is_mirrored, -side, side), side
+        transform[:, :, 2] = (1 - side[:, None]) * _uniform(1, count, 2, device=device)
+        pixels = values.permute(0, 3, 1, 2).float()
+        grid = F.affine_grid(transform, list(pixels.shape), align_corners=False)
+        pixels = F.grid_sample(pixels, grid, padding_mode="border", align_corners=False)
         brightness, contrast, saturation = 1 + _uniform(
             self.colour, 3, count, 1, 1, 1, device=device
         )
@@ -47,14 +40,24 @@ class PictureAugmentation(_Cropping):
         return pixels.permute(0, 2, 3, 1).to(torch.uint8), lengths
 
 
-class VideoAugmentation(_Cropping):
-    """A random crop and mirroring, which are the same for all frames of a clip."""
+class VideoAugmentation(Settings):
+    """A random shift and mirroring, which are the same for all frames of a clip."""
+
+    shift: Fraction = 0.05  # the largest, as a fraction of a side
+    flip: bool = False
 
     def apply(self, values: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        """Change uint8 (batch, frames, height, width, 3)."""
-        planes = values.permute(0, 2, 3, 1, 4).flatten(3).permute(0, 3, 1, 2)  # as channels
-        pixels = self.cropped(planes.float()).round().to(torch.uint8)
-        return pixels.unflatten(1, (-1, 3)).permute(0, 1, 3, 4, 2), lengths
+        """Change uint8 (batch, frames, size, size, 3). The edges repeat into what is freed."""
+        count, frames, size = values.shape[:3]
+        device = values.device
+        shifts = (size * _uniform(self.shift, 2, count, 1, device=device)).round().long()
+        rows, columns = (torch.arange(size, device=device) + shifts).clamp(0, size - 1)
+        is_mirrored = (torch.rand(count, 1, device=device) < 0.5) & self.flip
+        columns = torch.where(is_mirrored, columns.flip(1), columns)
+        pixels = (size * rows[:, :, None] + columns[:, None]).flatten(1)
+        places = (3 * pixels[..., None] + torch.arange(3, device=device)).flatten(1)
+        moved = values.flatten(2).gather(2, places[:, None].expand(-1, frames, -1))
+        return moved.view(values.shape), lengths
 
 
 class WaveformAugmentation(Settings):

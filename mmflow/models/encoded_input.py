@@ -154,9 +154,9 @@ class EncodedInput(nn.Module):
         if f"{modality}_shape" in view.table.column_names:
             vectors = data.vectors(self.name, rows)
             return np.array([0 if each is None else len(np.atleast_2d(each)) for each in vectors])
-        for column in "terms", modality:
-            if column in view.table.column_names:
-                return view.arrays(column).lengths[rows]
+        column = "terms" if _has_words(data, self.name) else modality
+        if column in view.table.column_names:
+            return view.arrays(column).lengths[rows]
         return np.ones(len(rows))
 
     def collate(self, data: Dataset, rows: Rows) -> Batch:
@@ -278,7 +278,9 @@ class EncodedInput(nn.Module):
 
 
 def _has_words(data: Dataset, name: str) -> bool:
-    return "terms" in data.input(name).table.column_names
+    """An input that is named after its modality also sees the columns of a text beside it."""
+    is_text = modality_of(name, data.features[name]) == "text"
+    return is_text and "terms" in data.input(name).table.column_names
 
 
 def _numbers(data: Dataset, name: str, rows: Rows) -> list[np.ndarray]:

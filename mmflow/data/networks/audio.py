@@ -14,6 +14,7 @@ from mmflow.data.networks.padding import frame_mask
 from mmflow.data.networks.spectra import PowerSpectra
 
 SHORTEST = 800  # samples; the convolutions need a few frames
+_LONGEST_IN_BATCHES = 600_000  # samples; a batch's mask grows with the square of its length
 _WHISPER_WINDOW, WHISPER_HOP = 400, 160  # samples
 _WHISPER_RANGE = 8  # powers of ten below the loudest band, at which its log-mel is cut off
 
@@ -92,6 +93,13 @@ class Wav2Vec2(AudioNetwork):
         return self.model(input_values=values[None].to(self.model.dtype)).last_hidden_state
 
     def states(self, values: Tensor, lengths: Any, numbers: Sequence[int]) -> list[Tensor]:
+        """Each recording passes the convolutions alone, as their normalisation hears padding."""
+        if len(values) == 1 or not self.can_resume or values.shape[1] > _LONGEST_IN_BATCHES:
+            return self._states_alone(values, lengths, numbers)
+        (first,) = self._states_alone(values, lengths, [0])
+        return self.resume(0, first, self.output_lengths(lengths), numbers)
+
+    def _states_alone(self, values: Tensor, lengths: Any, numbers: Sequence[int]) -> list[Tensor]:
         by_clip = [
             self.stack.states(lambda clip=clip: self(clip), numbers)  # type: ignore[misc]
             for clip in unpadded(values, lengths)

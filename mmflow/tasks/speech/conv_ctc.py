@@ -21,7 +21,7 @@ class ConvShape(Settings):
     width: PositiveInt = 144
     blocks: PositiveInt = 6
     kernel: PositiveInt = 9  # outputs that each block looks across
-    stride: Literal[2, 4, 8] = 2  # frames for each output
+    stride: Literal[1, 2, 4, 8] = 2  # frames for each output. With 1, there is no front end
     channels: PositiveInt = 32  # of the front end
     dropout: Fraction = 0.1
 
@@ -44,10 +44,12 @@ class ConvEncoder(Encoder):
         self.width = config.width
         self.stride: int = config.stride
         self.front_stride = min(config.stride, 4)  # the rest comes from joining neighbours
-        channels, bands = config.channels, -(-shape.size // 4)
-        self.first = nn.Conv2d(1, channels, 5, stride=2, padding=2)
-        self.second = nn.Conv2d(channels, channels, 3, (self.front_stride // 2, 2), padding=1)
-        joined = channels * bands * config.stride // self.front_stride
+        joined = shape.size
+        if self.stride > 1:
+            channels, bands = config.channels, -(-shape.size // 4)
+            self.first = nn.Conv2d(1, channels, 5, stride=2, padding=2)
+            self.second = nn.Conv2d(channels, channels, 3, (self.front_stride // 2, 2), padding=1)
+            joined = channels * bands * config.stride // self.front_stride
         self.project = nn.Sequential(nn.Linear(joined, config.width), nn.LayerNorm(config.width))
         self.blocks = nn.ModuleList(
             Block(config.width, config.kernel, config.dropout) for _ in range(config.blocks)
@@ -58,16 +60,19 @@ class ConvEncoder(Encoder):
         return strided(lengths, self.stride)
 
     def forward(self, values: torch.Tensor, lengths: Any = None) -> torch.Tensor:
-        x = values[:, None]  # (batch, channels, frames, bands)
-        for layer, stride in (self.first, 2), (self.second, self.front_stride):
-            x = layer(x)
-            x = (x * frame_mask(strided(lengths, stride), x.shape[2])[:, None, :, None]).relu_()
-        x = x.permute(0, 2, 3, 1).reshape(len(x), values.shape[1] // self.stride, -1)
+        x = self._front_end(values, lengths) if self.stride > 1 else values
         x = self.project(x)  # (batch, outputs, width)
         mask = frame_mask(self.output_lengths(lengths), x.shape[1])[..., None].float()
         for block in self.blocks:
             x = block(x, mask)
         return x
+
+    def _front_end(self, values: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        x = values[:, None]  # (batch, channels, frames, bands)
+        for layer, stride in (self.first, 2), (self.second, self.front_stride):
+            x = layer(x)
+            x = (x * frame_mask(strided(lengths, stride), x.shape[2])[:, None, :, None]).relu_()
+        return x.permute(0, 2, 3, 1).reshape(len(x), values.shape[1] // self.stride, -1)
 
 
 class ConvCtc(Ctc):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from pydantic import NonNegativeInt
 from rapidfuzz.distance import Levenshtein
 
 from mmflow.core.errors import MmflowError
@@ -26,6 +27,7 @@ from mmflow.training.neural import Neural
 from mmflow.training.sharing import predict_shared
 
 BLANK = 0
+_MOST_PRIOR_EPOCHS = 10  # by default
 _TUNED_ON = 500  # validation utterances, at most
 
 
@@ -35,6 +37,7 @@ class Ctc(Neural):
     class Config(SpeechSettings):
         decoder: DecoderSettings | None = None  # the best path, if unset
         reuse: str | None = None  # the label whose weights it takes, in place of training
+        prior_epochs: NonNegativeInt | None = None  # the first ones, which use a label prior
 
     dependencies = {"reuse": Dependency(use="weights", free_settings=("decoder",))}
     longest_seconds: float = LONGEST_SECONDS
@@ -106,7 +109,16 @@ class Ctc(Neural):
                 f"{type(self).__name__} gives {logits.shape[1]} outputs where `output_lengths` "
                 f"promises {int(outputs.max())}. Override `output_lengths` to match its stride."
             )
+        if self.epoch < self._prior_epochs():
+            return label_prior_losses(logits, outputs, batch).mean()
         return ctc_losses(logits, outputs, batch).mean()
+
+    def _prior_epochs(self) -> int:
+        """Without sound, plain CTC can take a hundred epochs to find where the words are."""
+        if self.config.prior_epochs is not None or "audio" in self.speech_inputs.names:
+            return self.config.prior_epochs or 0
+        train = self.config.train
+        return min([*train.continue_from, train.epochs, 2 * _MOST_PRIOR_EPOCHS]) // 2
 
     def logits(self, batch: Batch) -> torch.Tensor:
         """(batch, outputs, units), without augmentation."""
@@ -221,3 +233,20 @@ def ctc_losses(logits: torch.Tensor, outputs: torch.Tensor, batch: Batch) -> tor
     """(batch,) losses, from (batch, outputs, units) logits and each utterance's outputs."""
     log_probs = logits.float().log_softmax(dim=-1).transpose(0, 1)
     return F.ctc_loss(log_probs, batch["units"], outputs, batch["unit_counts"], BLANK, "none")
+
+
+def label_prior_losses(logits: torch.Tensor, outputs: torch.Tensor, batch: Batch) -> torch.Tensor:
+    """The same with a label prior (Zeyer et al., 2021), which keeps the blank from taking over.
+
+    The paths are weighed after dividing each unit's probability by its mean in the batch. The loss
+    is the cross-entropy of each output with the posteriors of those paths.
+    """
+    log_probs = logits.float().log_softmax(dim=-1)
+    is_real = frame_mask(outputs, logits.shape[1])[..., None]
+    with torch.enable_grad():
+        log_prior = log_probs.detach().masked_fill(~is_real, -torch.inf).logsumexp(dim=(0, 1))
+        scaled = (log_probs.detach() - log_prior).requires_grad_()
+        # That gradient is the probabilities less the posteriors.
+        (gradient,) = torch.autograd.grad(ctc_losses(scaled, outputs, batch).sum(), scaled)
+    posteriors = (scaled.detach().softmax(dim=-1) - gradient) * is_real
+    return -(posteriors * log_probs).sum(dim=(1, 2))

@@ -20,7 +20,7 @@ from mmflow.training.model import Facts
 from mmflow.training.neural import Neural
 from mmflow.training.train_settings import TrainSettings
 
-NEW_LAYERS_LR, PUBLISHED_LR = 1e-3, 1e-4
+NEW_LAYERS_LR, PUBLISHED_LR = 2e-3, 3e-4
 _LEAST_STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 400, 4, 30
 # With `tune: true`: below so many hours of speech, this fraction of the layers learns.
 _TUNED_FRACTIONS = {2: 1 / 6, 10: 1 / 2, math.inf: 1}

@@ -26,7 +26,7 @@ class SpeechAugment(Augment):
 
     noise: TrainingNoise | None = None
     reverb: Reverberation | None = None
-    video: VideoAugmentation = VideoAugmentation(crop=0.8, flip=True)
+    video: VideoAugmentation = VideoAugmentation()
     modality_dropout: Fraction = 0.15  # how often an utterance goes without each of several inputs
 
     @property

@@ -28,7 +28,7 @@ from mmflow.tasks.speech.fine_tuning import (
 from mmflow.tasks.speech.recordings import dataset_of
 from mmflow.tasks.speech.settings import SpeechAugment
 from mmflow.tasks.speech.whisper.decoder import Decoder, Memory
-from mmflow.tasks.speech.whisper.encoder import STEP_SAMPLES, WhisperEncoder
+from mmflow.tasks.speech.whisper.encoder import STEP_SAMPLES, WhisperEncoder, find_clusters
 from mmflow.tasks.speech.whisper.search import Hypothesis, languages_of, search
 from mmflow.tasks.speech.whisper.times import timed_words
 from mmflow.tasks.speech.whisper.tokens import Tokens, survey_tokens
@@ -38,7 +38,6 @@ from mmflow.training.neural import Neural, fetch_published_weights
 from mmflow.training.sampler import plan_inference
 
 _ENCODER = {"huggingface": f"{WhisperEncoder.__module__}:{WhisperEncoder.__name__}"}
-_SAMPLED_SILENCE = 128  # steps
 _PROMPT_TOKENS = 4
 _IGNORED = -100  # cross_entropy's mark of a target that does not count
 _DECODED_AT_ONCE = 16  # utterances. Each step reads all the decoder's weights, however few they are
@@ -47,6 +46,7 @@ _DECODED_AT_ONCE = 16  # utterances. Each step reads all the decoder's weights, 
 class WhisperTuning(FineTuning):
     """All of its weights are published ones, and they soon forget at a higher rate."""
 
+    lr: PositiveFloat = 1e-3
     backbone_lr: PositiveFloat | None = 5e-5
 
 
@@ -72,7 +72,7 @@ class Whisper(Neural):
         super().__init__(config, facts)
         network = facts["network"]
         block = encoder_block(config, config.tuned_part(network["encoder_layers"], facts))
-        block["silence"] = _SAMPLED_SILENCE if config.padding == "sampled" else 0
+        block["clusters"] = facts["clusters"] if config.padding == "sampled" else []
         self.speech_inputs = published_inputs(config, facts, parse_encoder(block, _ENCODER))
         self.decoder = Decoder(config, network, config.tuned_part(network["decoder_layers"], facts))
         self.tokens = Tokens(facts)
@@ -91,7 +91,8 @@ class Whisper(Neural):
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         tokens = survey_tokens(config, data.values("text", rows), data.language)
-        return survey_published(config, data, rows) | tokens
+        clusters = find_clusters(config.source, config.revision)
+        return survey_published(config, data, rows) | tokens | {"clusters": clusters}
 
     def cache_frozen_work(self, data: Dataset, run: Run) -> None:
         if self.config.tune:
@@ -144,7 +145,7 @@ class Whisper(Neural):
     def _of_long(self, data: Dataset, row: int) -> Prediction:
         rate = self.facts["sample_rate"]
         pieces = list(cut_at_pauses([data.arrays("audio")[row]], rate, self.longest_seconds))
-        windows = dataset_of(pieces, Waveform(kind="waveform", sample_rate=rate))
+        windows = dataset_of(pieces, Waveform(kind="waveform", modality="audio", sample_rate=rate))
         found = self.transcribe(windows, np.arange(len(pieces)))
         return found[0] | {"text": " ".join(piece["text"] for piece in found if piece["text"])}
 
