@@ -25,7 +25,7 @@ from mmflow.stages.generate import generate
 from mmflow.stages.prepare import prepare
 from mmflow.training.fit import new_model, run_fits
 from mmflow.training.model import Run
-from mmflow.training.neural import Neural, new_trainer
+from mmflow.training.neural import Neural, fetch_published_weights, new_trainer
 from mmflow.training.trainer import Trainer, total_loss
 
 DEVICE = pick_device()
@@ -34,7 +34,7 @@ AT_PAPER_SIZE = ON_GPU or "--paper" in sys.argv
 STEPS = 30 if ON_GPU else 1 if AT_PAPER_SIZE else 3
 BATCH_SIZES = (8, 32) if ON_GPU else (2,) if AT_PAPER_SIZE else (4, 32)
 # At the paper's size, the plain loop runs out of 80 GB with 32 clips of `tcc`.
-SMALL_BATCH_SIZES = {"wav2vec2": (1, 4)} | ({"tcc": (4,)} if ON_GPU else {})
+SMALL_BATCH_SIZES = {"wav2vec2": (1, 4), "whisper": (1, 4)} | ({"tcc": (4,)} if ON_GPU else {})
 CORPORA = {
     "action": {"actors": 10},
     "faces": {"speakers": 30},
@@ -103,6 +103,8 @@ def plain_steps(model: Neural, optimizer: torch.optim.Optimizer, loader) -> None
 def train_both_ways(schedule: Schedule, plan, name: str) -> None:
     fit, data = schedule.finals(plan)[0], schedule.data
     model, plain = (new_model(fit, plan.kind, data).to(DEVICE).train() for _ in range(2))
+    for each in model, plain:
+        fetch_published_weights(each)
     fold = replace(fit.fold, validation=fit.fold.validation[:0])
     run = Run(schedule.plan.task, fit.folder / "steps", 0, DEVICE)
     trainer = new_trainer(model, data, fold, run)

@@ -37,6 +37,8 @@ experiments:
         <<: *both
         modalities: [audio]
         encoders: {audio: *ears}
+        # With a shorter kernel it learns to say the last word in the silence, and so only guesses.
+        encoder: {kind: conv, stride: 1, width: 128, blocks: 2, kernel: 13}
       video:
         <<: *both
         modalities: [video]

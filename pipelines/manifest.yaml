@@ -16,3 +16,7 @@ experiments:
         model: conv_ctc
         units: char
         train: {epochs: 30}
+      # With under some hours of speech, a pretrained model does far better. These need
+      # `audio: {kind: waveform}` above. See docs/pretrained-speech.md.
+      # whisper: {name: openai/whisper-small, tune: true}
+      # wav2vec2: {tune: true}

@@ -1,5 +1,6 @@
 import copy
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -261,3 +262,18 @@ def test_a_model_starts_from_another_experiments_label(project, speech_params, t
     adapted["init_from"] = "e/cct"
     with pytest.raises(MmflowError, match="e has no label 'cct'"):
         fingerprint_after()
+
+
+def test_a_model_that_is_started_from_gains_new_words(project, speech_params, speech_corpus):
+    params = speech_params()
+    fit_labels(project(params))
+    shutil.copytree("results/e/ctc", "start")
+    for file in shutil.copytree(speech_corpus, Path("corpus")).glob("etc/*.transcription"):
+        file.write_text(file.read_text().replace(" (", " ŴY ("))
+    params["datasets"]["d"]["path"] = "corpus"
+    adapted = with_train(TINY_CTC, epochs=1, lr=1e-9) | {"init_from": "start"}
+    params["experiments"]["e"]["models"] = {"ctc": adapted}
+    fit_labels(project(params))
+    source, started = mmflow.load("start").model, mmflow.load("results/e/ctc").model
+    assert started.units.symbols == [*source.units.symbols, "ŵy"]
+    torch.testing.assert_close(started.head[1].weight[:-1], source.head[1].weight)

@@ -162,9 +162,6 @@ def test_predictions_in_bfloat16_are_close_and_leave_the_model_frozen(fit, monke
 def test_a_tuned_model_of_format_1_gives_what_it_did():
     folder = CHECKOUT / "tests/released/1/wav2vec2"
     predictor = mmflow.load(folder)
-    predictor.model.config = predictor.model.config.model_copy(
-        update={"train": predictor.model.config.train.model_copy(update={"precision": "fp32"})}
-    )
     data = dataset_of([np.sin(np.arange(4_000, dtype="f4") ** 1.2)], predictor.features["audio"])
     expected = np.load(folder / "log_probs.npy")
     np.testing.assert_allclose(predictor.model.emissions_of(data, 0), expected, atol=1e-4)

@@ -119,8 +119,8 @@ class _RelativeAttention(nn.Module):
         distance = (places[:, None] - places + steps - 1).expand(batch, self.heads, -1, -1)
         bias = by_distance.gather(3, distance) / math.sqrt(width // self.heads)
         bias = bias.masked_fill(~frame_mask(lengths, steps)[:, None, None], -1e4)
-        by_head = map(self._by_head, [queries + self.content_bias, keys, values])
-        attended = F.scaled_dot_product_attention(*by_head, attn_mask=bias)
+        queries, keys, values = map(self._by_head, [queries + self.content_bias, keys, values])
+        attended = F.scaled_dot_product_attention(queries, keys, values, bias)
         return self.output(attended.transpose(1, 2).flatten(2))
 
     def _by_head(self, values: Tensor) -> Tensor:

@@ -99,8 +99,11 @@ def augmentation_for(form: Form, modality: str) -> type[Settings] | None:
     """Return the class that augments an input which reaches its encoder in this form, if any."""
     if form == "sequence":
         return FrameAugmentation if modality == "audio" else None
-    by_form = {"image": PictureAugmentation, "video": VideoAugmentation}
-    return {**by_form, "waveform": WaveformAugmentation}.get(form)
+    if form == "waveform":
+        return WaveformAugmentation
+    if form == "video":
+        return VideoAugmentation
+    return PictureAugmentation if form == "image" else None
 
 
 def _uniform(reach: float, *shape: int, device: torch.device) -> Tensor:

@@ -43,8 +43,10 @@ def build_model(
     model: Any
     if start := getattr(config, "init_from", None):
         check_features(start, read_card(start)["features"], data)
-        model = kind(config, load_facts(start))
-        load_weights(model, start)
+        facts = load_facts(start)
+        changed = kind.extend_facts(config, facts, data, rows)
+        model = kind(config, facts | changed)
+        load_weights(model, start, may_grow=bool(changed))
     else:
         facts = kind.survey(config, data, rows)
         for key, folder in dependencies.items():

@@ -62,7 +62,7 @@ def _moved(name: str, old: str, new: str) -> str:
 
 def _separate(tensors: Tensors) -> Tensors:
     """The same as `copy_tensors`, without copying those that are fit to be saved already."""
-    separate, storages = {}, set()
+    separate, storages = Tensors(), set[int]()
     for name, tensor in tensors.items():
         storage = tensor.untyped_storage()
         is_whole = tensor.is_cpu and tensor.is_contiguous() and tensor.nbytes == storage.nbytes()

@@ -137,6 +137,14 @@ class Estimator:
         """What must be known of the training rows before the model can be built."""
         return {}
 
+    @classmethod
+    def extend_facts(cls, config: Any, facts: Facts, data: Dataset, rows: Rows) -> Facts:
+        """Those of the `init_from` model that change for new training rows, as a vocabulary can.
+
+        If any do, a weight that has gained rows keeps the stored ones as its first.
+        """
+        return {}
+
     def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
         """Learn from the fold, whose test rows are withheld. Returns figures worth recording."""
         return {}

@@ -59,7 +59,7 @@ def save_model(
     card = {"format": FORMAT, **about, "settings": settings, "facts": plain}
     tensors = model.state_dict()
     for name, array in arrays.items():  # without a copy, as a language model can take a gigabyte
-        tensors[_FACTS + name] = torch.from_numpy(np.require(array, requirements="CW"))
+        tensors[_FACTS + name] = torch.from_numpy(np.require(array, requirements=["C", "W"]))
     with replacing(folder) as scratch:
         scratch.mkdir()
         save_tensors(scratch / "weights.safetensors", tensors)
@@ -100,10 +100,17 @@ def load_facts(folder: Path, trust_code: bool = False) -> Facts:
     return card["facts"] | arrays
 
 
-def load_weights(model: Any, folder: Path) -> None:
-    """Put a stored model's weights into a module with the same layers."""
+def load_weights(model: Any, folder: Path, may_grow: bool = False) -> None:
+    """Put a stored model's weights into a module with the same layers.
+
+    If `may_grow`, the module's weights can have further rows, which stay as they are.
+    """
+    stored = current_names(_read_tensors(folder, facts=False), model)
+    for name, own in model.state_dict().items() if may_grow else ():
+        if name in stored and own.ndim and stored[name].shape[1:] == own.shape[1:]:
+            stored[name] = torch.cat([stored[name], own[len(stored[name]) :]])
     try:
-        model.load_state_dict(current_names(_read_tensors(folder, facts=False), model))
+        model.load_state_dict(stored)
     except RuntimeError as error:
         raise MmflowError(
             f"The weights in {folder} do not fit this model. Use the sizes in its model.json.\n"

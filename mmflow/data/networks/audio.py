@@ -65,7 +65,8 @@ def audio_network(
 def unpadded(values: Tensor, lengths: Tensor) -> list[Tensor]:
     """Return each recording without the batch's padding, which these models would hear."""
     if torch.compiler.is_exporting():  # with one recording, whose length must stay open
-        return [F.pad(values[0], (0, torch.sym_max(SHORTEST - values.shape[1], 0)))]
+        lacking: Any = torch.sym_max(SHORTEST - values.shape[1], 0)
+        return [F.pad(values[0], (0, lacking))]
     pairs = zip(values, lengths.tolist(), strict=True)
     return [F.pad(samples[:length], (0, max(SHORTEST - length, 0))) for samples, length in pairs]
 

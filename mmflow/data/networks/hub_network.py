@@ -111,7 +111,8 @@ def whole_model(
 
     if description:
         settings = {key: value for key, value in description.items() if not _CODE.search(key)}
-        config = AutoConfig.for_model(**settings | _NO_MASK_WEIGHTS)
+        settings |= _NO_MASK_WEIGHTS
+        config = AutoConfig.for_model(**settings)
     else:
         config = from_hub("AutoConfig", name, revision)
     config.update(_NOT_RANDOM)

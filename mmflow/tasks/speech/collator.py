@@ -96,6 +96,6 @@ class SpeechCollator(Collator):
         if reverb and random.random() < reverb.probability:
             samples = with_reverberation(samples, reverb.response(data, random))
         if noise and random.random() < noise.probability:
-            snr = random.uniform(*sorted(noise.snr))
+            snr = random.uniform(min(noise.snr), max(noise.snr))
             samples = with_noise(samples, noise.draw(data, row, talkers, random), snr)
         return None if samples is clean else samples

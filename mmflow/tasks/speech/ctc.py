@@ -20,7 +20,12 @@ from mmflow.tasks.speech.decoding.settings import DecoderSettings
 from mmflow.tasks.speech.inputs import LONGEST_SECONDS, SpeechInputs, survey_inputs
 from mmflow.tasks.speech.settings import SpeechSettings, all_encoders, check_inputs
 from mmflow.tasks.speech.text import comparable
-from mmflow.tasks.speech.transcripts import phone_errors, survey_transcripts, units_in
+from mmflow.tasks.speech.transcripts import (
+    phone_errors,
+    survey_transcripts,
+    units_in,
+    with_new_units,
+)
 from mmflow.training.collator import Batch
 from mmflow.training.model import Dependency, Facts, Features, Measures, Prediction, Run
 from mmflow.training.neural import Neural
@@ -65,6 +70,10 @@ class Ctc(Neural):
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         is_raw = "waveform" in cls.needs.get("audio", ())
         return survey_inputs(config, data, rows, is_raw) | survey_transcripts(config, data, rows)
+
+    @classmethod
+    def extend_facts(cls, config: Any, facts: Facts, data: Dataset, rows: Rows) -> Facts:
+        return with_new_units(facts, data, rows)
 
     def cache_frozen_work(self, data: Dataset, run: Run) -> None:
         self.speech_inputs.cache_frozen_work(data, run, self.config.train.precision == "auto")

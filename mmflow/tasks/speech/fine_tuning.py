@@ -80,8 +80,13 @@ def survey_published(config: Any, data: Dataset, rows: Rows) -> Facts:
         raise MmflowError(
             f"{config.source} needs `audio: {{kind: waveform, sample_rate: {rate}}}`."
         )
-    hours = data.arrays("audio").lengths[rows].sum() / rate / 3600
-    return facts | {"modalities": ["audio"], "hours": round(float(hours), 3)}
+    return facts | {"modalities": ["audio"], "hours": hours_of(data, rows)}
+
+
+def hours_of(data: Dataset, rows: Rows) -> float:
+    """Return how long the waveforms of some rows last together."""
+    samples = data.arrays("audio").lengths[rows].sum()
+    return round(float(samples / data.features["audio"]["sample_rate"] / 3600), 3)
 
 
 def encoder_block(config: Any, tune: Any) -> dict[str, Any]:

@@ -99,8 +99,9 @@ class SpeechInputs(nn.Module):
             self.frame_encoder = encoders["audio"].build(InputShape("sequence", self.size))
             self.size = self.frame_encoder.width
         others = self.names[1:] if self.has_frames else self.names
-        self.encoded: Any = nn.ModuleList(self._encoded(name, encoders[name]) for name in others)
-        self.size += sum(each.encoder.width for each in self.encoded)
+        encoded = [self._encoded(name, encoders[name]) for name in others]
+        self.encoded: Any = nn.ModuleList(encoded)
+        self.size += sum(each.encoder.width for each in encoded)
 
     def _encoded(self, name: str, encoder: EncoderSettings) -> EncodedInput:
         is_video = self._facts[f"{name}.shape"][0] == "video"

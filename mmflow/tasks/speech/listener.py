@@ -8,7 +8,12 @@ from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.speech.collator import SpeechCollator
 from mmflow.tasks.speech.inputs import LONGEST_SECONDS, SpeechInputs, survey_inputs
 from mmflow.tasks.speech.settings import SpeechSettings, all_encoders, check_inputs
-from mmflow.tasks.speech.transcripts import phone_errors, survey_transcripts, units_in
+from mmflow.tasks.speech.transcripts import (
+    phone_errors,
+    survey_transcripts,
+    units_in,
+    with_new_units,
+)
 from mmflow.training.collator import Batch
 from mmflow.training.model import Facts, Features, Measures, Prediction, Run
 from mmflow.training.neural import Neural
@@ -38,6 +43,10 @@ class Listener(Neural):
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         return survey_inputs(config, data, rows) | survey_transcripts(config, data, rows)
+
+    @classmethod
+    def extend_facts(cls, config: Any, facts: Facts, data: Dataset, rows: Rows) -> Facts:
+        return with_new_units(facts, data, rows)
 
     def cache_frozen_work(self, data: Dataset, run: Run) -> None:
         self.speech_inputs.cache_frozen_work(data, run, self.config.train.precision == "auto")

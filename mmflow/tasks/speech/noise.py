@@ -85,7 +85,7 @@ class Reverberation(Settings):
         """Return a room's impulse response, at the sample rate of a dataset of waveforms."""
         if self.folder:
             return _any_recording(self.folder, data, random)
-        count = 2 + round(random.uniform(*sorted(self.seconds)) * _sample_rate(data))
+        count = 2 + round(random.uniform(min(self.seconds), max(self.seconds)) * _sample_rate(data))
         echo = random.standard_normal(count) * np.logspace(0, -3, count)
         echo *= 10 ** (-random.uniform(*_DIRECT_TO_REVERBERANT) / 20) / np.linalg.norm(echo)
         echo[0] = 1

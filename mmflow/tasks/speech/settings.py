@@ -17,7 +17,10 @@ from mmflow.tasks.speech.noise import Reverberation, TrainingNoise, recordings_i
 from mmflow.training.model import Features, require_features
 from mmflow.training.neural import Neural
 
-_DEFAULT_ENCODERS = {"video": {"kind": "cnn3d"}, "sequence": {"kind": "mlp", "layers": 1}}
+_DEFAULT_ENCODERS: dict[str, dict[str, Any]] = {
+    "video": {"kind": "cnn3d"},
+    "sequence": {"kind": "mlp", "layers": 1},
+}
 _FRONT_ENDS = ("log_mel", "mfcc", "spectrogram")
 
 

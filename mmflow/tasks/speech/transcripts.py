@@ -18,6 +18,17 @@ def survey_transcripts(config: Any, data: Dataset, rows: Rows) -> Facts:
     return {"units": units}
 
 
+def with_new_units(facts: Facts, data: Dataset, rows: Rows) -> Facts:
+    """Return the fact `units` with any new letters or words at its end, or else nothing."""
+    if facts["units"]["kind"] not in ("char", "word"):
+        return {}
+    units = Units(**facts["units"])
+    spelt = {symbol for text in data.values("text", rows) for symbol in units.spell(text)}
+    if not (new := sorted(spelt - units.numbers.keys())):
+        return {}
+    return {"units": facts["units"] | {"symbols": [*units.symbols, *new]}}
+
+
 def units_in(facts: Facts, config: Any) -> Units:
     """Return the units in a model's facts, which must be of the kind in its settings."""
     units = Units(**facts["units"])

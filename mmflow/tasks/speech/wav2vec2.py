@@ -21,6 +21,7 @@ from mmflow.tasks.speech.fine_tuning import (
     PublishedSettings,
     encoder_block,
     fast_predictions,
+    hours_of,
     published_inputs,
     survey_published,
 )
@@ -56,7 +57,7 @@ class Wav2Vec2(Ctc):
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
-        self.head = nn.Linear(self.bands, facts.get("head_size") or facts["network"]["vocab_size"])
+        self.head = nn.Linear(self.bands, _head_size(facts))
         self.register_buffer("_columns", torch.tensor(facts["columns"]), persistent=False)
         prefix = self.speech_inputs.encoded[0].encoder.network.model.base_model_prefix
         self.moved_weights = {  # type: ignore[misc]
@@ -96,6 +97,20 @@ class Wav2Vec2(Ctc):
             "units": units | {"language": data.language, "capitals": in_capitals(texts)},
             "columns": [alphabet.blank, *alphabet.rows.values()],
             "head_size": alphabet.size,
+        }
+
+    @classmethod
+    def extend_facts(cls, config: Any, facts: Facts, data: Dataset, rows: Rows) -> Facts:
+        if not config.tune:
+            return {}
+        changed = super().extend_facts(config, facts, data, rows)
+        added = len((facts | changed)["units"]["symbols"]) - len(facts["units"]["symbols"])
+        size = _head_size(facts)
+        columns = [*facts["columns"], *range(size, size + added)]
+        return changed | {
+            "columns": columns,
+            "head_size": size + added,
+            "hours": hours_of(data, rows),
         }
 
     def cache_frozen_work(self, data: Dataset, run: Run) -> None:
@@ -138,6 +153,10 @@ class Wav2Vec2(Ctc):
 
     def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         return self.head(features).index_select(2, self.get_buffer("_columns"))
+
+
+def _head_size(facts: Facts) -> int:
+    return facts.get("head_size") or facts["network"]["vocab_size"]
 
 
 def _has_head(published: dict[str, Any]) -> bool:

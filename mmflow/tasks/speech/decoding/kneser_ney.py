@@ -70,7 +70,7 @@ def _numbered(sentences: Iterable[list[str]]) -> tuple[list[str], np.ndarray]:
 
 
 def _count(words: np.ndarray, vocabulary_size: int, order: int) -> Iterator[_Order]:
-    counts = np.bincount(words, minlength=vocabulary_size).astype(np.int32)
+    counts: np.ndarray = np.bincount(words, minlength=vocabulary_size).astype(np.int32)
     counts[START] = 0
     yield _Order(np.arange(vocabulary_size), np.zeros(vocabulary_size, np.int32), counts)
     # The node of the n-gram that ends at each word, or 0 if it would begin before the sentence.
@@ -101,7 +101,7 @@ def _interpolate(
         lower: Each one's log probability in the order below.
         backoffs: (nodes,), of the whole model.
     """
-    once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
+    once, twice = int(np.sum(counts == 1)), int(np.sum(counts == 2))
     discount = np.float32(min(max(once / max(once + 2 * twice, 1), 0.1), 0.9))
     firsts = np.flatnonzero(np.append(True, contexts[1:] != contexts[:-1]))
     totals = np.add.reduceat(counts, firsts, dtype=np.int32).astype(np.float32)

@@ -22,6 +22,7 @@ from mmflow.tasks.speech.fine_tuning import (
     PublishedSettings,
     encoder_block,
     fast_predictions,
+    hours_of,
     published_inputs,
     survey_published,
 )
@@ -93,6 +94,12 @@ class Whisper(Neural):
         tokens = survey_tokens(config, data.values("text", rows), data.language)
         clusters = find_clusters(config.source, config.revision)
         return survey_published(config, data, rows) | tokens | {"clusters": clusters}
+
+    @classmethod
+    def extend_facts(cls, config: Any, facts: Facts, data: Dataset, rows: Rows) -> Facts:
+        """The language, and the layers that learn, are those of the new speech."""
+        tokens = survey_tokens(config, data.values("text", rows), data.language)
+        return tokens | {"hours": hours_of(data, rows)} if config.tune else {}
 
     def cache_frozen_work(self, data: Dataset, run: Run) -> None:
         if self.config.tune:
