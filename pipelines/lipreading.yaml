@@ -23,7 +23,8 @@ experiments:
         encoders:  # each gives 12.5 steps a second
           audio: &ears {kind: conv, stride: 8, width: 128, blocks: 1, kernel: 3, channels: 8}
           video: &eyes {kind: cnn3d, stride: 2}
-        encoder: {kind: conv, stride: 1, width: 128, blocks: 2, kernel: 5}
+        # With a short kernel, `audio` learns to say the last word in the silence, as a guess.
+        encoder: {kind: conv, stride: 1, width: 128, blocks: 2, kernel: 13}
         augment:
           noise: {kind: babble, snr: [-5, 20]}
           # Beside that noise, these would slow learning down a lot.
@@ -37,9 +38,8 @@ experiments:
         <<: *both
         modalities: [audio]
         encoders: {audio: *ears}
-        # With a shorter kernel it learns to say the last word in the silence, and so only guesses.
-        encoder: {kind: conv, stride: 1, width: 128, blocks: 2, kernel: 13}
       video:
         <<: *both
         modalities: [video]
         encoders: {video: *eyes}
+        encoder: {kind: conv, stride: 1, width: 128, blocks: 2, kernel: 5}

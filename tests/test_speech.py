@@ -28,7 +28,7 @@ MODELS = {
     "conv_ctc": TINY_CTC,
     "conv_ctc characters": TINY_CTC | {"units": "char", "stride": 2, "kernel": 9},
     "conv_ctc phones": TINY_CTC | {"units": "phone", "stride": 4},
-    "conv_ctc pieces": TINY_CTC | {"units": "bpe", "bpe_size": 40, "stride": 4},
+    "conv_ctc pieces": TINY_CTC | {"units": "bpe", "bpe_size": 16, "stride": 4, "kernel": 9},
     "deep_speech2": SMALL_DS2 | {"units": "char"},
     "deep_speech2 streaming": SMALL_DS2 | {"lookahead": 5, "cell": "gru"},
     "encoder_ctc": {"model": "encoder_ctc", "units": "word", "encoder": _CNN},

@@ -246,7 +246,7 @@ def test_a_model_starts_from_another_experiments_label(project, speech_params, t
     prepare(opened, "d")
     capsys.readouterr()
     train(opened, "e")
-    assert "1 fit to run, 1 reused" in "".join(capsys.readouterr())  # only its baseline
+    assert "e: 0 fits to run" in "".join(capsys.readouterr())
     source, started = (mmflow.load(f"results/{name}").model for name in ("e/ctc", "adapt/a"))
     assert (started.config.width, started.config.train.batch_size) == (48, 8)
     torch.testing.assert_close(started.state_dict(), source.state_dict())

@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 
@@ -47,7 +48,8 @@ class LayerStack:
                 arguments, options = _with_state(start[1], arguments, options)
             if number in numbers:
                 found[number] = _state_in(arguments, options)
-            if number == numbers[-1]:
+            # The exporter cannot follow an exception, and drops the unused layers by itself.
+            if number == numbers[-1] and not torch.compiler.is_exporting():
                 raise _Enough
             return arguments, options
 

@@ -111,6 +111,7 @@ def _export(graph: Graph, names: list[str]) -> Any:
                 output_names=[graph.output_name],
                 dynamic_shapes=(shapes,),
                 verbose=False,
+                optimize=False,  # it would take an added 1e-10 for nothing, and drop it
             )
     except torch.onnx.OnnxExporterError as error:
         raise _cannot_export(error.__cause__ or error) from None

@@ -103,7 +103,9 @@ def _of_pictures(feature: Any) -> GraphInput | None:
 
 def _sound(sample_rate: int, *features: Any) -> GraphInput:
     def example(length: int) -> Tensor:
-        return 0.1 * torch.randn(1, round(length * _SOUND_SECONDS * sample_rate))
+        noise = 0.1 * torch.randn(1, round(length * _SOUND_SECONDS * sample_rate))
+        noise[:, : sample_rate // 10] = 0  # in digital silence, a logarithm can fail
+        return noise
 
     about = {"takes": "samples", "sample_rate": sample_rate}
     return GraphInput(example, about, "samples", *features)

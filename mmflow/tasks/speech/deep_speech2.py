@@ -146,5 +146,6 @@ class Recurrent(nn.Module):
         if self.backwards is None:
             return y
         example = torch.arange(len(x), device=x.device)[:, None]
-        mirrored = (lengths[:, None] - 1 - torch.arange(x.shape[1], device=x.device)) % x.shape[1]
+        mirrored = lengths[:, None] - 1 - torch.arange(x.shape[1], device=x.device)
+        mirrored = torch.where(mirrored < 0, mirrored + x.shape[1], mirrored)  # the padding
         return y + self.backwards(x[example, mirrored])[0][example, mirrored]
