@@ -90,7 +90,7 @@ NEURAL = [
     for task, reference in TASKS.items()
     for name, model in load_class(reference, Task).models.items()
     if issubclass(load_class(model, Estimator), Neural)
-    and name != "wav2vec2"  # it needs a waveform and published weights; see test_wav2vec2.py
+    and name not in ("wav2vec2", "whisper")  # they need published weights, and have their own tests
 ]
 
 

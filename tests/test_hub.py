@@ -114,10 +114,10 @@ def test_a_model_without_safetensors_is_not_sent_for_conversion(hub, tmp_path):
     assert set(hub.requests) == {"GET", "HEAD"}
 
 
-def test_check_refuses_whisper_under_wav2vec2(hub, tmp_path, speech_params):
+def test_check_refuses_an_untuned_encoder_without_a_head(hub, tmp_path, speech_params):
     config = {"model_type": "whisper", "architectures": ["WhisperForConditionalGeneration"]}
     hub.files["openai/whisper-tiny", FIRST, "config.json"] = json.dumps(config).encode()
     params = speech_params(wav2vec2={"name": "openai/whisper-tiny"})
     params["datasets"]["d"]["features"] = {"audio": {"kind": "waveform"}}
     output = run(make_project(tmp_path, params), "mmflow", "check", fails=True)
-    assert "is a WhisperForConditionalGeneration, and `wav2vec2` takes only CTC" in output
+    assert "has no CTC head, and so must learn one" in " ".join(output.split())

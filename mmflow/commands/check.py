@@ -134,7 +134,7 @@ def _experiment(
         notes = (splitter := split_dataset(plan, data)).notes
     nodes = living_nodes() if cluster_address() else this_machine()
     for model in plan.models:
-        for train in {getattr(candidate.config, "train", None) for candidate in model.candidates}:
+        for train in (getattr(candidate.config, "train", None) for candidate in model.candidates):
             try:
                 if train:
                     need = ResourceRequest.of(nodes, train.workers, train.device, train.gpu_share)

@@ -218,12 +218,12 @@ class Answer:
     """The outcome of one `Request`."""
 
     request: int  # its place among the requests
-    model: Model
+    model: Estimator
     predictions: list[Prediction]  # for the fold's test rows
     summary: dict[str, Any] = field(default_factory=dict)
 
 
-class Batched(Model):
+class Batched(Estimator, nn.Module):
     """A model whose fits share most of their work, so that all settings and folds go together."""
 
     seeded = False
