@@ -40,7 +40,7 @@ DEMO = (CHECKOUT / "params.yaml").read_text()
         ("k: [1, 3, 9]", "k: 3", "search: give k a list"),
         ("method: kfold, ", "", "`folds` goes with `method: kfold`"),
         ("units: char", "units: phone", "`lexicon: FILE`"),
-        ("units: char", "init_from: results/speech/ctc", "is an output of this pipeline"),
+        ("units: char", "init_from: results/speech", "is an output of this pipeline"),
         ("      ctc:", "      ctc.v2:", "'ctc.v2' cannot be a name"),
         ("    task: speech", "\ttask: speech", "Indent with spaces"),
         ("    task: speech", "    task: speech\n    task: speech", "duplicate key"),

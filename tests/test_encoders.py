@@ -138,7 +138,7 @@ def test_a_timm_model_classifies(trained, tmp_path):
         ({"txet": "lstm"}, "no input 'txet'.*text"),
         ({"text": "lsmt"}, "encoders.text.*'lsmt' is unknown.*lstm"),
         ({"text": {"kind": "lstm", "widht": 4}}, "encoders.text.*unknown key 'widht'"),
-        ({"text": "timm"}, "takes image inputs"),
+        ({"text": "timm"}, "takes image or video inputs"),
     ],
 )
 def test_mistakes_are_explained(trained, tmp_path, encoders, message):

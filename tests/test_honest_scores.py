@@ -150,7 +150,7 @@ def test_measurements_are_not_taken_for_classes(table):
     ("features", "task", "model", "message"),
     [
         (["audio", "video", "text"], "classify", "coordinated", "needs two modalities"),
-        (["video"], "speech", "conv_ctc", "the task speech needs `audio:"),
+        (["video"], "speech", "conv_ctc", "needs sound or another sequence"),
         (["audio"], "speech", "wav2vec2", "needs `audio: {kind: waveform}`"),
         (["video"], "alignment", "tcc", "needs `video: {kind: frames}`"),
         (["audio", "video"], "separation", "nmf", "needs `audio: {kind: waveform}`"),

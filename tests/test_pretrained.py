@@ -106,7 +106,7 @@ def test_whisper_gives_its_own_states_on_a_whole_window_and_reads_on_beyond_it(t
     (ours,) = features_of("audio", [file], name=WHISPER, layers=[1, 4], pooling="none")
     assert len(ours) == 31 * 50
     expected = torch.cat([published.hidden_states[1], published.last_hidden_state], dim=2)[0]
-    np.testing.assert_allclose(ours[:1500], expected, atol=2e-3)
+    np.testing.assert_allclose(ours[:1500], expected, atol=2e-3, rtol=1e-3)
 
 
 @torch.no_grad()

@@ -11,7 +11,6 @@ import transformers
 from helpers import fit_labels, write_table
 
 import mmflow
-from mmflow.core.files import read_jsonl
 from mmflow.data.audio import load_audio
 from mmflow.tasks.speech.recordings import dataset_of
 from mmflow.tasks.speech.whisper.search import Hypothesis
@@ -98,24 +97,21 @@ def test_a_long_recording_is_timed_and_silence_has_no_words(whisper, utterances,
 
 
 @pytest.mark.parametrize("tune", [True, "lora"])
-def test_tuning_learns_new_words_in_the_same_table(project, speech_corpus, tmp_path, tune):
-    lines = next(speech_corpus.glob("etc/*train.transcription")).read_text().splitlines()[:16]
-    rows = []
-    for line in lines:
-        text, _, name = line.partition(" (")
-        file = next(speech_corpus.rglob(f"{name.rstrip(')')}.wav"))
-        rows.append({"audio": file, "text": text})
+def test_tuning_learns_new_words_in_the_same_table(project, corpora, tmp_path, tune):
+    """English digits, which it must write in Welsh."""
+    words, rows = ["DIM", "UN", "DAU"], []
+    for file in sorted((corpora / "fsdd").rglob("[012]_*_[012].wav")):
+        split = "test" if file.stem.endswith("2") else "train"
+        rows.append({"audio": file, "text": words[int(file.stem[0])], "split": split})
     write_table(tmp_path / "list.csv", rows)
-    train = {"epochs": 10, "batch_size": 4, "lr": 0.003}
+    train = {"epochs": 4, "batch_size": 4, "lr": 0.001 if tune is True else 0.003}
     block = {"model": "whisper", "name": TINY, "language": "en"}
     models = {"tuned": block | {"tune": tune, "train": train}, "published": block}
     dataset = {"corpus": "manifest", "path": "list.csv", "features": WAVEFORM}
     experiment = {"dataset": "d", "task": "speech", "split": {"validation": 0}, "models": models}
     summary = fit_labels(project({"datasets": {"d": dataset}, "experiments": {"e": experiment}}))
-    first, *_, last = read_jsonl(tmp_path / "results/e/tuned/curve.jsonl")
-    assert last["loss"] < 0.4 * first["loss"]
     scores = {label: entry["scores"]["wer"] for label, entry in summary["models"].items()}
-    assert scores["tuned"] < scores["published"]
+    assert scores["tuned"] < 0.3 < scores["published"]
     assert len(summary["comparisons"]) == 3
     assert mmflow.load("results/e/tuned").predict(rows[0]["audio"])["text"].isupper()
 

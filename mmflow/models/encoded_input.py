@@ -14,6 +14,7 @@ from mmflow.core.errors import MmflowError
 from mmflow.core.hashing import digest
 from mmflow.core.machine import library_versions
 from mmflow.data.features import AUDIO_FRAMES, is_users_kind, modality_of
+from mmflow.data.networks.audio import AudioNetwork
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.encoders import EncoderSettings, Form, InputShape
 from mmflow.encoders.sequences import frame_mask, masked_mean
@@ -117,8 +118,7 @@ class EncodedInput(nn.Module):
         if self._words is not None:  # 0 is the padding, and a word that training has not met
             self.embedding = nn.Embedding(len(self._words) + 1, _EMBEDDING, padding_idx=0)
         self.encoder: Any = settings.build(self.shape)
-        can_resume = getattr(getattr(self.encoder, "network", None), "can_resume", False)
-        self._masks = masks if can_resume else None
+        self._masks = masks and _masks_for(getattr(self.encoder, "network", None), masks)
         self._augmentation: Any = None
         if augment is not None:
             kind: Any = augmentation_for(self.shape.form, facts[f"{name}.modality"])
@@ -275,6 +275,13 @@ class EncodedInput(nn.Module):
             return np.zeros(1, np.int64)
         places = np.searchsorted(self._words, terms).clip(max=len(self._words) - 1)
         return np.where(self._words[places] == terms, places + 1, 0)
+
+
+def _masks_for(network: Any, masks: Augment) -> Augment | None:
+    """Only a published network of sounds has its states masked."""
+    if not (isinstance(network, AudioNetwork) and network.can_resume):
+        return None
+    return masks if network.can_lose_channels else masks.model_copy(update={"frequency_masks": 0})
 
 
 def _has_words(data: Dataset, name: str) -> bool:

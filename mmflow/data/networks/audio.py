@@ -24,10 +24,12 @@ class AudioNetwork(HubNetwork):
 
     Attributes:
         can_resume: Whether `resume` works, which needs layers that keep the number of steps.
+        can_lose_channels: Whether it still learns if SpecAugment zeroes some of a state's channels.
     """
 
     takes = "sounds"
     can_resume = True
+    can_lose_channels = True
 
     def __init__(
         self,
@@ -147,6 +149,7 @@ class Whisper(AudioNetwork):
     """
 
     main_inputs = ("input_features",)
+    can_lose_channels = False
     mel_filters: Tensor
 
     def __init__(self, *arguments: Any, **options: Any) -> None:

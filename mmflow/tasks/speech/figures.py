@@ -53,7 +53,7 @@ class PhoneFigures(Illustrator):
                 start,
                 0.85,
                 f" {name}",
-                color="white",
+                color="0.2" if data.features["audio"]["kind"] == "waveform" else "white",
                 clip_on=True,
                 size=7,
                 transform=panels[0].get_xaxis_transform(),
