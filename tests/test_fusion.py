@@ -273,7 +273,7 @@ def test_a_network_is_refitted_for_as_long_as_its_folds_did_best(project, tmp_pa
         ({"model": "stacking", "members": ["a", "c"]}, "no model that can be a member.*'c'"),
         ({"model": "stacking", "members": ["a", "most_frequent"]}, "can be a member"),
         ({"augment": ["a"]}, "no input with an encoder"),
-        ({"augment": ["a"], "encoders": {"a": "mlp"}}, "only pictures and sounds"),
+        ({"augment": ["a"], "encoders": {"a": "mlp"}}, "only pictures, videos and sounds"),
         ({"model": "linear", "class_weights": {"7": 2}}, "no training example has '7'"),
     ],
 )
