@@ -140,9 +140,8 @@ class Wav2Vec2(Ctc):
                 plain = without_accents(letter)
                 sources = [known[plain]] if plain in known else letters
                 self.head.weight[row] = head.weight[sources].mean(dim=0)
-                self.head.bias[row] = head.bias[sources].mean() - _ACCENT_HANDICAP * (
-                    plain in known
-                )
+                handicap = _ACCENT_HANDICAP if plain in known else 0
+                self.head.bias[row] = head.bias[sources].mean() - handicap
 
     def learned_from(self, fold: Fold) -> Rows:
         return super().learned_from(fold)[: None if self.config.tune or self.config.decoder else 0]

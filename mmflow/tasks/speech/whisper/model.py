@@ -98,8 +98,10 @@ class Whisper(Neural):
     @classmethod
     def extend_facts(cls, config: Any, facts: Facts, data: Dataset, rows: Rows) -> Facts:
         """The language, and the layers that learn, are those of the new speech."""
+        if not config.tune:
+            return {}
         tokens = survey_tokens(config, data.values("text", rows), data.language)
-        return tokens | {"hours": hours_of(data, rows)} if config.tune else {}
+        return tokens | {"hours": hours_of(data, rows)}
 
     def cache_frozen_work(self, data: Dataset, run: Run) -> None:
         if self.config.tune:
