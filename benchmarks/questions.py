@@ -11,8 +11,9 @@ from measure import CHECKOUT, corpora, make_project, measure, record, scratch_fo
 from mmflow.config.project import Project
 from mmflow.core.code import load_class
 from mmflow.data.clevr.executor import execute
-from mmflow.data.clevr.programs import CLEVR, Programs
+from mmflow.data.clevr.programs import Programs
 from mmflow.data.clevr.scenes import Annotations
+from mmflow.data.clevr.world import CLEVR
 from mmflow.data.shards import Dataset
 from mmflow.demo.clevr import ClevrCorpus
 from mmflow.stages.prepare import prepare
@@ -42,7 +43,8 @@ def executor(folder):
     pairs = list(zip(data.values("program"), (scenes[row] for row in rows), strict=True))
 
     def encode():
-        return Programs.from_arrow(data.table["program"]), Annotations(data.sides["scenes"]).graphs
+        graphs = Annotations(data.sides["scenes"], CLEVR).graphs
+        return Programs.from_arrow(data.table["program"], CLEVR), graphs
 
     encoded = encode()
     assert execute(*encoded, rows).texts() == [interpret(*pair) for pair in pairs]
@@ -82,7 +84,7 @@ class OneByOne(Iep):
                 torch.nn.Conv2d(inputs, width, size, padding="same")
                 for inputs, size in [(width, 3), (width, 3), (2 * width, 1)][: 2 + arity // 2]
             )
-            for arity in CLEVR.arity
+            for arity in self.grammar.arity
         )
         del self.first, self.second, self.join
 
@@ -90,7 +92,7 @@ class OneByOne(Iep):
         def module(program, image):
             token = next(program)
             first, second, *join = self.blocks[token]
-            inputs = [module(program, image) for _ in range(CLEVR.arity[token])] or [image]
+            inputs = [module(program, image) for _ in range(self.grammar.arity[token])] or [image]
             x = join[0](torch.cat(inputs, 1)).relu() if join else inputs[0]
             return F.relu(x + second(first(x).relu()))
 

@@ -44,7 +44,10 @@ def with_transformers(name: str, language: str):
 
 
 def with_faster_whisper(name: str, language: str):
-    """Its CPU engine has no bfloat16. These are the calls that its own batched pipeline makes."""
+    """Its CPU engine has no bfloat16. These are the calls that its own batched pipeline makes.
+
+    That fills a window with zeros in place of silence's features, which adds a third to its errors.
+    """
     import faster_whisper
     from faster_whisper.audio import pad_or_trim
     from faster_whisper.tokenizer import Tokenizer
@@ -57,7 +60,8 @@ def with_faster_whisper(name: str, language: str):
     prompt = model.get_prompt(tokenizer, [], without_timestamps=True)
 
     def transcribe(clips: list[np.ndarray]) -> list[str]:
-        bands = np.stack([pad_or_trim(model.feature_extractor(clip)[..., :-1]) for clip in clips])
+        filled = (np.pad(clip, (0, max(30 * 16_000 - len(clip), 0))) for clip in clips)
+        bands = np.stack([pad_or_trim(model.feature_extractor(clip)[..., :-1]) for clip in filled])
         found = model.model.generate(model.encode(bands), [prompt] * len(clips), beam_size=1)
         return [tokenizer.decode(each.sequences_ids[0]) for each in found]
 

@@ -146,12 +146,19 @@ def predict(
 
 @app.command()
 def retrieve(
-    model_dir: ModelDir, query: str, candidates: list[str], trust_code: TrustCode = False
+    model_dir: ModelDir,
+    query: str,
+    candidates: list[str],
+    at: Annotated[
+        float | None, typer.Option(help="The second of a video whose frame is looked for.")
+    ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Rank candidates by their likeness to a query. Each is a file, or a text in quotes."""
     predictor = mmflow.load(model_dir, trust_code=trust_code)
     asked, *others = map(predictor.file_or_text, [query, *candidates])
-    for prediction in predictor.retrieve(asked, others):
+    options = {} if at is None else {"at": at}
+    for prediction in predictor.retrieve(asked, others, **options):
         _print_json(prediction)
 
 

@@ -165,18 +165,41 @@ class Predictor:
                 f"--input {names[0]}=VALUE, or in Python with a dict."
             )
 
-    def retrieve(self, query: Input, candidates: Sequence[Input]) -> list[Prediction]:
+    def retrieve(
+        self, query: Input, candidates: Sequence[Input], **options: Any
+    ) -> list[Prediction]:
         """The candidates' predictions with their `similarity` to the query, most similar first."""
-        if not self.model.embeds:
+        if self._presenter and self._presenter.compare is not Presenter.compare:
+            found = self._compared(query, candidates, options)
+        elif self.model.embeds:
+            self.require_options(options)
+            found = self._with_similarity(query, candidates)
+        else:
             raise MmflowError(
-                f"{self.folder} embeds nothing. Retrieval needs a `coordinated` model."
+                f"{self.folder} embeds nothing. Retrieval needs a `coordinated` model, or one of "
+                "the task alignment."
             )
+        return sorted(found, key=lambda prediction: -prediction["similarity"])
+
+    def _compared(self, query: Any, candidates: Sequence[Input], options: Record) -> list[Record]:
+        presenter, found = self._presenter_for(query, None, options), []
+        for named, sources in (self._describe(candidate, {}) for candidate in candidates):
+            found.append(named | presenter.compare(self._case(sources)))
+        return found
+
+    def _case(self, sources: dict[str, Any]) -> Case:
+        record = self._extract({}, sources)
+        if "error" in record:
+            raise MmflowError(record["error"])
+        return Case(record["example"], self._dataset([record], list(sources)), 0)
+
+    def _with_similarity(self, query: Input, candidates: Sequence[Input]) -> list[Prediction]:
         asked, *found = self.predict([query, *candidates])
         point = np.mean(list(asked["embeddings"].values()), axis=0)
         for prediction in found:
             candidate = np.mean(list(prediction.pop("embeddings").values()), axis=0)
             prediction["similarity"] = round(float(candidate @ point), 4)
-        return sorted(found, key=lambda prediction: -prediction["similarity"])
+        return found
 
     def file_or_text(self, argument: str) -> Input:
         """A command-line argument: a file where its suffix is that of a modality, or else text."""
@@ -254,10 +277,7 @@ class Predictor:
         if reference:
             if not kind.refers_to:
                 raise MmflowError(f"{self.folder} takes no --reference. Leave it out.")
-            record = self._extract({}, dict.fromkeys(kind.refers_to, Path(reference)))
-            if "error" in record:
-                raise MmflowError(record["error"])
-            case = Case(record["example"], self._dataset([record], kind.refers_to), 0)
+            case = self._case(dict.fromkeys(kind.refers_to, Path(reference)))
         folder = out and expanded(out)
         return kind(self.model, self._all, case, folder, kind.Options.parse(options, "predict:"))
 

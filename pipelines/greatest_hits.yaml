@@ -6,17 +6,19 @@ datasets:
     path: /data/greatest-hits
     features:
       audio: {kind: cochleagram}
-      video: {kind: frames, size: 64, crop: [0, 0, 1, 1]}
+      video: {kind: frames, size: 112, crop: [0, 0, 1, 1]}
 
 experiments:
   greatest_hits:
     dataset: greatest_hits
     task: sound_from_video
-    split: {test: 0.33, validation: 0}  # by video; the corpus's own lists, where it has them
+    # For a few videos. With the whole corpus, take this line out, or see greatest_hits_paper.
+    split: {method: leave_group_out, validation: 0}
     models:
-      # On a GPU, raise `size` to 224 and add `vision: {backbone: resnet18.a1_in1k}`.
       visually_indicated_sounds:
-        epsilon: 3  # with a few videos, a more robust loss settles for silence
+        frozen: {backbone: resnet18.a1_in1k, colour: false}  # colour only tells few videos apart
+        epsilon: 1  # with a few videos, a more robust loss settles for silence
+        contrast: 0.25
         seconds: 1
-        width: 64
-        train: {epochs: 80, batch_size: 8, lr: 0.004}
+        width: 16
+        train: {epochs: 20, batch_size: 8, lr: 0.002}

@@ -6,6 +6,7 @@ datasets:
     corpus: librispeech
     path: /data/LibriSpeech
     # subsets: [train-clean-100, dev-clean, test-clean]
+    train_chapters: 10  # since nothing is trained here, and all would take 226 GB
     features:
       audio: {kind: waveform}
   frames:
@@ -13,11 +14,6 @@ datasets:
     path: /data/LibriSpeech
     features:
       audio: {kind: log_mel}
-  # paper:
-  #   corpus: librispeech
-  #   path: /data/LibriSpeech
-  #   features:
-  #     audio: {kind: spectrogram}
 
 experiments:
   librispeech:
@@ -34,13 +30,3 @@ experiments:
         width: 256
         blocks: 8
         train: {epochs: 10, batch_size: 8, lr: 0.002}
-  # Deep Speech 2 at its published size, for several GPUs.
-  # paper:
-  #   dataset: paper
-  #   task: speech
-  #   models:
-  #     deep_speech2:
-  #       width: 1024
-  #       layers: 5
-  #       train: {epochs: 70, batch_size: 64, lr: 0.00015, clip: 400, workers: 4}
-  #     with_lm: {reuse: deep_speech2, decoder: {order: 5, beam: 500}}

@@ -10,6 +10,7 @@ experiments:
   penn_action:
     dataset: penn_action
     task: alignment
+    protocol: official
     split: {method: given, validation: 0}
     models:
       tcc:

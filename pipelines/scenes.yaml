@@ -27,12 +27,9 @@ experiments:
         train: {epochs: 30, batch_size: 128, lr: 0.003}
       nmn: {curriculum: 2, train: {epochs: 10, batch_size: 128, lr: 0.006}}
       # On detected objects.
-      ns_cl_from_answers:
-        model: ns_cl
+      ns_cl:
         detector: positions
-        programs: 0
         samples: 4
-        entropy: 0.05
         curriculum: 1
         channels: 32
         train: {epochs: 3, batch_size: 64, lr: 0.004}
@@ -49,8 +46,10 @@ experiments:
       stacked_attention: *attention
       bottom_up_top_down: *attention
       cnn_lstm: *attention
-      ns_cl: &ns_cl
+      ns_cl_with_programs: &ns_cl
+        model: ns_cl
         detector: positions
+        programs: null
         curriculum: 1
         channels: 32
         train: {epochs: 2, batch_size: 64, lr: 0.005}
@@ -65,5 +64,5 @@ experiments:
       detector: *detector
       positions: *positions
       stacked_attention: *attention
-      ns_cl: *ns_cl
+      ns_cl_with_programs: *ns_cl
       ns_vqa: *ns_vqa

@@ -117,8 +117,9 @@ experiments:
       ban: *attention
       stacked_attention: *attention
       bottom_up_top_down: *attention
+      top_down: {width: 32, curriculum: 2, train: {epochs: 6, batch_size: 128, lr: 0.003}}
       cnn_lstm: *attention
-      ns_cl: {detector: positions, curriculum: 1, channels: 32, train: {epochs: 2, batch_size: 64, lr: 0.005}}
+      ns_cl: {detector: positions, samples: 4, curriculum: 1, channels: 32, train: {epochs: 3, batch_size: 64, lr: 0.004}}
       ns_vqa: {detector: detector, parser_width: 32, train: {epochs: 1, batch_size: 64, lr: 0.01}}
       question_only: {width: 32, train: {epochs: 2}}
   shapes:

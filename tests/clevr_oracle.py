@@ -23,7 +23,7 @@ FUNCTIONS = {
     "less_than": lambda scene, value, a, b: a < b,
     "greater_than": lambda scene, value, a, b: a > b,
 }
-for name in "size", "color", "material", "shape":
+for name in "size", "color", "material", "shape", "paint", "pattern", "toy":
     FUNCTIONS |= {
         f"filter_{name}": lambda scene, value, members, name=name: [
             i for i in members if scene["objects"][i][name] == value[0]

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import safetensors.torch
+import scipy.stats
 import soundfile
 import timm
 import torch
@@ -23,14 +24,17 @@ from mmflow.core.files import read_json, read_jsonl
 from mmflow.data.audio import load_audio
 from mmflow.data.events import read_events
 from mmflow.data.shards import Dataset
+from mmflow.data.video import all_frames
+from mmflow.data.video_writer import write_video
 from mmflow.evaluation.scores import ratio
 from mmflow.stages.generate import generate
 from mmflow.stages.prepare import prepare
 from mmflow.stages.report import report
 from mmflow.stages.train import train
 from mmflow.tasks.alignment import metrics
-from mmflow.tasks.alignment.baselines import FrameIndex
-from mmflow.tasks.alignment.clips import clips_of
+from mmflow.tasks.alignment.anomaly import embedding_anomaly
+from mmflow.tasks.alignment.baselines import FrameIndex, Untrained
+from mmflow.tasks.alignment.clips import Track, clips_of
 from mmflow.tasks.alignment.matching import segment
 from mmflow.tasks.alignment.task import Alignment
 from mmflow.tasks.alignment.tcc import CycleSettings, Tcc, cycle_loss
@@ -113,6 +117,51 @@ def test_kendalls_tau_counts_pairs_and_collapse_counts_as_failure(data):
     assert score(metrics.kendall_tau(views)) == pytest.approx(np.mean(taus))
     collapsed = metrics.kendall_tau(views_of(data, lambda clip: np.ones((len(clip), 4))))
     assert collapsed.sum(axis=0).tolist() == [0, 12]
+
+
+def test_the_official_protocol_drops_collapsed_pairs_and_weighs_actions_alike(data):
+    random = np.random.default_rng(0)
+    views = views_of(data, lambda c: random.normal(np.arange(len(c)), 5)[:, None], 3)
+    views[2] = replace(views[2], embeddings=np.zeros_like(views[2].embeddings))
+    taus = []
+    for a, b in itertools.permutations(views, 2):
+        matches = np.abs(a.embeddings[::5] - b.embeddings[::5].T).argmin(axis=1)
+        taus.append(scipy.stats.kendalltau(np.arange(len(matches)), matches).statistic)
+    assert np.isnan(taus).sum() == 4
+    assert score(metrics.official_tau(views, 5)) == pytest.approx(np.nanmean(taus))
+
+    task, rows = Alignment(), np.arange(9)
+    task.options = Alignment.Options(protocol="official")
+    two = changed(data, label=["a"] * 7 + ["b"] * (len(data) - 7))
+    model = Untrained(Untrained.Config(), {})
+    apart = [task.validate(model, two, some).scores["kendall_tau"] for some in (rows[:7], rows[7:])]
+    assert task.validate(model, two, rows).scores["kendall_tau"] == pytest.approx(np.mean(apart))
+
+
+def test_a_step_out_of_its_turn_is_far_from_typical_trajectories():
+    moments = np.linspace(0, 3, 40)
+    curve = np.stack([np.cos(moments), np.sin(moments)], axis=1)
+    typical = [curve[::step] for step in (1, 2)]
+    slower = np.stack([f(np.linspace(0, 3, 100)) for f in (np.cos, np.sin)], axis=1)
+    assert embedding_anomaly(slower, typical).max() < 0.15
+    scores = embedding_anomaly(np.r_[curve[:10], curve[19:9:-1], curve[20:]], typical)
+    assert scores[12:18].min() > 1 > 0.15 > np.r_[scores[:7], scores[23:]].max()
+
+
+def test_the_first_loss_is_that_of_an_even_guess(data):
+    config = Tcc.Config(loss="classification")
+    model, rows = Tcc(config, Tcc.survey(config, data, np.arange(4))), np.arange(4)
+    model.learnable(data, rows)
+    loss = model.loss(model.sample(data, rows, np.random.default_rng(0))).item()
+    assert loss == pytest.approx(np.log(config.frames), abs=0.1)
+
+
+def test_the_untrained_baseline_reduces_large_pictures():
+    pixels = np.random.default_rng(0).integers(256, size=(3, 224 * 224 * 3), dtype=np.uint8)
+    track = Track(pixels, np.arange(3)[:, None], (224, 224, 3))
+    expected = pixels.reshape(3, 32, 7, 32, 7, 3).mean(axis=(2, 4)).reshape(3, -1)
+    found = Untrained(Untrained.Config(), {"reduction": 7}).embed(track)
+    np.testing.assert_allclose(found, expected, atol=0.51)
 
 
 def test_true_progress_scores_perfectly(data):
@@ -221,7 +270,7 @@ def test_it_beats_both_baselines_under_warps(trained, experiment, label):
 
 
 def test_anomalies_are_flagged_and_sound_is_aligned(trained):
-    assert read_json(trained / "metrics/video.json")["tcc"]["anomaly_auc"] > 0.85
+    assert read_json(trained / "metrics/video.json")["tcc"]["motion_anomaly_auc"] > 0.85
     scores = {k: v["alignment_error"] for k, v in read_json(trained / "metrics/sound.json").items()}
     assert scores["cross_modal_tcc"] < scores["frame_index"] / 2
     page = (trained / "results/report.html").read_text()
@@ -253,6 +302,32 @@ def test_predict_aligns_a_clip_with_a_reference(trained, tmp_path):
     with av.open(tmp_path / first["video"]) as aligned, av.open(reference) as original:
         assert aligned.streams.video[0].frames == original.streams.video[0].frames
         assert aligned.streams.video[0].cctx.width == 720
+
+
+def test_predict_finds_the_action_in_an_untrimmed_clip(trained, tmp_path):
+    reference, *_, clip, _ = unseen_clips(trained)
+    frames = [np.asarray(frame.image()) for frame in all_frames(clip, 60)]
+    write_video(longer := tmp_path / "a.mp4", frames[-12:] + frames + frames[:15], 25)
+    truth = {event["name"]: 12 + event["frame"] for event in read_events(clip)}
+    model = mmflow.load(trained / "results/video/tcc")
+    for given in None, reference:
+        found = model.predict(longer, reference=given, untrimmed=True)
+        assert found["stretch"]["start"]["frame"] == pytest.approx(12, abs=5)
+        assert found["stretch"]["end"]["frame"] == pytest.approx(11 + len(frames), abs=5)
+        assert np.mean([abs(found["events"][name]["frame"] - truth[name]) for name in truth]) <= 3
+    assert found["mapping"][0][0] == found["stretch"]["start"]["frame"]
+
+
+def test_retrieve_finds_the_same_moment_in_other_clips(trained, tmp_path):
+    query, *_, other, _ = unseen_clips(trained)
+    asked, wanted = (read_events(clip)[1]["frame"] for clip in (query, other))
+    model = trained / "results/video/tcc"
+    output = run(tmp_path, "mmflow", "retrieve", model, query, other, query, "--at", asked / 25)
+    itself, found = map(json.loads, output.splitlines())
+    assert (itself["file"], itself["matches"][0]["frame"]) == (str(query), asked)
+    assert found["matches"][0]["frame"] == pytest.approx(wanted, abs=3)
+    (every,) = mmflow.load(model).retrieve(query, [other])
+    assert every["matches"][asked] == pytest.approx(found["matches"][0], abs=1e-3)
 
 
 def test_predict_aligns_a_sound_with_a_silent_video(trained, tmp_path):

@@ -12,10 +12,10 @@ import pytest
 import soundfile
 import timm
 import torch
-from helpers import CHECKOUT, make_project, run
+from helpers import CHECKOUT, fit_labels, make_project, run
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from sklearn.metrics import average_precision_score
+from sklearn.metrics import average_precision_score, balanced_accuracy_score
 
 import mmflow
 from mmflow.config.experiments import parse_experiment
@@ -26,6 +26,7 @@ from mmflow.data.shards import Dataset
 from mmflow.data.video import all_frames
 from mmflow.data.video_writer import write_video
 from mmflow.demo.faces import FacesCorpus
+from mmflow.demo.impacts import ImpactsCorpus
 from mmflow.demo.instruments import InstrumentsCorpus
 from mmflow.experiment.results import write_results
 from mmflow.experiment.running import run_schedule
@@ -37,7 +38,7 @@ from mmflow.stages.prepare import prepare
 from mmflow.stages.train import debug
 from mmflow.tasks.audiovisual.faces import task as faces
 from mmflow.tasks.audiovisual.impacts.hits import Hits
-from mmflow.tasks.audiovisual.impacts.task import match, precision_sum
+from mmflow.tasks.audiovisual.impacts.task import SoundFromVideo, match, precision_sum
 from mmflow.tasks.audiovisual.separation.bss_eval import bss_eval
 from mmflow.tasks.audiovisual.separation.duets import duets_among
 from mmflow.tasks.audiovisual.separation.spectra import Spectra
@@ -156,6 +157,56 @@ def test_mixtures_are_of_different_videos(trained):
     torch.testing.assert_close(model.mix(batch)[0], expected, atol=1e-4, rtol=1e-3)
 
 
+def test_the_official_masks_are_over_half_the_mixture_and_are_applied_whole(trained):
+    data = Dataset.open(trained / "data/shards/duets")
+    model = mmflow.load(trained / "results/duets/sound_of_pixels").model
+    model.config = model.config.model_copy(update={"mask": "official"})
+    targets = model.target_masks(
+        torch.tensor([[1.0, 1.0]]), torch.tensor([[[0.7, 0.4], [0.6, 0.3]]])
+    )
+    assert targets.tolist() == [[[1, 0], [1, 0]]]
+    model.masks = lambda looks, mixture: torch.tensor([0.6, 0.4])[:, None, None].expand(
+        2, len(mixture), model.spectra.rows
+    )
+    duet = next(duets_among(data, rows := np.arange(len(data))))
+    np.testing.assert_allclose(model.separate(duet), [duet.mixture, 0 * duet.mixture], atol=1e-4)
+    labels = np.array(data.values("label"))
+    for any_label in False, True:
+        partners = [duet.videos[1].row for duet in duets_among(data, rows, any_label)]
+        assert (labels[partners] == labels).any() == any_label
+
+
+def test_material_accuracy_is_scikit_learns_balanced_accuracy():
+    true, guessed = np.random.default_rng(0).choice(["a", "a", "a", "b", "c"], (2, 6, 10))
+    records = [
+        {"materials": [{"true": t, "predicted": g} for t, g in zip(*video, strict=True)]}
+        for video in zip(true, guessed, strict=True)
+    ]
+    metric = SoundFromVideo().metrics(None, records)["material_accuracy"]
+    expected = balanced_accuracy_score(true.ravel(), guessed.ravel())
+    assert metric.score(metric.values(records)) == pytest.approx(expected)
+
+
+def test_frozen_frame_features_find_hits(project, tmp_path):
+    ImpactsCorpus(videos=10, seconds=3).write(tmp_path / "raw")
+    features = {"audio": {"kind": "cochleagram"}, "video": {"kind": "frames", "size": 48}}
+    model = {"frozen": {"backbone": "resnet18.a1_in1k"}, "width": 16, "contrast": 0, "epsilon": 3}
+    model["train"] = {"epochs": 40, "batch_size": 8, "lr": 0.002}
+    experiment = {"dataset": "d", "task": "sound_from_video", "split": {"validation": 0}}
+    params = {
+        "datasets": {"d": {"corpus": "greatest_hits", "path": "raw", "features": features}},
+        "experiments": {"e": experiment | {"models": {"visually_indicated_sounds": model}}},
+    }
+    scores = fit_labels(project(params))["models"]["visually_indicated_sounds"]["scores"]
+    assert scores["onset_ap"] > 0.8
+    folder = tmp_path / "results/e/visually_indicated_sounds"
+    stored = read_jsonl(folder / "predictions.jsonl")[0]
+    assert np.ptp(np.array(stored["loudness"])[:, 1]) < 1e-3  # without contrast
+    found = mmflow.load(folder).predict(tmp_path / f"raw/{stored['id']}_denoised.mp4", out=tmp_path)
+    times = [[hit["seconds"] for hit in each["hits"]] for each in (found, stored)]
+    assert times[0] == pytest.approx(times[1], abs=0.03)
+
+
 def test_predict_separates_a_duet(trained, tmp_path):
     folder, model = (
         trained / "data/generated/duets/duets",
@@ -258,27 +309,28 @@ def test_memory_does_not_grow_with_an_inputs_length(trained, tmp_path, model):
 
 
 @pytest.mark.parametrize(
-    ("name", "corpus"),
+    ("name", "label", "corpus"),
     [
-        ("music", InstrumentsCorpus(videos=2, seconds=1, duets=0)),
-        ("speech2face", FacesCorpus(speakers=5, clips=1, seconds=0.5)),
+        ("music", "sound_of_pixels", InstrumentsCorpus(videos=2, seconds=1, duets=0)),
+        ("speech2face", "speech2face", FacesCorpus(speakers=5, clips=1, seconds=0.5)),
+        ("greatest_hits", "visually_indicated_sounds", ImpactsCorpus(videos=4, seconds=2)),
     ],
 )
-def test_the_papers_settings_train(project, tmp_path, monkeypatch, capsys, name, corpus):
-    """Their optimisers, losses and backbones, made narrow and with random weights."""
+def test_the_papers_settings_train(project, tmp_path, monkeypatch, capsys, name, label, corpus):
+    """Their optimisers, losses and backbones, made narrow."""
     corpus.write(tmp_path / "raw")
     save_file(timm.create_model("resnet10t").state_dict(), tmp_path / "net.safetensors")
+    name = f"{name}_paper"
     text = (CHECKOUT / f"pipelines/{name}.yaml").read_text()
     for old, new in {
-        r"(?m)^  # (?= *[a-z_0-9]+:)": "  ",
-        r"/data/\w+": "raw",
+        r"/data/[\w-]+": "raw",
         r"backbone: resnet[\w.]+": "backbone: resnet10t, weights: net.safetensors",
         r"\b(width|hidden|components|steps|decoder_width): \d+": r"\1: 4",
         "size: 224": "size: 32",
         "seconds: 6": "seconds: 0.3",
     }.items():
         text = re.sub(old, new, text)
-    prepare(opened := project(text), "paper")
-    debug(opened, "paper", parse_experiment(opened, name).models[name != "music"].label)
+    prepare(opened := project(text), name)
+    debug(opened, name, label)
     captured = capsys.readouterr()
     assert "'loss'" in captured.out + captured.err

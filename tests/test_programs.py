@@ -11,19 +11,27 @@ from clevr_oracle import interpret
 from helpers import make_project
 
 from mmflow.config.project import Project
-from mmflow.data.clevr.executor import ANSWERS, execute
-from mmflow.data.clevr.programs import CLEVR, END, VALUES, Grammar, Programs, as_nodes, programs_of
-from mmflow.data.clevr.scenes import annotations_of
+from mmflow.core.errors import MmflowError
+from mmflow.data.clevr.executor import execute
+from mmflow.data.clevr.grammar import END, Grammar
+from mmflow.data.clevr.programs import Programs, as_nodes, programs_of
+from mmflow.data.clevr.scenes import annotations_of, world_of
+from mmflow.data.clevr.world import CLEVR, CLEVR_SYNONYMS
 from mmflow.data.questions import QUESTION_COLUMNS
 from mmflow.data.shards import Dataset
 from mmflow.demo.clevr import ClevrCorpus
 from mmflow.stages.prepare import prepare
-from mmflow.tasks.vqa.reasoning.constraints import Mentioned, WellTyped, find_mentions
+from mmflow.tasks.vqa.reasoning.constraints import WellTyped
+from mmflow.tasks.vqa.reasoning.mentions import Lexicon, Mentioned, with_antecedent
 from mmflow.tasks.vqa.reasoning.n2nmn import LAYOUTS, expert_layout
 from mmflow.tasks.vqa.reasoning.parser import Parser, reinforce
+from mmflow.tasks.vqa.reasoning.parsing import ProgramCollator, ProgramSettings
 from mmflow.tasks.vqa.reasoning.soft_executor import SURE, Concepts, execute_softly
-from mmflow.tasks.vqa.reasoning.syntax import layout_of
+from mmflow.tasks.vqa.reasoning.syntax import layout_by_grammar
 from mmflow.tasks.vqa.wording import words_of
+
+GRAMMAR = CLEVR.grammar
+LEXICON = Lexicon(CLEVR, CLEVR_SYNONYMS)
 
 
 def without_images(folder, corpus):
@@ -58,23 +66,23 @@ def written_at_random(writing, seed=0):
 
 def test_the_executor_gives_every_stored_answer_of_clevr(corpora, tmp_path):
     data = without_images(tmp_path, corpora / "clevr")
-    graphs, programs = annotations_of(data.sides["scenes"]).graphs, programs_of(data)
+    graphs, programs = annotations_of(data.sides["scenes"], CLEVR).graphs, programs_of(data, CLEVR)
     assert len(data) == 12_456
     assert execute(programs, graphs, data.rows_in("scenes")).texts() == data.values("label")
-    trees = Programs.from_prefix(programs.prefix(np.arange(len(data))))
+    trees = Programs.from_prefix(programs.prefix(np.arange(len(data))), CLEVR)
     assert execute(trees, graphs, data.rows_in("scenes")).texts() == data.values("label")
-    assert np.mean([layout_of(text) is not None for text in data.values("text")]) > 0.99
+    assert np.mean([layout_by_grammar(text) is not None for text in data.values("text")]) > 0.99
 
 
 def test_the_executor_agrees_with_a_plain_interpreter_on_any_program(generated):
     data, scenes = generated
-    tokens = written_at_random(WellTyped(CLEVR, 6_000, np.arange(6_000) % 10 + 2))
+    tokens = written_at_random(WellTyped(GRAMMAR, 6_000, np.arange(6_000) % 10 + 2))
     rows = np.arange(len(tokens)) % len(scenes)
-    graphs = annotations_of(data.sides["scenes"]).graphs
+    graphs = annotations_of(data.sides["scenes"], CLEVR).graphs
     expected = [
-        interpret(as_nodes(own), scenes[row]) for own, row in zip(tokens, rows, strict=True)
+        interpret(as_nodes(own, CLEVR), scenes[row]) for own, row in zip(tokens, rows, strict=True)
     ]
-    assert execute(Programs.from_prefix(tokens), graphs, rows).texts() == expected
+    assert execute(Programs.from_prefix(tokens, CLEVR), graphs, rows).texts() == expected
     assert 0.1 < expected.count(None) / len(expected) < 0.9
 
 
@@ -96,8 +104,10 @@ def test_the_executor_agrees_with_a_plain_interpreter_on_any_program(generated):
 )
 def test_an_ill_formed_program_is_invalid(generated, nodes):
     program = [dict(zip(("function", "inputs", "value_inputs"), n, strict=True)) for n in nodes]
-    programs = Programs.from_arrow(pa.chunked_array([[program]], QUESTION_COLUMNS["program"]))
-    graphs = annotations_of(generated[0].sides["scenes"]).graphs
+    programs = Programs.from_arrow(
+        pa.chunked_array([[program]], QUESTION_COLUMNS["program"]), CLEVR
+    )
+    graphs = annotations_of(generated[0].sides["scenes"], CLEVR).graphs
     assert execute(programs, graphs, np.array([0])).texts() == [None]
     assert (programs.prefix(np.array([0])) == END).all()
 
@@ -106,32 +116,32 @@ def test_generated_questions_are_right_varied_and_balanced(generated):
     data, scenes = generated
     pairs = zip(data.values("program"), data.rows_in("scenes"), strict=True)
     assert [interpret(program, scenes[row]) for program, row in pairs] == data.values("label")
-    assert set(programs_of(data).tokens) == set(range(len(CLEVR.names)))
-    assert programs_of(data).hops().max() >= 3
+    assert set(programs_of(data, CLEVR).tokens) == set(range(len(GRAMMAR.names)))
+    assert programs_of(data, CLEVR).hops().max() >= 3
     types, labels = np.array(data.values("question_type")), np.array(data.values("label"))
     assert np.unique(types, return_counts=True)[1].tolist() == pytest.approx([300] * 5, abs=10)
     for kind in "exist", "compare_number", "compare_attribute":
         assert 0.4 < np.mean(labels[types == kind] == "yes") < 0.6
-    assert all(map(layout_of, data.values("text")))
+    assert all(map(layout_by_grammar, data.values("text")))
 
 
 @pytest.mark.parametrize("hard", [True, False])
 def test_sure_concepts_make_the_soft_executor_exact(generated, hard):
     data, rows = generated[0], generated[0].rows_in("scenes")
-    truth = annotations_of(data.sides["scenes"])
-    has = (truth.attributes[rows][..., None] == np.arange(len(VALUES))).any(axis=2)
+    truth = annotations_of(data.sides["scenes"], CLEVR)
+    has = (truth.attributes[rows][..., None] == np.arange(len(CLEVR.values))).any(axis=2)
     related = truth.graphs.related[rows][..., :4, None] >> np.arange(has.shape[1]) & 1
     concepts = Concepts(
         torch.tensor(truth.real[rows]),
         torch.tensor(np.where(has, 0, -2 * SURE)).float(),
         torch.tensor(SURE * (2 * related - 1)).float().transpose(1, 2),
     )
-    tokens = programs_of(data).prefix(np.arange(len(data)))
-    answers = execute_softly(tokens, concepts, hard)[0].argmax(1)
-    assert [ANSWERS[answer] for answer in answers] == data.values("label")
+    tokens = programs_of(data, CLEVR).prefix(np.arange(len(data)))
+    answers = execute_softly(tokens, concepts, CLEVR, hard)[0].argmax(1)
+    assert [CLEVR.answers[answer] for answer in answers] == data.values("label")
 
 
-@pytest.mark.parametrize("grammar", [CLEVR, LAYOUTS])
+@pytest.mark.parametrize("grammar", [GRAMMAR, LAYOUTS])
 def test_whatever_is_written_is_well_typed_and_ends(grammar):
     for row in written_at_random(WellTyped(grammar, 500, 9)):
         stack = []
@@ -145,23 +155,73 @@ def test_whatever_is_written_is_well_typed_and_ends(grammar):
 
 def test_mentions_allow_the_true_program_and_no_other_concepts(generated):
     data = generated[0]
-    found = find_mentions(list(map(words_of, data.values("text"))))
-    true = programs_of(data).prefix(np.arange(len(data)))
-    for own, other in zip(written_at_random(Mentioned(**found)), true, strict=True):
+    found = LEXICON.find(list(map(words_of, data.values("text"))))
+    true = programs_of(data, CLEVR).prefix(np.arange(len(data)))
+    for own, other in zip(written_at_random(Mentioned(CLEVR, found, True)), true, strict=True):
         concepts = [
-            sorted(name for name in CLEVR.decode(row) if "[" in name) for row in (own, other)
+            sorted(name for name in GRAMMAR.decode(row) if "[" in name) for row in (own, other)
         ]
         assert concepts[0] == concepts[1]
     words = words_of("Are there more big red balls than cubes that are left of the tiny thing?")
-    writing = Mentioned(**find_mentions([words]))
+    writing = Mentioned(CLEVR, LEXICON.find([words]), True)
     program = (
         "greater_than count filter_size[large] filter_color[red] filter_shape[sphere] scene "
         "count filter_shape[cube] relate[left] unique filter_size[small] scene"
     )
-    for token in CLEVR.encode([program.split()]).T:
+    for token in GRAMMAR.encode([program.split()]).T:
         assert writing.allowed()[0, token]
         writing.push(token)
     assert not writing.depth.any()
+
+
+def test_mentions_allow_the_true_programs_of_clevrs_own_questions(corpora, tmp_path):
+    data = without_images(tmp_path, corpora / "clevr")
+    rows = np.flatnonzero(np.array(data.values("split")) == "validation")
+    questions = [with_antecedent(words_of(text)) for text in data.values("text", rows)]
+    assert np.mean([";" in text for text in data.values("text", rows)]) > 0.1
+    collator = ProgramCollator(ProgramSettings(longest=50), CLEVR, None)
+    writing = Mentioned(CLEVR, LEXICON.find(questions), True)
+    is_allowed = np.ones(len(rows), bool)
+    for tokens in collator.programs(data, rows).T:
+        allowed = writing.allowed()
+        is_allowed &= allowed[writing.rows, tokens] | (tokens == END)
+        writing.push(np.where(is_allowed, tokens.clip(0), allowed.argmax(axis=1)))
+    assert is_allowed.mean() > 0.9
+
+
+def test_a_pronoun_stands_for_the_clause_before_it():
+    words = with_antecedent(words_of("There is a cube; what is left of it?"))
+    tokens = LEXICON.find([words])["mentions"][0]
+    assert GRAMMAR.decode(tokens) == ["relate[left]", "filter_shape[cube]"]
+    assert LEXICON.masked(words_of("How big is the big red ball?")) == [
+        *("how", "big", "is", "the"),
+        *["<value>"] * 3,
+    ]
+
+
+def test_programs_run_in_a_world_of_other_attributes(tmp_path):
+    ClevrCorpus(world="toys", scenes=30, hops=2, width=48).write(raw := tmp_path / "raw")
+    files = sorted(raw.glob("scenes/*"))
+    scenes = [scene for file in files for scene in json.loads(file.read_text())["scenes"]]
+    data = without_images(tmp_path, raw)
+    world, rows = world_of(data), data.rows_in("scenes")
+    assert list(world.attributes) == ["paint", "pattern", "toy"]
+    assert "lime green" in world.attributes["paint"]
+    expected = [
+        interpret(own, scenes[row]) for own, row in zip(data.values("program"), rows, strict=True)
+    ]
+    graphs = annotations_of(data.sides["scenes"], world).graphs
+    assert (
+        execute(programs_of(data, world), graphs, rows).texts() == expected == data.values("label")
+    )
+    assert world_of(Dataset(data.table.to_batches(), data.manifest)) is world  # from programs
+    found = Lexicon(world, {"ring": ["hoop"]}).find([words_of("Any striped lime green hoops?")])
+    assert found["joined"][0, :3].tolist() == [False, True, True]
+
+    del scenes[3]["objects"][0]["paint"]
+    files[0].write_text(json.dumps({"scenes": scenes[:24]}))
+    with pytest.raises(MmflowError, match=r"train_scenes\.json.*000003.*having paint"):
+        without_images(tmp_path, raw)
 
 
 def test_reinforce_estimates_the_gradient_of_the_expected_reward():
@@ -209,7 +269,7 @@ def test_reinforce_estimates_the_gradient_of_the_expected_reward():
     ids=range(5),
 )
 def test_a_parse_gives_its_layout(question, layout):
-    assert layout_of(question) == (layout.split() or None)
+    assert layout_by_grammar(question) == (layout.split() or None)
 
 
 def test_a_program_gives_its_expert_layout():

@@ -52,6 +52,16 @@ def test_an_audiovisual_model_scores_as_it_did(name):
         measured = {key: own for key, own in now.items() if own is not None}
         assert all(scores[key] in (0, 1) for key in scores.keys() - measured.keys())
         measured.pop("matching_accuracy", None)
+        if name == "sound_from_video":  # stored as means over hits, and not over materials
+            records = loaded.task.evaluate(loaded.model, data, rows)
+            hits = [hit for record in records for hit in record["materials"]]
+            ends = {
+                "": "predicted",
+                "_of_examples": "of_example",
+                "_of_real_sounds": "of_real_sound",
+            }
+            for end, key in ends.items() if hits else ():
+                measured[f"material_accuracy{end}"] = np.mean([h[key] == h["true"] for h in hits])
         assert measured == pytest.approx({key: scores[key] for key in measured}, abs=0.02)
         assert len(measured) >= 3
 

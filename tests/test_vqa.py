@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import make_project
+from helpers import fit_labels, make_project
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -22,7 +22,8 @@ from mmflow.config.project import Project
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_json, read_jsonl
 from mmflow.core.storage import Storage
-from mmflow.data.clevr.programs import ATTRIBUTES, CLEVR
+from mmflow.data.clevr.world import CLEVR
+from mmflow.data.shards import Dataset
 from mmflow.demo.clevr import ClevrCorpus
 from mmflow.experiment.results import write_results
 from mmflow.experiment.schedule import Schedule
@@ -32,6 +33,7 @@ from mmflow.report.scores import leaderboard
 from mmflow.stages.prepare import prepare
 from mmflow.stages.train import debug
 from mmflow.tasks.vqa.answers import credit, normalize
+from mmflow.tasks.vqa.attention.counting import Counter
 from mmflow.tasks.vqa.attention.mfb import FactorizedPooling, Mfb
 from mmflow.tasks.vqa.encoders import Regions, Words
 from mmflow.tasks.vqa.objects import count_matches
@@ -56,8 +58,8 @@ MODELS = {
     "n2nmn": {"width": 8, "cloning": 1, "samples": 2, "longest": 12},
     "iep": {"width": 4, "programs": 10, "longest": 12},
     "ns_vqa": {"detector": "detector", "programs": 10, "samples": 2},
-    "ns_cl": {"detector": "positions", "curriculum": 1, "channels": 8},
-    "ns_cl_parser": {"model": "ns_cl", "detector": "positions", "programs": 0, "samples": 2},
+    "ns_cl": {"detector": "positions", "programs": None, "curriculum": 1, "channels": 8},
+    "ns_cl_parser": {"model": "ns_cl", "detector": "positions", "samples": 2},
 }
 
 
@@ -175,12 +177,26 @@ def test_ban_is_its_equations(zoo):
         Regions(v, torch.ones(1, 4) > 0, v),
     )
     logits = torch.einsum("gk,ik,jk->gij", model.p[:, 0], model.u(q[0]), model.v(v[0]))
+    boxes = torch.tensor([[[0, 0, 0.4, 0.4], [0, 0, 0.4, 0.5], [0.5, 0.5, 1, 1], [0.6, 0, 1, 0.3]]])
+    regions = regions._replace(boxes=boxes)
     for g, attention in enumerate(logits.flatten(1).softmax(1).view(-1, 3, 4)):
         pooled = torch.einsum(
             "ij,ik,jk->k", attention, model.pool_u[g](q[0]), model.pool_v[g](v[0])
         )
-        q = q + model.back[g](pooled)
+        count = model.counter(logits[g].amax(0).sigmoid()[None], boxes)
+        q = q + model.back[g](pooled) + model.of_count[g](count).relu()
     assert torch.allclose(model.answer(words, regions)[0], model.classifier(q.mean(1)), atol=1e-5)
+
+
+def test_the_counter_counts_objects_and_not_proposals():
+    random = np.random.default_rng(0)
+    for _ in range(20):
+        places = random.integers(5, size=random.integers(1, 11))  # one place, one object
+        is_attended = (random.random(5) < 0.6)[places]
+        boxes = torch.tensor([[[n / 5, 0, (n + 0.9) / 5, 1] for n in places.tolist()]])
+        found = Counter()(torch.tensor(is_attended).float()[None], boxes)[0]
+        expected = F.one_hot(torch.tensor(len(set(places[is_attended]))), 11)
+        assert torch.allclose(found, expected.float(), atol=0.01)
 
 
 def test_mfb_is_a_low_rank_bilinear_form_with_a_finite_slope_at_zero():
@@ -210,7 +226,7 @@ def test_batched_iep_equals_a_recursion_over_plain_convolutions(zoo):
 
     def module(program, image):
         token = next(program)
-        inputs = [module(program, image) for _ in range(CLEVR.arity[token])] or [image]
+        inputs = [module(program, image) for _ in range(CLEVR.grammar.arity[token])] or [image]
         x = convolve(model.join, token, torch.cat(inputs), 1).relu() if inputs[1:] else inputs[0]
         return (
             x + convolve(model.second, token, convolve(model.first, token, x, 3).relu(), 3)
@@ -256,7 +272,7 @@ def test_scrambled_attributes_leave_all_but_their_learners_unchanged(zoo, corpus
 
     def scramble(scene):
         for thing in scene["objects"]:
-            thing |= {name: str(random.choice(values)) for name, values in ATTRIBUTES.items()}
+            thing |= {name: str(random.choice(values)) for name, values in CLEVR.attributes.items()}
             thing["3d_coords"] = random.random(3).tolist()
 
     other = changed(corpus, tmp_path, "scenes", scramble)
@@ -324,9 +340,9 @@ def test_each_true_object_is_matched_once():
     thing = {"size": "small", "color": "gray", "material": "rubber", "shape": "cube"}
     found = [thing | {"centre": centre} for centre in ([0.5, 0.5], [0.53, 0.5], [0.9, 0.9])]
     truth = np.array([[0, 2, 10, 12], [0, 3, 10, 12]])
-    assert count_matches(found, np.array([[0.51, 0.5], [0.47, 0.5]]), None) == 2
-    assert count_matches(found, np.array([[0.51, 0.5], [0.47, 0.5]]), truth) == 1
-    assert count_matches([], np.array([[0.51, 0.5]]), truth[:1]) == 0
+    assert count_matches(found, np.array([[0.51, 0.5], [0.47, 0.5]]), None, CLEVR) == 2
+    assert count_matches(found, np.array([[0.51, 0.5], [0.47, 0.5]]), truth, CLEVR) == 1
+    assert count_matches([], np.array([[0.51, 0.5]]), truth[:1], CLEVR) == 0
 
 
 @pytest.fixture(scope="module")
@@ -353,7 +369,8 @@ def learned(tmp_path_factory):
             "samples": 4,
             "train": parser["train"] | {"epochs": 5},
         },
-        "ns_cl": {"detector": "positions", "channels": 32, "curriculum": 1} | parser,
+        "ns_cl": {"detector": "positions", "programs": None, "channels": 32, "curriculum": 1}
+        | parser,
         "mfb": ON_OBJECTS | {"train": {"epochs": 1}},
     }
     project, schedule = schedule_in(
@@ -388,7 +405,9 @@ def test_predict_answers_shows_its_steps_and_names_unknown_words(learned, tmp_pa
         project.results / "e/ns_vqa",
     )
     objects = read_json(project.root / "raw/scenes/CLEVR_val_scenes.json")["scenes"][3]["objects"]
-    absent = next(c for c in ATTRIBUTES["color"] if all(thing["color"] != c for thing in objects))
+    absent = next(
+        c for c in CLEVR.attributes["color"] if all(thing["color"] != c for thing in objects)
+    )
     questions = [
         f"Are there any {objects[0]['color']} things?",
         f"What shape is the {absent} thing?",
@@ -455,3 +474,54 @@ def test_a_manifest_with_stored_regions_trains_and_predicts(tmp_path):
         tmp_path / "7.npz", question="Which?", out=tmp_path
     )
     assert found["answer"] == "odd"
+
+
+def test_ns_vqa_learns_a_world_of_other_attributes_from_pixels(tmp_path):
+    ClevrCorpus(world="toys", scenes=500, objects=(2, 3), questions=5).write(
+        raw := tmp_path / "raw"
+    )
+    models = {
+        "detector": {"width": 24, "train": {"epochs": 12, "lr": 0.01}},
+        "ns_vqa": {"detector": "detector", "train": {"epochs": 4, "batch_size": 32, "lr": 0.01}},
+    }
+    project, schedule = schedule_in(
+        tmp_path, params_for(raw, models, (96, 64), split={"validation": 0})
+    )
+    for model in schedule.plan.models:
+        run_fits(schedule.finals(model), 1)
+    write_results(project, schedule, describe_models(schedule))
+    assert read_json(project.metrics / "e.json")["ns_vqa"]["accuracy"] > 0.85
+    found = mmflow.load(project.results / "e/ns_vqa").predict(
+        raw / "images/val/CLEVR_val_000000.png", question="How many lime green things are there?"
+    )
+    assert found["program"] == "count(filter_paint[lime green](scene))"
+    assert found["steps"][0]["objects"][0].keys() >= {"paint", "pattern", "toy"}
+
+
+def test_vqa_rad_with_pretrained_encoders(corpora, project, tmp_path):
+    """On its first images. A frozen encoder's cached states give what the encoder itself does."""
+    raw = tmp_path / "raw"
+    raw.mkdir()
+    for name in "trainset.json", "testset.json":
+        shutil.copy(corpora / "vqa-rad" / name, raw)
+    for file in sorted((corpora / "vqa-rad/images").iterdir())[:12]:
+        shutil.copy(file, raw)
+    encoder = {"kind": "huggingface", "name": "sentence-transformers/all-MiniLM-L6-v2"}
+    ban = {"text_encoder": encoder, "width": 32, "loss": "softmax", "train": {"epochs": 30}}
+    params = params_for(raw, {"ban": ban}, split={"validation": 0})
+    features = {"image": {"kind": "grid", "size": 128, "cells": 3}}
+    params["datasets"]["d"] |= {"corpus": "vqa_rad", "features": features}
+    scores = fit_labels(project(params))["models"]["ban"]["scores"]
+    assert list(scores) == ["accuracy", "accuracy_closed", "accuracy_open"]
+
+    data, model = Dataset.open(tmp_path / "data/shards/d"), mmflow.load("results/e/ban")
+    assert set(data.sides["images"].arrays("boxes").lengths) == {9}
+    for stored in read_jsonl(tmp_path / "results/e/ban/predictions.jsonl")[:3]:
+        row = np.array([data.values("id").index(stored["id"])])
+        image, question = (data.values(name, row)[0] for name in ("image_id", "text"))
+        found = model.predict(raw / f"{image}.jpg", question=question, out=tmp_path / "seen")
+        assert (found["answer"], found["unknown_words"]) == (stored["answer"], [])
+        assert found["confidence"] == pytest.approx(stored["confidence"], abs=0.02)
+    assert 'alt="ban: gallery"' in render_page(
+        tmp_path / "results", {"e": read_json(tmp_path / "results/e/summary.json")}
+    )

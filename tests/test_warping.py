@@ -43,6 +43,16 @@ def test_against_every_path(n, m):
         assert soft_dtw(x, y, gamma).item() == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(("n", "m"), [(1, 1), (1, 4), (5, 1), (4, 12), (9, 6)])
+def test_an_open_ended_path_is_the_best_of_all_stretches(n, m):
+    x, y = pair(n, m)
+    stretches = [(first, stop) for stop in range(1, m + 1) for first in range(stop)]
+    first, stop = min(stretches, key=lambda ends: tslearn.dtw(x, y[slice(*ends)]))
+    path, distance = dtw_path(x, y, open_ends=True)
+    assert path.tolist() == (dtw_path(x, y[first:stop])[0] + [0, first]).tolist()
+    assert distance == pytest.approx(tslearn.dtw(x, y[first:stop]) ** 2)
+
+
 @pytest.mark.parametrize("band", [None, 0, 3])
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("lengths", [(17, 18), (1, 30)], ids=["equal", "unequal"])

@@ -14,26 +14,27 @@ _DEEPEST = 10_000  # brackets; the parser's memory grows with the square of thei
 
 
 def read_json_list(path: Path, key: str) -> Iterator[dict[str, Any]]:
-    """Yield the objects in `{key: [...]}`."""
-    count = 0
+    """Yield the objects in `{key: [...]}`, or with the key "", in a file that is a list."""
+    count, form = 0, f'{{"{key}": [...]}}' if key else "[...]"
+    prefix = f"{key}.item" if key else "item"
     try:
         with open_text(path) as file:
             source = _Limited(file)
-            for count, item in enumerate(ijson.items(source, f"{key}.item", use_float=True), 1):
+            for count, item in enumerate(ijson.items(source, prefix, use_float=True), 1):
                 if not isinstance(item, dict):
                     raise ijson.JSONError(f"item {count} is no object")
                 source.since_item = 0
                 yield item
         if not (count or _has_list(path, key)):
+            name = f' "{key}"' if key else ""
             raise MmflowError(
-                f'{path} has no list "{key}". It should hold {{"{key}": [...]}}. '
-                "Check that it is the right file."
+                f"{path} has no list{name}. It should hold {form}. Check that it is the right file."
             )
     except ijson.JSONError as error:
         cause = str(error).strip().splitlines()[0]
         raise MmflowError(
             f"{path} is damaged or cut off after {count:,} items ({cause}). It should hold "
-            f'{{"{key}": [...]}}, each item under {LONGEST_ITEM:,} characters. Fetch it again.'
+            f"{form}, each item under {LONGEST_ITEM:,} characters. Fetch it again."
         ) from None
 
 

@@ -17,7 +17,7 @@ from mmflow.core.hashing import digest
 from mmflow.data.example_table import ExampleTable, rejection
 from mmflow.data.file_hashes import MISSING
 from mmflow.data.layouts import Accounts, Layout, Written
-from mmflow.data.questions import QUESTION_COLUMNS, SCENE_COLUMNS, SIDE_KEYS, Question
+from mmflow.data.questions import POINTS, QUESTION_COLUMNS, SIDE_KEYS, Question, scene_columns
 from mmflow.data.shards import (
     LISTED_COLUMNS,
     METADATA,
@@ -28,7 +28,6 @@ from mmflow.data.shards import (
 )
 
 _CONVERTED_AT_ONCE = 500  # few enough that their Python objects stay in the processor's cache
-_SCENES = schema_of(SCENE_COLUMNS)
 
 
 class QuestionLayout(Layout):
@@ -47,6 +46,7 @@ class QuestionLayout(Layout):
         self._reader, self._path, self._annotations = reader, path, annotations
         self._images: dict[str, str] | None = None  # each one's hash, if the dataset takes images
         self._scenes: dict[str, str] = {}
+        self._object_keys: set[str] | None = None  # those of the first object
         self._id_hashes: list[np.ndarray] = []
         self._listed: Counter[str | None] = Counter()  # questions, by split
         self._lacking: Counter[tuple[str | None, str]] = Counter()  # by the image that they lack
@@ -109,7 +109,20 @@ class QuestionLayout(Layout):
                 if scene["id"] in self._scenes:
                     raise MmflowError(f"{file} repeats the scene of {scene['id']}. Delete one.")
                 self._scenes[scene["id"]] = digest(scene["objects"])
-            yield _batch({key: [s[key] for s in scenes] for key in SCENE_COLUMNS}, _SCENES, file)
+                self._require_same_attributes(scene, file)
+            dtypes = scene_columns(sorted((self._object_keys or set()).difference(POINTS)))
+            columns = {key: [scene[key] for scene in scenes] for key in dtypes}
+            yield _batch(columns, schema_of(dtypes), file)
+
+    def _require_same_attributes(self, scene: dict[str, Any], file: Path) -> None:
+        for thing in scene["objects"]:
+            self._object_keys = self._object_keys or set(thing)
+            if thing.keys() != self._object_keys:
+                raise MmflowError(
+                    f"{file}: in the scene of {scene['id']}, an object differs from the first "
+                    f"one in having {' and '.join(sorted(thing.keys() ^ self._object_keys))} or "
+                    "not. Give every object the same attributes, as text."
+                )
 
     def _question_batches(self, file: Path) -> Iterator[pa.RecordBatch]:
         for run in _batched(filter(self._usable, self._reader.questions(self._path, file))):

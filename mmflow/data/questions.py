@@ -4,6 +4,7 @@ A question is a row of a dataset. Its image and its scene are rows of the side t
 `scenes`, whose `id` is the question's `image_id`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ import pyarrow as pa
 from mmflow.data.example import Split
 
 SIDE_KEYS = {"images": "image_id", "scenes": "image_id"}  # the table with the features comes first
+POINTS = ("3d_coords", "pixel_coords")  # an object's keys beside its attributes
 RELATIONS = ("left", "right", "front", "behind")
 CLEVR_TYPES = ("count", "exist", "compare_number", "query_attribute", "compare_attribute")
 
@@ -19,23 +21,23 @@ _NODE = pa.struct(
     {"function": pa.string(), "inputs": pa.list_(pa.int16()), "value_inputs": pa.list_(pa.string())}
 )
 _POINT = pa.list_(pa.float32(), 3)
-_OBJECT = pa.struct(
-    dict.fromkeys(["size", "color", "material", "shape"], pa.string())
-    | dict.fromkeys(["3d_coords", "pixel_coords"], _POINT)
-)
 QUESTION_COLUMNS = {
     "image_id": pa.large_string(),
     "question_type": pa.large_string(),
     "answers": pa.large_list(pa.large_string()),
     "program": pa.large_list(_NODE),
 }
-# A scene is a dict with these keys, in CLEVR's own form.
-SCENE_COLUMNS = {
-    "id": pa.large_string(),
-    "objects": pa.large_list(_OBJECT),
-    "directions": pa.struct(dict.fromkeys(RELATIONS, _POINT)),
-    "relationships": pa.struct(dict.fromkeys(RELATIONS, pa.list_(pa.list_(pa.int16())))),
-}
+
+
+def scene_columns(attributes: Sequence[str]) -> dict[str, pa.DataType]:
+    """Return the keys of a scene in CLEVR's form, whose objects have these attributes."""
+    thing = pa.struct(dict.fromkeys(attributes, pa.string()) | dict.fromkeys(POINTS, _POINT))
+    return {
+        "id": pa.large_string(),
+        "objects": pa.large_list(thing),
+        "directions": pa.struct(dict.fromkeys(RELATIONS, _POINT)),
+        "relationships": pa.struct(dict.fromkeys(RELATIONS, pa.list_(pa.list_(pa.int16())))),
+    }
 
 
 @dataclass(slots=True)

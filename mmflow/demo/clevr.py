@@ -3,18 +3,20 @@
 import json
 import random
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pydantic
 from pydantic import PositiveInt
 
-from mmflow.data.clevr.programs import ATTRIBUTES
+from mmflow.data.clevr.world import CLEVR
 from mmflow.data.questions import RELATIONS
 from mmflow.demo import Generator
 from mmflow.demo.clevr_questions import ask
-from mmflow.demo.clevr_render import RADII, Camera
+from mmflow.demo.clevr_render import Camera, radius_of
+from mmflow.demo.toys import TOYS
 
+_WORLDS = {"clevr": CLEVR, "toys": TOYS}
 _DIRECTIONS = dict(zip(RELATIONS, ([-1, 0, 0], [1, 0, 0], [0, -1, 0], [0, 1, 0]), strict=True))
 _MARGIN = 0.4  # between any two objects along each direction, as in CLEVR
 
@@ -22,6 +24,7 @@ _MARGIN = 0.4  # between any two objects along each direction, as in CLEVR
 class ClevrCorpus(Generator):
     """Generates images, scene graphs and questions for a training and a validation split."""
 
+    world: Literal["clevr", "toys"] = "clevr"  # toys have other attributes
     scenes: int = pydantic.Field(1_000, ge=2)  # a fifth of them are the validation split
     objects: tuple[PositiveInt, PositiveInt] = (3, 5)  # the fewest and the most in a scene
     questions: PositiveInt = 10  # about each scene
@@ -45,7 +48,7 @@ class ClevrCorpus(Generator):
             for scene in scenes:
                 image = camera.render(scene["objects"], rng)
                 image.save(images / scene["image_filename"], compress_level=1)
-            questions = ask(scenes, self.questions, self.hops, rng)
+            questions = ask(_WORLDS[self.world], scenes, self.questions, self.hops, rng)
             for name, items in ("scenes", scenes), ("questions", questions):
                 (folder / name).mkdir(exist_ok=True)
                 text = json.dumps({"info": {"split": split}, name: items})
@@ -55,10 +58,10 @@ class ClevrCorpus(Generator):
         count, objects = rng.randint(*self.objects), list[dict[str, Any]]()
         while len(objects) < count:
             thing: dict[str, Any] = {
-                name: rng.choice(values) for name, values in ATTRIBUTES.items()
+                name: rng.choice(values) for name, values in _WORLDS[self.world].attributes.items()
             }
             place = [round(rng.uniform(-camera.reach, camera.reach), 3) for _ in range(2)]
-            thing["3d_coords"] = [*place, RADII[thing["size"]]]
+            thing["3d_coords"] = [*place, radius_of(thing)]
             if all(_apart(thing, other) for other in objects):
                 objects.append(thing | {"pixel_coords": camera.project(thing["3d_coords"])})
             elif rng.random() < 0.01:  # there may be no room left

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from mmflow.data.clevr.executor import execute
-from mmflow.data.clevr.programs import ATTRIBUTES, CLEVR, SYNONYMS, VALUES, Programs, as_nodes
+from mmflow.data.clevr.programs import Programs, as_nodes
 from mmflow.data.clevr.scenes import Scenes
+from mmflow.data.clevr.world import CLEVR_SYNONYMS, World
 from mmflow.data.questions import CLEVR_TYPES, RELATIONS
 
 Phrase = tuple[str, list[str]]  # words, and their program in prefix order
@@ -23,13 +24,16 @@ _COMPARISONS = {
 }
 _DRAFTS = 6  # of each question, of which the one with the rarest answer is kept
 _SCENES_AT_ONCE = 200
-_NOT_TELLING = re.compile(r"(?<=unique)( filter\S+)+|\[\w+\]")
+_NOT_TELLING = re.compile(r"(?<=unique)( filter[^]]+\])+|\[[^]]+\]")
 
 
-def ask(scenes: list[Any], each: int, hops: int, draw: random.Random) -> list[dict[str, Any]]:
+def ask(
+    world: World, scenes: list[Any], each: int, hops: int, draw: random.Random
+) -> list[dict[str, Any]]:
     """Generate questions about the scenes, each with its answer and its program.
 
     Args:
+        world: Has the attributes. The last of them gives the nouns.
         scenes: Scene records in CLEVR's form.
         each: The number of questions about each scene.
         hops: The most relations that a question follows.
@@ -40,18 +44,18 @@ def ask(scenes: list[Any], each: int, hops: int, draw: random.Random) -> list[di
     """
     questions: list[dict[str, Any]] = []
     answer_counts: dict[str, Counter[str | None]] = {}  # answers, by their question's form
-    nodes = functools.cache(lambda names: as_nodes(CLEVR.encode([names])[0]))
+    nodes = functools.cache(lambda names: as_nodes(world.grammar.encode([names])[0], world))
     for start in range(0, len(scenes), _SCENES_AT_ONCE):
         batch, drafts, places = scenes[start : start + _SCENES_AT_ONCE], [], []
         for place, scene in enumerate(batch):
-            asker = _Asker(scene, draw)
+            asker = _Asker(world, scene, draw)
             for number in range(each):
                 kind = CLEVR_TYPES[((start + place) * each + number) % len(CLEVR_TYPES)]
-                wanted, attribute = draw.randint(0, hops), draw.choice(list(ATTRIBUTES))
+                wanted, attribute = draw.randint(0, hops), draw.choice(list(world.attributes))
                 drafts += [asker.question(kind, attribute, wanted) for _ in range(_DRAFTS)]
                 places += [place] * _DRAFTS
-        programs = Programs.from_prefix(CLEVR.encode([names for _, names in drafts]))
-        answers = execute(programs, _graphs(batch), np.array(places)).texts()
+        programs = Programs.from_prefix(world.grammar.encode([names for _, names in drafts]), world)
+        answers = execute(programs, _graphs(batch, world), np.array(places)).texts()
         keys = [(_forms(names), answer) for (_, names), answer in zip(drafts, answers, strict=True)]
         for first in range(0, len(drafts), _DRAFTS):
             best = min(
@@ -88,20 +92,23 @@ def _excess(
     )
 
 
-def _graphs(scenes: list[Any]) -> Scenes:
+def _graphs(scenes: list[Any], world: World) -> Scenes:
     shape = len(scenes), max(len(scene["objects"]) for scene in scenes)
-    attributes, ground = np.full((*shape, len(ATTRIBUTES)), -1), np.zeros((*shape, 2))
+    attributes, ground = np.full((*shape, len(world.attributes)), -1), np.zeros((*shape, 2))
     for row, scene in enumerate(scenes):
         for place, thing in enumerate(scene["objects"]):
-            attributes[row, place] = [VALUES.index(thing[name]) for name in ATTRIBUTES]
+            attributes[row, place] = [
+                world.number_of(name, thing[name]) for name in world.attributes
+            ]
             ground[row, place] = thing["3d_coords"][:2]
-    return Scenes.placed(attributes, ground, margin=0.2)
+    return Scenes.placed(attributes, ground, 0.2, world)
 
 
 class _Asker:
     """Builds each question around objects of the scene, so that its program is valid."""
 
-    def __init__(self, scene: dict[str, Any], draw: random.Random) -> None:
+    def __init__(self, world: World, scene: dict[str, Any], draw: random.Random) -> None:
+        self.attributes = world.attributes
         self.objects, self.related, self.draw = scene["objects"], scene["relationships"], draw
         self.all = range(len(self.objects))
 
@@ -166,7 +173,7 @@ class _Asker:
     def the(self, target: int, hops: int, secret: str = "") -> Phrase:
         """Single out an object, with no needless hop and without naming the attribute `secret`."""
         among, tail, source = self.around(target, hops, secret)
-        names = [name for name in ATTRIBUTES if name != secret]
+        names = [name for name in self.attributes if name != secret]
         self.draw.shuffle(names)
         for size in range(0 if hops else 1, len(names) + 1):
             values = {name: self.objects[target][name] for name in names[:size]}
@@ -193,9 +200,11 @@ class _Asker:
                 source = ["intersect", *first, *second]
         model = self.objects[self.draw.choice(self.all)]
         filter_count = self.draw.choice([1, 1, 2, 0] if hops else [1, 1, 2])
-        names = self.draw.sample(list(ATTRIBUTES), filter_count)
+        names = self.draw.sample(list(self.attributes), filter_count)
         values = {
-            name: model[name] if self.draw.random() < 0.6 else self.draw.choice(ATTRIBUTES[name])
+            name: model[name]
+            if self.draw.random() < 0.6
+            else self.draw.choice(self.attributes[name])
             for name in names
             if f"same_{name}" != source[0]
         }
@@ -215,7 +224,9 @@ class _Asker:
         if self.draw.random() < 0.25:
             anchor_object = self.objects[anchor]
             shared = [
-                n for n in ATTRIBUTES if anchor_object[n] == self.objects[target][n] and n != secret
+                n
+                for n in self.attributes
+                if anchor_object[n] == self.objects[target][n] and n != secret
             ]
             name = self.draw.choice(shared)  # an IndexError if there is none
             words, program = self.the(anchor, hops - 1, name)
@@ -228,11 +239,12 @@ class _Asker:
 
     def described(self, values: dict[str, str], plural: bool) -> Phrase:
         """Return a noun phrase for these attribute values, and the filters that select them."""
-        named = [name for name in ATTRIBUTES if name in values]
+        named = [name for name in self.attributes if name in values]
         words = [
-            self.draw.choice([v, *SYNONYMS.get(v, ())]) for v in map(values.__getitem__, named)
+            self.draw.choice([v, *CLEVR_SYNONYMS.get(v, ())])
+            for v in map(values.__getitem__, named)
         ]
-        if "shape" not in values:
+        if list(self.attributes)[-1] not in values:
             words.append(self.draw.choice(["thing", "object"]))
         filters = [f"filter_{name}[{values[name]}]" for name in reversed(named)]
         suffix = "s" if plural else ""

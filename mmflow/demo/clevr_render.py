@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-RADII = {"small": 0.55, "large": 0.9}
+from mmflow.demo.toys import toy_sprite
+
+_RADII = {"small": 0.55, "large": 0.9, None: 0.9}
 _COLOURS = {
     "gray": (150, 150, 150),
     "red": (215, 45, 45),
@@ -22,6 +24,11 @@ _COLOURS = {
 _LIGHT = np.array([-0.45, -0.6, 0.66])
 _SPRITE = 64
 _TURNS = (-0.3, -0.1, 0.1, 0.3)  # where a cube's front edge can be
+
+
+def radius_of(thing: dict[str, Any]) -> float:
+    """Return half of an object's width, in the floor's units."""
+    return _RADII[thing.get("size")]
 
 
 @dataclass(frozen=True)
@@ -52,9 +59,12 @@ class Camera:
         floor = np.linspace(-12, 12, self.height)[:, None] + draw.uniform(75, 95)
         image = Image.fromarray(floor.repeat(self.width, 1).astype(np.uint8)).convert("RGB")
         for thing in sorted(objects, key=lambda thing: -thing["3d_coords"][1]):
-            side = round(2 * RADII[thing["size"]] * self.scale(thing["3d_coords"][1]))
+            side = round(2 * radius_of(thing) * self.scale(thing["3d_coords"][1]))
             turn = draw.choice(_TURNS)
-            sprite = _sprite(thing["shape"], thing["color"], thing["material"], turn, side)
+            if "toy" in thing:
+                sprite = toy_sprite(thing["toy"], thing["paint"], thing["pattern"], side)
+            else:
+                sprite = _sprite(thing["shape"], thing["color"], thing["material"], turn, side)
             across, down = (round(place - side / 2) for place in thing["pixel_coords"][:2])
             image.paste(sprite, (across, down), sprite)
         return image

@@ -191,6 +191,10 @@ class HuggingFace(Pretrained):
         """Return each text's token ids."""
         return self.network.tokenize(texts)
 
+    def token_names(self, text: str) -> list[str]:
+        """Return each of a text's tokens as text, for figures."""
+        return self.network.token_names(text)
+
     def outputs(self, values: Tensor, lengths: Any, state: Tensor | None = None) -> list[Tensor]:
         network, numbers = self.network, self._numbers
         if self.shape.form == "image":

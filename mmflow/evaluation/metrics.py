@@ -100,6 +100,47 @@ class Mean(Ratio):
         return np.stack([np.where(is_counted, numbers, 0), is_counted], axis=1)
 
 
+class GroupMean(Metric):
+    """The mean over groups, such as actions or classes, of a ratio within each of them.
+
+    Args:
+        terms: Gives a record's triples of a group's name, a numerator and a denominator.
+    """
+
+    def __init__(
+        self,
+        terms: Callable[[Record], Sequence[tuple[Any, float, float]]],
+        unit: str = PERCENT,
+        lower_is_better: bool = False,
+    ) -> None:
+        super().__init__(unit, lower_is_better)
+        self.terms = terms
+
+    def values(self, records: Records) -> np.ndarray:
+        """(examples, groups, 2)."""
+        triples = [
+            (row, *triple) for row, each in enumerate(records) for triple in self.terms(each)
+        ]
+        numbers = {name: n for n, name in enumerate(dict.fromkeys(each[1] for each in triples))}
+        values = np.zeros((len(records), len(numbers), 2))
+        for row, name, *pair in triples:
+            values[row, numbers[name]] += pair
+        return values
+
+    def score(self, records: np.ndarray) -> float | None:
+        sums, sizes = records.sum(axis=0).T
+        return float(np.mean(sums[sizes > 0] / sizes[sizes > 0])) if sizes.any() else None
+
+    def effective_size(self, values: np.ndarray) -> float:
+        return _size_of_equal_weights(values[..., 1].sum(axis=0))
+
+
+def _size_of_equal_weights(sizes: np.ndarray) -> float:
+    """Where every group has the same weight, the small ones decide how certain a score is."""
+    sizes = sizes[sizes > 0]
+    return len(sizes) ** 2 / float(np.sum(1 / sizes))
+
+
 def with_measures(records: list[Record], measures: Mapping[str, np.ndarray]) -> list[Record]:
     """Return the records with what only a run of the model can measure, for `measured` to read.
 
@@ -145,10 +186,7 @@ class ClassMetric(Metric):
         return right, np.bincount(truths, minlength=size), np.bincount(guesses, minlength=size)
 
     def effective_size(self, values: np.ndarray) -> float:
-        """Every class has the same weight, so the rare ones decide how certain the score is."""
-        sizes = self.class_counts(values)[1]
-        sizes = sizes[sizes > 0]
-        return len(sizes) ** 2 / float(np.sum(1 / sizes))
+        return _size_of_equal_weights(self.class_counts(values)[1])
 
 
 class MacroF1(ClassMetric):

@@ -148,9 +148,9 @@ class EncodedInput(nn.Module):
 
     def lengths(self, data: Dataset, rows: Rows) -> np.ndarray:
         """(rows,), the number of steps in each, or 1 where it has none."""
-        view, modality = data.input(self.name), modality_of(self.name, data.features[self.name])
         if self.shape.form == "text" and len(rows):
             return np.array([len(ids) for ids in self._arrays(data, rows)])
+        view, modality = data.input(self.name), modality_of(self.name, data.features[self.name])
         if f"{modality}_shape" in view.table.column_names:
             vectors = data.vectors(self.name, rows)
             return np.array([0 if each is None else len(np.atleast_2d(each)) for each in vectors])
@@ -251,8 +251,9 @@ class EncodedInput(nn.Module):
         }
 
     def _arrays(self, data: Dataset, rows: Rows) -> list[np.ndarray]:
-        view, form = data.input(self.name), self.shape.form
-        if form == "text":
+        # A question is a row's own text, and has no features.
+        view = data.input(self.name) if self.name in data.features else data
+        if (form := self.shape.form) == "text":
             return self.encoder.tokenize([text or "" for text in view.values("text", rows)])
         if form == "waveform":
             return [view.arrays("audio")[row] for row in rows]

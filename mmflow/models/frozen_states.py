@@ -12,8 +12,6 @@ import pyarrow as pa
 
 from mmflow.data.shards import Dataset, Rows, read_shard, schema_of, to_batch, write_shard
 
-_ROWS_PER_PIECE = 128
-
 
 class FrozenStates:
     """An array for each of some rows, memory-mapped from Arrow files.
@@ -22,15 +20,20 @@ class FrozenStates:
         folder: Holds the files. Its name must stand for all that the arrays depend on.
         rows: The rows, in the order in which they are computed.
         compute: Gives the arrays of some rows.
+        rows_per_piece: How many are computed together, and share a file.
     """
 
     def __init__(
-        self, folder: Path, rows: Rows, compute: Callable[[Rows], Sequence[np.ndarray]]
+        self,
+        folder: Path,
+        rows: Rows,
+        compute: Callable[[Rows], Sequence[np.ndarray]],
+        rows_per_piece: int = 128,
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         pieces = {
-            folder / f"{start:09}.arrow": rows[start : start + _ROWS_PER_PIECE]
-            for start in range(0, len(rows), _ROWS_PER_PIECE)
+            folder / f"{start:09}.arrow": rows[start : start + rows_per_piece]
+            for start in range(0, len(rows), rows_per_piece)
         }
         for waits in False, True:
             for file, some_rows in pieces.items():

@@ -38,12 +38,19 @@ def dtw_distance(x: Any, y: Any, band: int | None = None) -> float:
     return distance
 
 
-def dtw_path(x: Any, y: Any, band: int | None = None) -> tuple[np.ndarray, float]:
+def dtw_path(
+    x: Any, y: Any, band: int | None = None, open_ends: bool = False
+) -> tuple[np.ndarray, float]:
     """Find the best warping path between two series, given as for `dtw_distance`.
 
+    With `open_ends`, all of x is matched with whichever stretch of y suits it best.
+
     Returns:
-        The path, (length, 2), as pairs of steps from (0, 0) to (n - 1, m - 1); and its distance.
+        The path, (length, 2), as pairs of steps from (0, 0) to (n - 1, m - 1), or from the
+        start of that stretch to its end; and its distance.
     """
+    if open_ends and band is not None:
+        raise MmflowError("A path with `open_ends` has no diagonal to keep to. Take `band` out.")
     first, second = _checked([x, y], np.float64)
     if len(first) * len(second) > MAX_PATH_CELLS:
         raise MmflowError(
@@ -51,8 +58,9 @@ def dtw_path(x: Any, y: Any, band: int | None = None) -> tuple[np.ndarray, float
             f"{MAX_PATH_CELLS >> 30} GB. Cut or thin out the series."
         )
     moves = np.empty((len(first), len(second)), np.uint8)
-    distance = _one_pair(first, second, _width(band), moves)
-    return _trace_back(moves), distance
+    distances = _one_pair(first, second, _width(band), moves, open_ends)
+    end = int(distances.argmin()) if open_ends else len(second) - 1
+    return _trace_back(moves, end, open_ends), float(distances[end])
 
 
 def dtw_distances(
@@ -131,13 +139,15 @@ def _reach(i: int, n: int, m: int, band: int) -> tuple[int, int]:
 
 
 @numba.njit(nogil=True, fastmath=_FAST | {"reassoc"}, cache=True)
-def _one_pair(x: np.ndarray, y: np.ndarray, band: int, moves: np.ndarray) -> float:
-    """Return the DTW distance, and fill `moves` unless it is empty.
+def _one_pair(
+    x: np.ndarray, y: np.ndarray, band: int, moves: np.ndarray, open_start: bool
+) -> np.ndarray:
+    """Return the DTW distance of x to y up to each of its steps. Fills `moves` unless it is empty.
 
     A move is 0 for a diagonal step, 1 for a step from above, and 2 for a step from the left.
     """
     n, m = len(x), len(y)
-    row, costs = np.full(m + 1, np.inf), np.empty(m)  # row[j + 1] is R[i, j]
+    row, costs = np.full(m + 1, 0.0 if open_start else np.inf), np.empty(m)  # row[j + 1] is R[i, j]
     row[0], channels = 0, np.ascontiguousarray(y.T)
     for i in range(n):
         first, last = _reach(i, n, m, band)
@@ -155,7 +165,7 @@ def _one_pair(x: np.ndarray, y: np.ndarray, band: int, moves: np.ndarray) -> flo
                 moves[i, first + j] = 2 if left < earlier else above < diagonal
             cells[j] = left = band_costs[j] + min(earlier, left)
             diagonal = above
-    return row[m]
+    return row[1:]
 
 
 @numba.njit(nogil=True, cache=True)
@@ -165,17 +175,19 @@ def _distance_if_valid(x: np.ndarray, y: np.ndarray, band: int) -> float:
         return -1
     if not (np.isfinite(x).all() and np.isfinite(y).all()):
         return -1
-    return _one_pair(x.reshape(len(x), -1), y.reshape(len(y), -1), band, np.empty((0, 0), np.uint8))
+    no_moves = np.empty((0, 0), np.uint8)
+    return _one_pair(x.reshape(len(x), -1), y.reshape(len(y), -1), band, no_moves, False)[-1]
 
 
 @numba.njit(cache=True)
-def _trace_back(moves: np.ndarray) -> np.ndarray:
-    i, j = moves.shape[0] - 1, moves.shape[1] - 1
+def _trace_back(moves: np.ndarray, end: int, open_start: bool) -> np.ndarray:
+    i, j = moves.shape[0] - 1, end
     path, length = np.zeros((i + j + 1, 2), np.int64), 0
-    while i or j:
+    while i or (j and not open_start):
         path[length, 0], path[length, 1] = i, j
         move = moves[i, j] if i and j else 1 if i else 2
         i, j, length = i - (move != 2), j - (move != 1), length + 1
+    path[length, 1] = j
     return path[length::-1].copy()
 
 

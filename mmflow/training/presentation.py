@@ -102,6 +102,10 @@ class Presenter:
         """The whole prediction, from files of any length, a window at a time."""
         raise NotImplementedError
 
+    def compare(self, case: Case) -> Prediction:
+        """For `mmflow retrieve`: a candidate's `similarity` to the reference, and any more keys."""
+        raise NotImplementedError
+
     def file_for(self, example: Example, suffix: str) -> Path:
         """A name in `out` that no file has yet."""
         assert self.out

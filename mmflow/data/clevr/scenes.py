@@ -9,55 +9,60 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mmflow.core.errors import MmflowError
-from mmflow.data.clevr.programs import ATTRIBUTES, VALUES
-from mmflow.data.questions import RELATIONS
+from mmflow.data.clevr.world import CLEVR, MOST_OBJECTS, World, world_with
+from mmflow.data.questions import POINTS, RELATIONS
 from mmflow.data.shards import Dataset
-
-MOST_OBJECTS = 63  # a set of objects is one integer
 
 
 @dataclass(frozen=True)
 class Scenes:
     """A batch of scene graphs. A set of objects is an integer, with bit i for object i."""
 
-    attributes: np.ndarray  # (scenes, objects, 4) int8 places in VALUES; -1 beyond the last object
-    having: np.ndarray  # (scenes, 16): the objects with each of VALUES, then all objects
-    related: np.ndarray  # (scenes, objects, 8): those in each of RELATIONS, then alike by attribute
+    attributes: np.ndarray  # (scenes, objects, attributes): places among a world's values, or -1
+    having: np.ndarray  # (scenes, values + 1): the objects with each value, then all objects
+    related: (
+        np.ndarray
+    )  # (scenes, objects, ...): those in each of RELATIONS, then alike by attribute
 
     @classmethod
-    def of(cls, attributes: np.ndarray, related: np.ndarray) -> Self:
+    def of(cls, attributes: np.ndarray, related: np.ndarray, world: World) -> Self:
         """Build scene graphs from the objects' attributes and their spatial relations.
 
         Args:
-            attributes: (scenes, objects, 4), indices into VALUES, and -1 for padding.
+            attributes: (scenes, objects, attributes), places among the values, and -1 for padding.
             related: (scenes, objects, 4), the bit set of the objects that stand in each of
                 RELATIONS to each object.
+            world: Lists the values.
         """
         real, bits = attributes[..., 0] >= 0, 1 << np.arange(attributes.shape[1])
-        members = [(attributes == value).any(axis=2) for value in range(len(VALUES))]
+        members = [(attributes == value).any(axis=2) for value in range(len(world.values))]
         having = np.stack([mask @ bits for mask in (*members, real)], axis=1)
         same = having[np.arange(len(having))[:, None, None], attributes] & ~bits[:, None]
         related = np.concatenate([related, same], axis=2) & having[:, -1:, None]
-        return cls(attributes.astype(np.int8), having, related)
+        return cls(attributes.astype(np.int16), having, related)
 
     @classmethod
-    def placed(cls, attributes: np.ndarray, ground: np.ndarray, margin: float) -> Self:
+    def placed(
+        cls, attributes: np.ndarray, ground: np.ndarray, margin: float, world: World
+    ) -> Self:
         """Build scene graphs, and derive their spatial relations from the objects' positions.
 
         Args:
             attributes: As for `of`.
             ground: (scenes, objects, 2), how far to the right and how far back each object stands.
             margin: The distance that two objects must exceed along an axis to be related on it.
+            world: As for `of`.
         """
         right, behind = np.moveaxis(ground[:, None] - ground[:, :, None], -1, 0)
         beyond = np.stack([-right, right, -behind, behind], axis=2) > margin
-        return cls.of(attributes, beyond @ (1 << np.arange(attributes.shape[1])))
+        return cls.of(attributes, beyond @ (1 << np.arange(attributes.shape[1])), world)
 
 
 class Annotations:
     """A `scenes` table. Each array is (scenes, objects, ...), and is made when it is first used."""
 
-    def __init__(self, scenes: Dataset) -> None:
+    def __init__(self, scenes: Dataset, world: World) -> None:
+        self._world = world
         self._scenes, column = scenes, scenes.table["objects"].combine_chunks()
         self._objects = column.flatten()
         self.sizes = pc.list_value_length(column).to_numpy()
@@ -88,17 +93,20 @@ class Annotations:
 
     @functools.cached_property
     def attributes(self) -> np.ndarray:
-        """Each object's attributes as indices into VALUES, (scenes, objects, 4). Padding is -1."""
-        columns = []
-        for name, values in ATTRIBUTES.items():
+        """Each object's attributes as places among the world's values, or -1 for padding."""
+        columns, first = [], 0
+        for name, values in self._world.attributes.items():
+            if name not in self._objects.type.names:
+                raise MmflowError(f"The model needs each object's {name}. Add that to the scenes.")
             given = self._objects.field(name)
             indices = pc.index_in(given, pa.array(values))
             if indices.null_count:
                 raise MmflowError(
                     f"A scene has the {name} {given.filter(indices.is_null())[0].as_py()!r}. "
-                    f"Scenes use CLEVR's: {', '.join(values)}."
+                    f"The model knows only {', '.join(values)}. List it under `concepts`."
                 )
-            columns.append(indices.to_numpy() + VALUES.index(values[0]))
+            columns.append(indices.to_numpy() + first)
+            first += len(values)
         return self._padded(np.stack(columns, axis=1), -1)
 
     @functools.cached_property
@@ -110,7 +118,7 @@ class Annotations:
             lists = stored.field(relation).flatten()  # one for each object
             bits = 1 << lists.flatten().to_numpy().astype(np.int64)
             np.bitwise_or.at(sets, pc.list_parent_indices(lists).to_numpy(), bits)
-        return Scenes.of(self.attributes, self._padded(related.T))
+        return Scenes.of(self.attributes, self._padded(related.T), self._world)
 
 
 def _triples(points: pa.Array) -> np.ndarray:
@@ -118,6 +126,42 @@ def _triples(points: pa.Array) -> np.ndarray:
 
 
 @functools.lru_cache(4)
-def annotations_of(scenes: Dataset) -> Annotations:
+def annotations_of(scenes: Dataset, world: World) -> Annotations:
     """Return the annotations of a `scenes` table. The result is cached."""
-    return Annotations(scenes)
+    return Annotations(scenes, world)
+
+
+def has_attributes(scenes: Dataset, world: World) -> bool:
+    """Return whether the objects of a `scenes` table have all of a world's attributes."""
+    return world.attributes.keys() <= set(scenes.table["objects"].type.value_type.names)
+
+
+@functools.lru_cache(4)
+def world_of(data: Dataset) -> World:
+    """Return the world of a dataset of questions: that of its scenes, or else of its programs.
+
+    A sample of CLEVR gets all of CLEVR's concepts, even if it lacks some.
+    """
+    found = _in_scenes(data.sides["scenes"]) if "scenes" in data.sides else {}
+    found = found or _in_programs(data)
+    known = CLEVR.attributes
+    is_within = all(set(values) <= set(known.get(name, ())) for name, values in found.items())
+    return CLEVR if is_within and len(found) in (0, len(known)) else world_with(found)
+
+
+def _in_scenes(scenes: Dataset) -> dict[str, list[str]]:
+    objects = scenes.table["objects"].combine_chunks().flatten()
+    names = [name for name in objects.type.names if name not in POINTS]
+    return {name: sorted(objects.field(name).unique().to_pylist()) for name in names}
+
+
+def _in_programs(data: Dataset) -> dict[str, list[str]]:
+    found: dict[str, set[str]] = {}
+    for nodes in (chunk.flatten() for chunk in data.table["program"].chunks):
+        arguments = pc.binary_join(nodes.field("value_inputs"), ",")
+        pairs = pa.table({"function": nodes.field("function"), "value": arguments})
+        for pair in pairs.group_by(["function", "value"]).aggregate([]).to_pylist():
+            verb, _, name = pair["function"].partition("_")
+            if verb == "filter" and pair["value"]:
+                found.setdefault(name, set()).add(pair["value"])
+    return {name: sorted(found[name]) for name in sorted(found)}

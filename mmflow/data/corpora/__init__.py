@@ -41,6 +41,7 @@ READERS = {
     "videos": "mmflow.data.corpora.videos:Videos",
     "voxceleb": "mmflow.data.corpora.voxceleb:VoxCeleb",
     "vqa2": "mmflow.data.corpora.vqa2:Vqa2",
+    "vqa_rad": "mmflow.data.corpora.vqa_rad:VqaRad",
 }
 
 
@@ -109,7 +110,7 @@ class Reader(Settings):
         raise NotImplementedError
 
     def scenes(self, file: Path) -> Iterator[dict[str, Any]]:
-        """Yield the scene graphs in one "scenes" file, as dicts keyed like `SCENE_COLUMNS`."""
+        """Yield the scene graphs in one "scenes" file, as dicts keyed like `scene_columns`."""
         raise NotImplementedError
 
 

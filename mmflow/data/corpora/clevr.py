@@ -5,7 +5,7 @@
     images/SPLIT/CLEVR_SPLIT_000000.png    optional where there is a scene
 
 The release calls a node's function `function`, and its answers are strings. The generator calls it
-`type`, and has booleans and integers too.
+`type`, and has booleans and integers too. Objects can have other attributes than CLEVR's.
 """
 
 import re
@@ -16,18 +16,14 @@ from typing import Any
 from mmflow.core.errors import MmflowError
 from mmflow.data.corpora.named_images import NamedImages, image_id, json_files, read_items
 from mmflow.data.example import SPLIT_NAMES
-from mmflow.data.questions import RELATIONS, Question
+from mmflow.data.questions import POINTS, RELATIONS, Question
 
 _TYPES = {
     "count": "count",
     "exist": "exist",
     **dict.fromkeys(["equal_integer", "less_than", "greater_than"], "compare_number"),
-    **{
-        f"{verb}_{attribute}": question_type
-        for verb, question_type in [("query", "query_attribute"), ("equal", "compare_attribute")]
-        for attribute in ("size", "color", "material", "shape")
-    },
 }
+_TYPES_BY_VERB = {"query": "query_attribute", "equal": "compare_attribute"}
 
 
 class Clevr(NamedImages):
@@ -52,15 +48,13 @@ class Clevr(NamedImages):
                 if "function" not in node:
                     node["function"] = node["type"]
             answer = item.get("answer")
-            if isinstance(answer, bool):
-                answer = "yes" if answer else "no"
             return Question(
                 id=f"{subset}-{int(item.get('question_index', number)):07}",
                 image_id=image_id(item["image_filename"]),
                 text=item["question"].strip(),
-                label=None if answer is None else str(answer),
+                label=None if answer is None else _text(answer),
                 split=split,
-                question_type=_TYPES.get(program[-1]["function"]) if program else None,
+                question_type=_type_of(program[-1]["function"]) if program else None,
                 program=program,
             )
 
@@ -70,16 +64,32 @@ class Clevr(NamedImages):
         return read_items(file, "scenes", _scene)
 
 
+def _type_of(function: str) -> str | None:
+    return _TYPES.get(function) or _TYPES_BY_VERB.get(function.partition("_")[0])
+
+
+def _object(thing: dict[str, Any]) -> dict[str, Any]:
+    """Every key that holds a text or a boolean is an attribute."""
+    kept = {key: thing[key] for key in POINTS}
+    for key, value in thing.items():
+        if isinstance(value, str | bool):
+            kept[key] = _text(value)
+    return kept
+
+
+def _text(value: Any) -> str:
+    return ("yes" if value else "no") if isinstance(value, bool) else str(value)
+
+
 def _scene(number: int, item: dict[str, Any]) -> dict[str, Any]:
     objects, related = item["objects"], item["relationships"]
-    keys = ("size", "color", "material", "shape", "3d_coords", "pixel_coords")
     for relation in RELATIONS:
         others = {other for indices in related[relation] for other in indices}
         if len(related[relation]) != len(objects) or not others <= set(range(len(objects))):
             raise ValueError(f"{relation!r} does not fit its {len(objects)} objects")
     return {
         "id": image_id(item["image_filename"]),
-        "objects": [{key: thing[key] for key in keys} for thing in objects],
+        "objects": list(map(_object, objects)),
         "directions": {relation: item["directions"][relation] for relation in RELATIONS},
         "relationships": related,
     }

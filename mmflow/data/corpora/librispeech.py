@@ -6,8 +6,11 @@
 `path` is a subset's folder or any folder above it. The subset's name gives the split.
 """
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
+
+from pydantic import PositiveInt
 
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import find_files, numbered_lines
@@ -20,6 +23,7 @@ class LibriSpeech(Reader):
     """Reads LibriSpeech. Each utterance is an example, with its transcript and its speaker."""
 
     subsets: list[str] | None = None  # all that are there, by default
+    train_chapters: PositiveInt | None = None  # the most that are read; a model may need no more
 
     often_partial = True
 
@@ -30,8 +34,12 @@ class LibriSpeech(Reader):
                 f"{path} holds no *.trans.txt file. Point `path` at the LibriSpeech folder."
             )
         require_subsets(path, self.subsets, chapters.values())
+        training = itertools.count()
         for transcript, subset in chapters.items():
-            if self.subsets is None or subset in self.subsets:
+            if self.subsets is not None and subset not in self.subsets:
+                continue
+            is_limited = self.train_chapters and split_named_in(subset) == "train"
+            if not is_limited or next(training) < (self.train_chapters or 0):
                 yield from _chapter(transcript, subset)
 
 

@@ -59,4 +59,5 @@ def read_items[Item](file: Path, key: str, convert: Callable[[int, Any], Item]) 
             yield convert(number, item)
         except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
             cause = f"lacks {error}" if isinstance(error, KeyError) else f"is malformed ({error})"
-            raise MmflowError(f'{file}: item {number} of "{key}" {cause}. Mend it.') from None
+            place = f'item {number} of "{key}"' if key else f"item {number}"
+            raise MmflowError(f"{file}: {place} {cause}. Mend it.") from None

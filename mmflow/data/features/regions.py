@@ -20,7 +20,7 @@ from mmflow.data.features.pretrained import PretrainedFeature, TimmFeature
 from mmflow.data.images import load_image
 
 Side = Annotated[int, pydantic.Field(ge=16, le=2_048)]
-_THUMBNAIL = (120, 80)
+_THUMBNAIL = (120, 120)
 _MOST_REGIONS = 1_000
 _LARGEST_FILE = 256 << 20  # bytes, unpacked
 _REGION_COLUMNS = {
@@ -73,6 +73,7 @@ class Grid(TimmFeature):
 
     size: Side = 224
     map_stride: int = 16
+    cells: pydantic.PositiveInt | None = None  # along a side, to which the map is averaged down
 
     least_work = 96 << 10
     libraries: ClassVar[tuple[str, ...]] = ("pillow", "timm", "torch")
@@ -88,8 +89,19 @@ class Grid(TimmFeature):
     def finish(self, records: list[Record]) -> None:
         backbone = self.network(self.size, self.map_stride)
         maps = backbone.embed(np.stack([record["regions"] for record in records]), np.float16)
+        if self.cells and self.cells < maps.shape[1]:
+            maps = _averaged_down(maps, self.cells)
         for record, feature_map in zip(records, maps, strict=True):
             record |= {"regions": feature_map.ravel(), "boxes": grid_boxes(*feature_map.shape[:2])}
+
+
+def _averaged_down(maps: np.ndarray, cells: int) -> np.ndarray:
+    """From (images, side, side, values) to (images, cells, cells, values)."""
+    import torch
+
+    by_channel = torch.from_numpy(maps).float().permute(0, 3, 1, 2)
+    pooled = torch.nn.functional.adaptive_avg_pool2d(by_channel, cells)
+    return pooled.permute(0, 2, 3, 1).half().numpy()
 
 
 class DetectedObjects(PretrainedFeature, HubModel):

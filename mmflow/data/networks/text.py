@@ -44,6 +44,11 @@ class TextNetwork(HubNetwork):
             )
         return [np.array(ids or [0], np.int64) for ids in encoded["input_ids"]]
 
+    def token_names(self, text: str) -> list[str]:
+        """Return each of a text's tokens as text."""
+        (ids,) = self.tokenize([text])
+        return [self._tokenizer.decode(token).strip() for token in ids.tolist()]
+
     def forward(self, values: Tensor, lengths: Any) -> Tensor:
         return self._run(values, lengths).last_hidden_state
 

@@ -1,20 +1,56 @@
-"""How unusual a frame is, for its moment in the action.
+"""Two scores of how unusual a frame is.
 
-An embedding is trained to keep that moment and to forget all else, anomalies included. So it only
-finds the matching frames of typical clips. What is compared with them is where things move.
+The paper's is its distance from typical trajectories in embedding space. An embedding is trained to
+keep the moment of the action and to forget all else, so that score can miss what else goes on in
+the picture. The second compares where things move, in the frames that the embedding matches.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
+from mmflow.ops.warping import dtw_path
 from mmflow.tasks.alignment.clips import Track
 
+_NEAREST = 5  # trajectories; several, so that one odd training clip cannot vouch for a frame
+_COMPARED = 30  # trajectories
+_REACH = 0.04  # of a clip, to either side of a step, over which its direction is taken
+_STANDSTILL = 0.3  # of the mean speed
+_PLACE_WEIGHT = 1 / 3  # beside the direction, as places differ more from one person to another
 _GRID = 8
 _STEPS_AT_ONCE = 256
 _LEAST_DEVIATION = 0.1  # or a cell in which nothing ever moves would magnify noise
+
+
+def embedding_anomaly(embeddings: np.ndarray, typical: Sequence[np.ndarray]) -> np.ndarray:
+    """Return (steps,): each step's mean distance from the trajectories that are nearest to it.
+
+    A step is compared with those that DTW pairs it with, in where it is and where it is going. Its
+    nearest neighbour would not do, since a frame that comes out of its turn is still typical.
+
+    Args:
+        embeddings: (steps, size), of one clip.
+        typical: Those of typical clips, with the most central first.
+    """
+    typical, by_clip = typical[:_COMPARED], []
+    spread = float(np.linalg.norm(np.concatenate(typical).std(axis=0)))
+    states = _with_directions(embeddings, spread)
+    for trajectory in (_with_directions(each, spread) for each in typical):
+        steps, others = dtw_path(states, trajectory)[0].T
+        distances = np.linalg.norm(states[steps] - trajectory[others], axis=1)
+        by_clip.append(np.minimum.reduceat(distances, np.flatnonzero(np.diff(steps, prepend=-1))))
+    return np.sort(by_clip, axis=0)[:_NEAREST].mean(axis=0, dtype=np.float64)
+
+
+def _with_directions(embeddings: np.ndarray, spread: float) -> np.ndarray:
+    """(steps, 2 * size). A direction has about unit length at any pace, and less at rest."""
+    steps, reach = np.arange(len(embeddings)), max(1, round(_REACH * len(embeddings)))
+    after, before = (embeddings.take(steps + n, axis=0, mode="clip") for n in (reach, -reach))
+    speeds = np.linalg.norm(after - before, axis=1, keepdims=True)
+    directions = (after - before) / (speeds + _STANDSTILL * speeds.mean() + 1e-12)
+    return np.hstack([_PLACE_WEIGHT * embeddings / (spread or 1), directions])
 
 
 def activity(video: Track) -> np.ndarray:
@@ -34,7 +70,7 @@ def activity(video: Track) -> np.ndarray:
     return (energy / energy.mean().clamp(min=1e-12)).sqrt().numpy()
 
 
-def anomaly_score(activity: np.ndarray, matched: np.ndarray) -> np.ndarray:
+def motion_anomaly(activity: np.ndarray, matched: np.ndarray) -> np.ndarray:
     """Root mean square z-score of (steps, cells) among (typical clips, steps, cells).
 
     Around the median, so that a few odd clips among the typical do not vouch for a frame.

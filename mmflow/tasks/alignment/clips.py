@@ -36,10 +36,15 @@ class Clip:
 
     Some methods take `positions`, which describe a retimed version of the clip: for each of its
     steps, the fractional step of this clip that it shows. `random_warp` makes such positions.
+
+    Attributes:
+        first, stop: The stretch of the stored frames that it covers. By default, all of them.
     """
 
     data: Dataset
     row: int
+    first: int = 0
+    stop: int | None = None
 
     def __len__(self) -> int:
         return len(self.times)
@@ -47,12 +52,12 @@ class Clip:
     @cached_property
     def times(self) -> np.ndarray:
         """The time of each step in seconds, (steps,)."""
-        return self.data.arrays("frame_times")[self.row]
+        return self.data.arrays("frame_times")[self.row][self.first : self.stop]
 
     @property
     def numbers(self) -> np.ndarray:
         """Each step's frame number in the source video, (steps,)."""
-        return self.data.arrays("frame_numbers")[self.row]
+        return self.data.arrays("frame_numbers")[self.row][self.first : self.stop]
 
     @property
     def period(self) -> float:
@@ -64,11 +69,15 @@ class Clip:
         """The clip's label, or "" if it has none."""
         return self.data.table["label"][self.row].as_py() or ""
 
+    def cut(self, first: int, stop: int) -> "Clip":
+        """Return the steps from `first` up to `stop`, as a clip."""
+        return Clip(self.data, self.row, self.first + first, self.first + stop)
+
     def video(self, positions: np.ndarray | None = None) -> Track:
         """Return the video features of every step, or of the step nearest each position."""
         steps = np.arange(len(self)) if positions is None else positions.round().astype(int)
         shape = tuple(self.data.arrays("frame_shape")[self.row].tolist())
-        return Track(self.data.arrays("video")[self.row], steps[:, None], shape)
+        return Track(self.data.arrays("video")[self.row], self.first + steps[:, None], shape)
 
     def thumbnails(self) -> Track:
         """Return the pixels of every step, even where the video features are a backbone's."""
@@ -76,7 +85,7 @@ class Clip:
             return self.video()
         values = self.data.arrays("thumbnails")[self.row]
         side = math.isqrt(values.shape[1] // 3)
-        return Track(values, np.arange(len(self))[:, None], (side, side, 3))
+        return Track(values, self.first + np.arange(len(self))[:, None], (side, side, 3))
 
     def audio(self, positions: np.ndarray | None = None) -> Track:
         """Return the audio features of every step, or of a step that starts at each position."""

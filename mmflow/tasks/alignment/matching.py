@@ -34,6 +34,12 @@ def mapping(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.bincount(steps, others) / np.bincount(steps)
 
 
+def best_stretch(x: np.ndarray, y: np.ndarray) -> tuple[int, int, float]:
+    """Return the first step and the end of the stretch of y that x matches, and its distance."""
+    path, distance = dtw_path(x, y, open_ends=True)
+    return int(path[0, 1]), int(path[-1, 1]) + 1, distance / len(x)
+
+
 def transfer(events: dict[str, float], known: np.ndarray, other: np.ndarray) -> dict[str, float]:
     """Carry events from one sequence over to another, along their DTW path.
 

@@ -3,6 +3,7 @@
 All compare clips of one action. A clip without events counts for nothing where they are needed.
 """
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -58,6 +59,21 @@ def kendall_tau(views: list[View], queries: list[View] | None = None) -> np.ndar
             matches = nearest(view.embeddings, other.embeddings)[0]
             tau = kendalltau(view.positions, matches).statistic if np.ptp(matches) else 0
             counts[number] += tau, 1
+    return counts
+
+
+def official_tau(views: list[View], stride: int) -> np.ndarray:
+    """Tau as in the authors' code: of every so many steps, and with all other clips.
+
+    A pair in which all steps have one match is left out, which hides a collapsed embedding.
+    """
+    from scipy.stats import kendalltau
+
+    counts = np.zeros((len(views), 2))
+    for (number, view), (_, other) in itertools.permutations(enumerate(views), 2):
+        matches = nearest(view.embeddings[::stride], other.embeddings[::stride])[0]
+        if np.ptp(matches):
+            counts[number] += kendalltau(np.arange(len(matches)), matches).statistic, 1
     return counts
 
 

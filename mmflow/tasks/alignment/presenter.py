@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pydantic
 from PIL import Image, ImageOps
 
 from mmflow.core.errors import MmflowError
@@ -12,12 +13,13 @@ from mmflow.data.audio import load_audio
 from mmflow.data.video import Source, all_frames
 from mmflow.data.video_writer import write_video
 from mmflow.tasks.alignment.clips import Clip, sound_track
-from mmflow.tasks.alignment.matching import mapping, transfer
+from mmflow.tasks.alignment.matching import mapping, nearest, transfer
 from mmflow.tasks.alignment.synchronizer import follow
-from mmflow.tasks.alignment.typical import timed
+from mmflow.tasks.alignment.typical import moment, timed
 from mmflow.training.model import Prediction
 from mmflow.training.presentation import Case, Presenter
 
+_TEMPLATES = 5  # typical clips of each action, which an untrimmed clip is searched for
 _HEIGHT = 360
 _SAMPLE_RATE = 44_100
 
@@ -27,10 +29,52 @@ class AlignmentPresenter(Presenter):
 
     takes = refers_to = ("video",)
 
+    class Options(Presenter.Options):
+        untrimmed: bool = pydantic.Field(
+            False, description="true first finds the stretch of the clip that shows the action."
+        )
+        at: pydantic.NonNegativeFloat | None = pydantic.Field(
+            None, description="For `retrieve`: the second of the query whose frame is looked for."
+        )
+
+    def compare(self, case: Case) -> Prediction:
+        """The nearest frame of a candidate to each frame of the query, or to the one `at`."""
+        assert self.reference
+        clip, query = _clip(case), _clip(self.reference)
+        asked = np.arange(len(query))
+        if (at := self.options.at) is not None:
+            if at > query.times[-1] + query.period:
+                raise MmflowError(f"The query ends at {query.times[-1]:.2f} s. Lower --at.")
+            asked = np.abs(query.times - at).argmin(keepdims=True)
+        points = self.model.typical.points
+        steps, squares = nearest(points(query)[asked], points(clip))
+        matches = [
+            {"query_frame": int(query.numbers[own])}
+            | moment(clip, step)
+            | {"distance": round(float(square) ** 0.5, 4)}
+            for own, step, square in zip(asked, steps, squares, strict=True)
+        ]
+        return {"similarity": -round(float(np.sqrt(squares).mean()), 4), "matches": matches}
+
+    def _trimmed(self, clip: Clip) -> tuple[Clip, Prediction]:
+        """The stretch that shows the action, and its own prediction."""
+        typical = self.model.typical
+        by_action = typical.by_action()
+        templates = [each.embeddings for own in by_action.values() for each in own[:_TEMPLATES]]
+        if self.reference:
+            templates = [typical.points(_clip(self.reference))]
+        clip = typical.trimmed(clip, templates)
+        stretch = timed(clip, {"start": 0, "end": len(clip) - 1})
+        return clip, typical.describe_clip(clip, by_action) | {"stretch": stretch}
+
     def present(self, case: Case) -> Prediction:
-        if not (self.out or self.reference):
-            return {}
+        if self.options.at is not None:
+            raise MmflowError("--at goes with `mmflow retrieve`. Leave it out.")
         clip, found = _clip(case), dict[str, Any]()
+        if self.options.untrimmed:
+            clip, found = self._trimmed(clip)
+        if not (self.out or self.reference):
+            return found
         embeddings = self.model.embed(clip.video())
         if self.out:
             save_array(file := self.file_for(case.example, ".embeddings.npy"), embeddings)
@@ -38,9 +82,7 @@ class AlignmentPresenter(Presenter):
         if not self.reference:
             return found
         other = _clip(self.reference)
-        known, query = map(
-            self.model.typical.narrowed, (self.model.embed(other.video()), embeddings)
-        )
+        known, query = self.model.typical.points(other), self.model.typical.narrowed(embeddings)
         steps = mapping(query, known).round().astype(int)
         found["mapping"] = np.stack([clip.numbers, other.numbers[steps]], axis=1).tolist()
         if other.events:

@@ -1,14 +1,17 @@
 """Video alignment: its models, and which scores a dataset allows."""
 
+import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from pydantic import PositiveInt
 
 from mmflow.data.features import VIDEO_FRAMES
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.metrics import (
     PERCENT,
+    GroupMean,
     Metric,
     Record,
     Records,
@@ -52,6 +55,11 @@ class Alignment(Task):
     illustrator = "mmflow.tasks.alignment.figures:AlignmentFigures"
     presenter = "mmflow.tasks.alignment.presenter:AlignmentPresenter"
 
+    class Options(Task.Options):
+        # `official` takes tau as the authors' code does, and gives each action the same weight.
+        protocol: Literal["pooled", "official"] = "pooled"
+        tau_stride: PositiveInt = 5  # steps, in that protocol
+
     def target(self, data: Dataset) -> str | None:
         return None if data.table["label"].null_count else "label"
 
@@ -67,7 +75,12 @@ class Alignment(Task):
             ]
             swapped = [_view(model, view.clip, _halves_swapped(view.clip)) for view in views]
             counts["swapped_tau"][members] = metrics.kendall_tau(views, swapped)
-            counts["kendall_tau"][members] = metrics.kendall_tau(views)
+            if self.options.protocol == "official":
+                counts["kendall_tau"][members] = metrics.official_tau(
+                    views, self.options.tau_stride
+                )
+            else:
+                counts["kendall_tau"][members] = metrics.kendall_tau(views)
             labelled = [clip for clip in typical.get(action, []) if clip.events]
             if labelled and (views := [view for view in views if view.clip.events]):
                 members = [number for number in members if clips[number].events]
@@ -83,18 +96,23 @@ class Alignment(Task):
 
     def metrics(self, data: Dataset, records: Records) -> Mapping[str, Metric]:
         scores: dict[str, Metric] = {}
+        kind = _by_action if self.options.protocol == "official" else measured
         for name in measure_names(records) or _measure_names(data):
             if name.endswith("event_error"):
-                scores[name] = measured(name, "frames", lower_is_better=True)
+                scores[name] = kind(name, "frames", lower_is_better=True)
             else:
-                scores[name] = measured(
-                    name, "" if name.endswith(("tau", "progression")) else PERCENT
-                )
-        if _has(data, "anomaly") and (not records or "anomaly" in records[0]):
-            scores["anomaly_auc"] = RocArea(
-                lambda record: (record["is_anomalous"], record["anomaly"])
-            )
+                scores[name] = kind(name, "" if name.endswith(("tau", "progression")) else PERCENT)
+        for key in ("anomaly", "motion_anomaly") if _has(data, "anomaly") else ():
+            if not records or key in records[0]:
+                scores[f"{key}_auc"] = RocArea(operator.itemgetter("is_anomalous", key))
         return scores
+
+
+def _by_action(name: str, unit: str, lower_is_better: bool = False) -> Metric:
+    def terms(record: Record) -> list[Any]:
+        return [(record["truth"], *record["measures"].get(name, (0, 0)))]
+
+    return GroupMean(terms, unit, lower_is_better)
 
 
 def _measure_names(data: Dataset) -> list[str]:

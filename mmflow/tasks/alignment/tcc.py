@@ -8,7 +8,7 @@ The loss asks beta to come back to i. As in the authors' code, distances are div
 embedding's size and a temperature, and steps are placed by their time from 0 to 1.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -18,6 +18,9 @@ from torch import Tensor
 from mmflow.core.settings import Fraction, Settings
 from mmflow.ops.soft_warping import squared_distances
 from mmflow.tasks.alignment.learned import Learned
+from mmflow.training.model import Facts
+
+_FIRST_SCALE = 0.03  # of the last layer's random weights
 
 
 class CycleSettings(Settings):
@@ -54,6 +57,13 @@ class Tcc(Learned):
 
     class Config(Learned.Config, CycleSettings):
         pass
+
+    def __init__(self, config: Any, facts: Facts) -> None:
+        super().__init__(config, facts)
+        # Random embeddings that lie far apart make every cycle sure of a wrong step. The loss then
+        # starts out huge, and training keeps to those chance matches.
+        last_layer: Any = self.encoder.head[-1]
+        last_layer.weight.data *= _FIRST_SCALE
 
     def pair_loss(self, embeddings: Tensor, times: Tensor, a: Tensor, b: Tensor) -> Tensor:
         return cycle_loss(embeddings[a], embeddings[b], times[a], self.config)

@@ -11,14 +11,15 @@ import torch
 from mmflow.core.settings import Settings
 from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.ops.warping import dtw_distances
-from mmflow.tasks.alignment.anomaly import activity, anomaly_score
+from mmflow.tasks.alignment.anomaly import activity, embedding_anomaly, motion_anomaly
 from mmflow.tasks.alignment.clips import Clip, Track, clips_of
-from mmflow.tasks.alignment.matching import nearest, segment, transfer
+from mmflow.tasks.alignment.matching import best_stretch, nearest, segment, transfer
 from mmflow.training.model import Facts, Prediction
 
 _TYPICAL_CLIPS = 100  # of each action
 _TYPICAL_STEPS = 300  # of each clip
 _COMPARED_CLIPS = 20
+_MARGINS = (0.5, 0.2, 0)  # of a found stretch, which are searched again with it
 _LARGEST_SIZE = 256  # wider embeddings are remembered by their principal components
 
 
@@ -114,10 +115,31 @@ class TypicalClips:
     def describe(self, data: Dataset, rows: Rows) -> list[Prediction]:
         """Return each clip's action, events and anomaly. There are none while the model trains."""
         typical = self.by_action()
-        return [self._describe(clip, typical) if typical else {} for clip in clips_of(data, rows)]
+        clips = clips_of(data, rows)
+        return [self.describe_clip(clip, typical) if typical else {} for clip in clips]
 
-    def _describe(self, clip: Clip, typical: dict[str, list[Typical]]) -> Prediction:
-        embeddings = self.narrowed(self.embed(clip.video()))
+    def points(self, clip: Clip) -> np.ndarray:
+        """Return a clip's (steps, size) embeddings, in the space of the typical clips."""
+        return self.narrowed(self.embed(clip.video()))
+
+    def trimmed(self, clip: Clip, templates: list[np.ndarray]) -> Clip:
+        """Return the stretch of an untrimmed clip that is most like any of the templates.
+
+        An embedding can depend on the whole clip, through its mean. So the search is repeated
+        around what it has found, with less of the rest each time.
+        """
+        around = clip
+        for margin in _MARGINS:
+            points = self.points(around)
+            stretches = (best_stretch(template, points) for template in templates)
+            first, stop, _ = min(stretches, key=lambda stretch: stretch[2])
+            offset, reach = around.first - clip.first, round(margin * (stop - first))
+            around = clip.cut(max(offset + first - reach, 0), min(offset + stop + reach, len(clip)))
+        return around
+
+    def describe_clip(self, clip: Clip, typical: dict[str, list[Typical]]) -> Prediction:
+        """Return the prediction for one clip, given what `by_action` gave."""
+        embeddings = self.points(clip)
 
         def distance(action: str) -> float:
             return np.median(
@@ -130,7 +152,8 @@ class TypicalClips:
             exemplar.activity[nearest(embeddings, exemplar.embeddings)[0]]
             for exemplar in typical[action]
         ]
-        anomaly = anomaly_score(activity(clip.video()), np.stack(matched))
+        motion = motion_anomaly(activity(clip.video()), np.stack(matched))
+        anomaly = embedding_anomaly(embeddings, [each.embeddings for each in typical[action]])
         if template.events:
             events = transfer(template.events, template.embeddings, embeddings)
         else:
@@ -142,16 +165,19 @@ class TypicalClips:
             "events": timed(clip, events),
             "anomaly": round(float(anomaly.max()), 5),
             "frame_anomaly": anomaly.round(4).tolist(),
+            "motion_anomaly": round(float(motion.max()), 5),
+            "frame_motion_anomaly": motion.round(4).tolist(),
         }
 
 
 def timed(clip: Clip, events: dict[str, float]) -> dict[str, Any]:
     """Return the frame and the time of each event, given its step."""
-    steps = {name: round(step) for name, step in events.items()}
-    return {
-        name: {"frame": int(clip.numbers[step]), "seconds": round(float(clip.times[step]), 3)}
-        for name, step in steps.items()
-    }
+    return {name: moment(clip, round(step)) for name, step in events.items()}
+
+
+def moment(clip: Clip, step: int) -> dict[str, Any]:
+    """Return the frame and the time of a step."""
+    return {"frame": int(clip.numbers[step]), "seconds": round(float(clip.times[step]), 3)}
 
 
 def _entry(clip: Clip, steps: np.ndarray) -> dict[str, Any]:

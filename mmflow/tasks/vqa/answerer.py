@@ -1,6 +1,6 @@
 """The base of attention models."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +13,6 @@ from mmflow.tasks.vqa.encoders import (
     ImageEncoder,
     ImageSettings,
     Regions,
-    TextEncoder,
     Words,
     check_images,
     survey_images,
@@ -23,11 +22,11 @@ from mmflow.tasks.vqa.questions import (
     QuestionSampler,
     one_question,
     require,
-    vocabulary_in,
 )
 from mmflow.tasks.vqa.steps import Step
+from mmflow.tasks.vqa.text_encoder import TextEncoder, TextSettings
 from mmflow.training.collator import Batch
-from mmflow.training.model import Dependency, Facts, Features, Prediction
+from mmflow.training.model import Dependency, Facts, Features, Prediction, Run
 from mmflow.training.neural import Neural
 
 
@@ -45,8 +44,9 @@ Output = tuple[Tensor, list[AttentionMap]]  # (batch, answers) logits, and where
 class Attentive(Neural):
     """A subclass defines `answer`, from encoded words and regions."""
 
-    class Config(AnswerSettings, ImageSettings):
+    class Config(AnswerSettings, ImageSettings, TextSettings):
         detector: str | None = None  # a label, whose objects are the regions
+        loss: Literal["sigmoid", "softmax"] | None = None  # by default, its paper's
 
     dependencies = {"detector": Dependency(Detector)}
     sigmoid: ClassVar[bool] = False  # scores each answer on its own, in place of a softmax
@@ -54,12 +54,13 @@ class Attentive(Neural):
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
-        self.vocabulary = vocabulary_in(facts)
-        self.answers = Answers(facts["answers"], self.sigmoid)
+        sigmoid = config.loss == "sigmoid" if config.loss else self.sigmoid
+        self.answers = Answers(facts["answers"], sigmoid)
         self.detector = Detector.inside(facts["detector"]) if "detector" in facts else None
         self.regions = ImageEncoder(config, facts, self.detector)
-        self.words = TextEncoder(len(self.vocabulary), config.width, self.recurrent)
-        self.collator = QuestionCollator(self.vocabulary, self.answers, self.regions)
+        self.words = TextEncoder(config, facts, self.recurrent)
+        self.vocabulary = self.words.vocabulary
+        self.collator = QuestionCollator(self.words, self.answers, self.regions)
         self.sampler = QuestionSampler(config.curriculum, by_image=self.regions.stem is not None)
 
     def answer(self, words: Words, regions: Regions) -> Output:
@@ -72,17 +73,20 @@ class Attentive(Neural):
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        return survey_answers(config, data, rows) | survey_images(data)
+        return survey_answers(config, data, rows) | survey_images(data, rows)
 
     def new_classifier(self, inputs: int) -> nn.Module:
         """Return two dense layers from so many inputs to the logits."""
         return self.answers.new_classifier(inputs, self.config)
 
+    def cache_frozen_work(self, data: Dataset, run: Run) -> None:
+        self.words.cache_frozen_work(data, run)
+
     def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
         return require(super().learnable(data, rows), "images")
 
     def forward(self, batch: Batch) -> Output:
-        return self.answer(self.words(batch["words"]), self.regions(batch))
+        return self.answer(self.words(batch), self.regions(batch))
 
     def loss(self, batch: Batch) -> Tensor:
         return self.answers.losses(self(batch)[0], batch["scores"]).mean()
@@ -101,5 +105,6 @@ class Attentive(Neural):
                 None if weight_map is None else weight_map[0].cpu().numpy()
                 for weight_map in weights
             )
+            words = words if self.words.names_words else None
             steps.append(Step(title, boxes, regions, words, self.regions.is_grid))
         return steps

@@ -8,12 +8,13 @@ import torch
 from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.vqa.answerer import Attentive, Output
 from mmflow.tasks.vqa.choices import Answers, AnswerSettings, survey_answers
-from mmflow.tasks.vqa.encoders import Regions, TextEncoder, Words
+from mmflow.tasks.vqa.encoders import Regions, Words
 from mmflow.tasks.vqa.layers import weighted_sum
-from mmflow.tasks.vqa.questions import QuestionCollator, QuestionSampler, vocabulary_in
+from mmflow.tasks.vqa.questions import QuestionCollator, QuestionSampler
 from mmflow.tasks.vqa.steps import Step
+from mmflow.tasks.vqa.text_encoder import TextEncoder, TextSettings
 from mmflow.training.collator import Batch
-from mmflow.training.model import Facts, Model, Prediction
+from mmflow.training.model import Facts, Model, Prediction, Run
 from mmflow.training.neural import Neural
 
 
@@ -34,24 +35,27 @@ class MostFrequent(Model):
 class QuestionOnly(Neural):
     """An LSTM that never sees the image, and so measures the bias in the questions."""
 
-    class Config(AnswerSettings):
+    class Config(AnswerSettings, TextSettings):
         pass
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
-        self.vocabulary, self.answers = vocabulary_in(facts), Answers(facts["answers"])
-        self.words = TextEncoder(len(self.vocabulary), config.width)
+        self.words, self.answers = TextEncoder(config, facts), Answers(facts["answers"])
+        self.vocabulary = self.words.vocabulary
         self.classifier = self.answers.new_classifier(config.width, config)
-        self.collator = QuestionCollator(self.vocabulary, self.answers)
+        self.collator = QuestionCollator(self.words, self.answers)
         self.sampler = QuestionSampler(config.curriculum)
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         return survey_answers(config, data, rows)
 
+    def cache_frozen_work(self, data: Dataset, run: Run) -> None:
+        self.words.cache_frozen_work(data, run)
+
     def forward(self, batch: Batch) -> torch.Tensor:
         """Return (batch, answers) logits."""
-        return self.classifier(self.words(batch["words"]).summary)
+        return self.classifier(self.words(batch).summary)
 
     def loss(self, batch: Batch) -> torch.Tensor:
         return self.answers.losses(self(batch), batch["scores"]).mean()

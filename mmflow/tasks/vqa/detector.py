@@ -15,11 +15,12 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from mmflow.data.clevr.programs import ATTRIBUTES, VALUES
-from mmflow.data.clevr.scenes import MOST_OBJECTS, annotations_of
+from mmflow.data.clevr.scenes import annotations_of
+from mmflow.data.clevr.world import MOST_OBJECTS, World
 from mmflow.data.shards import Dataset, Rows
 from mmflow.encoders.images import ImageEncoderSettings
 from mmflow.evaluation.splits import Fold
+from mmflow.tasks.vqa.concepts import ConceptSettings, survey_concepts, world_in
 from mmflow.tasks.vqa.layers import Stem, convolution, picture_size, pictures
 from mmflow.tasks.vqa.objects import Objects, count_matches, fit_ground
 from mmflow.tasks.vqa.questions import require
@@ -30,7 +31,6 @@ from mmflow.training.model import Facts, Measures, Prediction, Run
 from mmflow.training.neural import Neural
 from mmflow.training.train_settings import TrainSettings
 
-_SPLITS = [len(values) for values in ATTRIBUTES.values()]
 _SPREAD = 0.8  # of the target's Gaussian, in cells
 _PIXELS_AT_ONCE = 1 << 19
 
@@ -38,7 +38,7 @@ _PIXELS_AT_ONCE = 1 << 19
 class Detector(Neural):
     """Finds objects for other models, and is scored on its own."""
 
-    class Config(Neural.Config, ImageEncoderSettings):
+    class Config(Neural.Config, ImageEncoderSettings, ConceptSettings):
         """A `backbone` is fine-tuned. Without one, a small new network is trained."""
 
         width: int = pydantic.Field(64, ge=2)
@@ -54,11 +54,16 @@ class Detector(Neural):
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         facts: Facts = {"size": picture_size(data)}
         if config.attributes:
-            rows = rows[_annotated_images(data, rows)]
-            truth, scenes = annotations_of(data.sides["scenes"]), data.rows_in("scenes")[rows]
+            facts |= survey_concepts(config, data)
+            rows, world = rows[_annotated_images(data, rows)], world_in(facts)
+            truth, scenes = (
+                annotations_of(data.sides["scenes"], world),
+                data.rows_in("scenes")[rows],
+            )
             real = truth.real[scenes]
-            known = true_centres(data, rows), truth.attributes[scenes], truth.ground[scenes]
-            facts["ground"] = fit_ground(*(array[real] for array in known)).tolist()
+            known = true_centres(data, rows, world), truth.attributes[scenes], truth.ground[scenes]
+            centres, attributes, ground = (array[real] for array in known)
+            facts["ground"] = fit_ground(centres, attributes, ground, world).tolist()
         return facts
 
     @classmethod
@@ -69,9 +74,10 @@ class Detector(Neural):
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
+        self.world = world_in(facts)
         self.has_encoder = config.image_encoder is not None
         width, self.stride = config.width, 8 if self.has_encoder else 4
-        self.collator = CentreCollator(config.attributes, facts["size"], self.stride)
+        self.collator = CentreCollator(self.world, config.attributes, facts["size"], self.stride)
         backbone: Any = self.has_encoder and config.new_image_encoder(facts["size"][0], 16)
         self.body: Any = backbone or Stem(width, 4, 2)
         if backbone:
@@ -80,7 +86,7 @@ class Detector(Neural):
             self.laterals = nn.ModuleList(nn.Conv2d(m.shape[1], width, 1) for m in maps)
         self.height = nn.Parameter(torch.zeros(width))  # what is higher up is farther, and smaller
         self.neck = convolution(width, width)
-        self.head = nn.Conv2d(width, 3 + len(VALUES) * config.attributes, 1)
+        self.head = nn.Conv2d(width, 3 + len(self.world.values) * config.attributes, 1)
         assert self.head.bias is not None
         nn.init.constant_(self.head.bias[:1], -4)  # nearly all cells are empty
         self.to(memory_format=torch.channels_last)
@@ -119,7 +125,7 @@ class Detector(Neural):
         near = (outputs[..., 1:3] - offsets).abs().sum(2) / 4
         if self.config.attributes:
             values = batch["attributes"].take_along_dim(nearest[..., None], 1)
-            near = near - _log_probabilities(outputs[..., 3:]).gather(2, values).sum(2) / 2
+            near = near - self._log_probabilities(outputs[..., 3:]).gather(2, values).sum(2) / 2
         return (torch.where(is_centre, missed, invented) + heat * near).sum(1).mean()
 
     def train(self, mode: bool = True) -> Self:
@@ -159,7 +165,7 @@ class Detector(Neural):
         found = {
             "real": scores > self.config.threshold,
             "centres": centres / centres.new_tensor(self.facts["size"]),
-            "probabilities": _log_probabilities(at_peaks[..., 3:]).exp(),
+            "probabilities": self._log_probabilities(at_peaks[..., 3:]).exp(),
             "features": features.flatten(2).take_along_dim(cells[:, None], 2).transpose(1, 2),
         }
         return Objects(**{name: value.cpu().numpy() for name, value in found.items()})
@@ -171,8 +177,19 @@ class Detector(Neural):
         if len(first := first[images >= 0]):
             objects = self.detect(data.sides["images"], images[images >= 0])
             for number, place in enumerate(first):
-                predictions[place]["objects"] = objects.listed(number, self.facts.get("ground"))
+                predictions[place]["objects"] = self.listed(objects, number)
         return predictions
+
+    def listed(self, objects: Objects, image: int) -> list[dict[str, Any]]:
+        """Return the objects that it has found in one of some images, as JSON."""
+        return objects.listed(image, self.world, self.facts.get("ground"))
+
+    def _log_probabilities(self, logits: Tensor) -> Tensor:
+        """The values of each attribute share a softmax."""
+        if not logits.shape[-1]:
+            return logits
+        sizes = [len(values) for values in self.world.attributes.values()]
+        return torch.cat([each.log_softmax(-1) for each in logits.split(sizes, -1)], -1)
 
     def explain(self, data: Dataset, row: int) -> list[Step]:
         """Return one step, which shows the objects in a question's image."""
@@ -186,12 +203,13 @@ class Detector(Neural):
         listed = np.flatnonzero(["objects" in prediction for prediction in predictions])
         listed = listed[data.rows_in("scenes")[rows[listed]] >= 0]
         for place in listed[np.unique(data.rows_in("images")[rows[listed]], return_index=True)[1]]:
-            truth, scene = annotations_of(data.sides["scenes"]), data.rows_in("scenes")[rows[place]]
+            truth = annotations_of(data.sides["scenes"], self.world)
+            scene = data.rows_in("scenes")[rows[place]]
             found, real = predictions[place]["objects"], truth.real[scene]
-            centres = true_centres(data, rows[[place]])[0, real]
+            centres = true_centres(data, rows[[place]], self.world)[0, real]
             for name in names:
                 attributes = truth.attributes[scene, real] if name == "object_f1" else None
-                matches = count_matches(found, centres, attributes)
+                matches = count_matches(found, centres, attributes, self.world)
                 counts[name][place] = 2 * matches, len(found) + real.sum()
         return counts
 
@@ -199,7 +217,8 @@ class Detector(Neural):
 class CentreCollator(Collator):
     """Gives `pixels`, their objects' centres in `cells` of the map, and perhaps `attributes`."""
 
-    def __init__(self, attributes: bool, size: list[int], stride: int) -> None:
+    def __init__(self, world: World, attributes: bool, size: list[int], stride: int) -> None:
+        self._world = world
         self._attributes, self._size, self._stride = attributes, size, stride
 
     def visible(self, data: Dataset, training: bool) -> Dataset:
@@ -211,9 +230,10 @@ class CentreCollator(Collator):
         self, batch: Batch, data: Dataset, rows: Rows, random: np.random.Generator
     ) -> Batch:
         """Shifted by up to two cells, and mirrored half of the time."""
-        truth, scenes = annotations_of(data.sides["scenes"]), data.rows_in("scenes")[rows]
+        truth = annotations_of(data.sides["scenes"], self._world)
+        scenes = data.rows_in("scenes")[rows]
         pixels = pictures(data.sides["images"], data.rows_in("images")[rows])
-        centres, reach = true_centres(data, rows) * self._size, 2 * self._stride
+        centres, reach = true_centres(data, rows, self._world) * self._size, 2 * self._stride
         for picture, picture_centres in zip(pixels, centres, strict=True):
             across, down = random.integers(-reach, reach + 1, 2)
             picture[:] = np.roll(picture, (down, across), (0, 1))
@@ -237,10 +257,10 @@ def _annotated_images(data: Dataset, rows: Rows) -> np.ndarray:
     return require(first & (images >= 0), "images with scenes")
 
 
-def true_centres(data: Dataset, rows: Rows) -> np.ndarray:
+def true_centres(data: Dataset, rows: Rows, world: World) -> np.ndarray:
     """(rows, objects, 2), as shares of the image."""
     sizes = data.sides["images"].arrays("image_size").padded(data.rows_in("images")[rows])
-    pixels = annotations_of(data.sides["scenes"]).pixels[data.rows_in("scenes")[rows]]
+    pixels = annotations_of(data.sides["scenes"], world).pixels[data.rows_in("scenes")[rows]]
     return pixels / sizes[:, None]
 
 
@@ -248,11 +268,3 @@ def _cell_centres(maps: Tensor) -> Tensor:
     """(cells, 2): across and down."""
     down, across = (torch.arange(size, device=maps.device) + 0.5 for size in maps.shape[2:])
     return torch.cartesian_prod(down, across).flip(1)
-
-
-def _log_probabilities(logits: Tensor) -> Tensor:
-    if not logits.shape[-1]:
-        return logits
-    return torch.cat(
-        [attribute_logits.log_softmax(-1) for attribute_logits in logits.split(_SPLITS, -1)], -1
-    )

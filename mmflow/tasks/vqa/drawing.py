@@ -4,6 +4,7 @@ import textwrap
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from mmflow.core.figures import shorten
 from mmflow.data.shards import Dataset
@@ -13,6 +14,7 @@ from mmflow.tasks.vqa.steps import Step
 _LINE = 34  # characters of a question below a panel
 _MOST_LINES = 6
 _MOST_BOXES = 12
+_TALLEST = 2  # a picture's height over its width
 _WHOLE = (0, 1, 1, 0)
 
 
@@ -21,7 +23,10 @@ def picture_of(data: Dataset, row: int) -> np.ndarray | None:
     images, place = data.sides.get("images"), data.rows_in("images")[[row]]
     if not images or place[0] < 0 or "picture" not in images.table.column_names:
         return None
-    return pictures(images, place)[0]
+    stretched = Image.fromarray(pictures(images, place)[0])
+    width, height = images.arrays("image_size")[place[0]].tolist()
+    size = stretched.width, max(round(stretched.width * min(height / width, _TALLEST)), 1)
+    return np.asarray(stretched.resize(size))
 
 
 def draw_step(panel: Any, picture: np.ndarray | None, step: Step, words: list[str]) -> None:

@@ -1,4 +1,4 @@
-"""The encoders that models share: a question as words, and an image as regions."""
+"""Encoded words and regions, and the encoder of images that gives the regions."""
 
 import math
 from typing import Any, Literal, NamedTuple
@@ -12,19 +12,21 @@ from torch import Tensor, nn
 
 from mmflow.core.errors import MmflowError
 from mmflow.data.features.regions import grid_boxes
-from mmflow.data.shards import Dataset, Rows
+from mmflow.data.shards import Dataset, Rows, evenly_spaced
 from mmflow.encoders.images import ImageEncoderSettings
 from mmflow.tasks.vqa.detector import Detector
 from mmflow.tasks.vqa.layers import EncoderStem, Stem, picture_size, pictures
-from mmflow.tasks.vqa.wording import PADDING, UNKNOWN
 from mmflow.training.collator import Batch
 from mmflow.training.model import Facts, Features, require_features
+
+_SURVEYED = 300  # images, whose regions give the mean and the scale
+_LEAST_DEVIATION = 0.1  # of the mean deviation, or a value that hardly varies would magnify noise
 
 
 class Words(NamedTuple):
     """Encoded questions."""
 
-    embedded: Tensor  # (batch, words, width)
+    embedded: Tensor  # (batch, words, width), and zero in the padding
     states: Tensor  # the same, of the LSTM
     mask: Tensor  # (batch, words)
     summary: Tensor  # (batch, width)
@@ -36,24 +38,6 @@ class Regions(NamedTuple):
     values: Tensor  # (batch, regions, width)
     mask: Tensor  # (batch, regions), true at least once in each row
     boxes: Tensor  # (batch, regions, 4)
-
-
-class TextEncoder(nn.Module):
-    """An LSTM that runs forwards, so that padding never reaches a word's state."""
-
-    def __init__(self, words: int, width: int, recurrent: bool = True) -> None:
-        super().__init__()
-        self.embedding = nn.Embedding(words, width, PADDING)
-        nn.init.zeros_(self.embedding.weight[UNKNOWN])  # training never meets it
-        self.lstm = nn.LSTM(width, width, batch_first=True) if recurrent else None
-        if self.lstm:
-            remember(self.lstm)
-
-    def forward(self, words: Tensor) -> Words:
-        embedded, mask = self.embedding(words), words != PADDING
-        states = self.lstm(embedded)[0] if self.lstm else embedded
-        states = F.rms_norm(states.float(), states.shape[2:], eps=1e-6)  # or products start tiny
-        return Words(embedded, states, mask, last_states(states, mask))
 
 
 def remember(lstm: nn.Module) -> None:
@@ -89,16 +73,28 @@ def check_images(config: Any, features: Features) -> None:
         require_features({"image": ("picture", "grid", "objects")}, features, "This model")
 
 
-def survey_images(data: Dataset) -> Facts:
-    """The width of stored regions; or else the size of the pictures."""
+def survey_images(data: Dataset, rows: Rows) -> Facts:
+    """The width, mean and scale of stored regions; or else the size of the pictures."""
     if (images := data.sides.get("images")) and "regions" in images.table.column_names:
         widths = np.unique(images.arrays("regions").lengths // images.arrays("boxes").lengths)
         if len(widths) > 1:
             raise MmflowError(f"Regions have {widths.tolist()} values. Give all of them as many.")
         is_grid = data.manifest["features"].get("image", {}).get("kind") == "grid"
         side = math.isqrt(images.arrays("boxes").lengths[0])
-        return {"region_values": int(widths[0]), "is_grid": is_grid, "cells": [side, side]}
+        facts = {"region_values": int(widths[0]), "is_grid": is_grid, "cells": [side, side]}
+        return facts | _survey_regions(images, data.rows_in("images")[rows], int(widths[0]))
     return {"size": picture_size(data), "is_grid": True}
+
+
+def _survey_regions(images: Dataset, rows: Rows, width: int) -> Facts:
+    """Images of one kind, such as X-rays, share most of their features, which hides the rest."""
+    if not len(rows := np.unique(rows[rows >= 0])):
+        return {}
+    sample = images.arrays("regions").joined(rows[evenly_spaced(len(rows), _SURVEYED)])
+    sample = sample.reshape(-1, width).astype(np.float32)
+    deviations = sample.std(axis=0)
+    scale = deviations + _LEAST_DEVIATION * deviations.mean() + 1e-6
+    return {"region_mean": sample.mean(axis=0), "region_scale": scale}
 
 
 class ImageEncoder(nn.Module):
@@ -110,6 +106,7 @@ class ImageEncoder(nn.Module):
         self.stem: Any = None
         self.values, self.shift = facts.get("region_values"), config.shift
         self._detect = detector.detect if detector else None  # its owner holds its weights
+        self._standard = facts.get("region_mean"), facts.get("region_scale")
         self._cells: list[int] = facts.get("cells", [])
         channels = config.channels
         if detector:
@@ -157,6 +154,9 @@ class ImageEncoder(nn.Module):
                     f"The model takes regions of {self.values} values. Give it those."
                 )
             values = images.arrays("regions").padded(rows).reshape(*mask.shape, -1)
+            mean, scale = self._standard
+            if mean is not None:
+                values = (values.astype(np.float32) - mean) / scale
         arrays = {"regions": values, "region_mask": mask, "boxes": boxes}
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 

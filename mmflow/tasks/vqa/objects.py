@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from mmflow.data.clevr.programs import ATTRIBUTES, OWNERS, VALUES
 from mmflow.data.clevr.scenes import Scenes
+from mmflow.data.clevr.world import World
 
 NEAR = 0.05  # of the image's width and height: how far a found centre may lie from the true one
 _BOX = np.array([-0.06, -0.09, 0.06, 0.09])  # for drawing; CLEVR has no boxes to learn from
@@ -18,7 +18,7 @@ class Objects:
 
     real: np.ndarray
     centres: np.ndarray  # across and down, as shares of the image
-    probabilities: np.ndarray  # of each of VALUES; empty if the detector learned no attributes
+    probabilities: np.ndarray  # of a world's values; empty if the detector learned no attributes
     features: np.ndarray
 
     def trimmed(self) -> Self:
@@ -34,45 +34,49 @@ class Objects:
         """(images, objects, 4): a box of one size around each centre."""
         return (np.tile(self.centres, 2) + _BOX).astype(np.float32)
 
-    def attributes(self) -> np.ndarray:
-        """(images, objects, attributes): each likeliest value's place in VALUES, or -1."""
+    def attributes(self, world: World) -> np.ndarray:
+        """(images, objects, attributes): each likeliest value's place among the world's, or -1."""
         columns = [
-            np.where(n == OWNERS, self.probabilities, -1).argmax(-1) for n in range(len(ATTRIBUTES))
+            np.where(number == world.owners, self.probabilities, -1).argmax(-1)
+            for number in range(len(world.attributes))
         ]
         return np.where(self.real[..., None], np.stack(columns, axis=-1), -1)
 
-    def scenes(self, ground: Any) -> Scenes:
+    def scenes(self, world: World, ground: Any) -> Scenes:
         """CLEVR's objects stand at least 0.4 apart, so its margin would only add to our error."""
-        attributes = self.attributes()
-        return Scenes.placed(attributes, _terms(self.centres, attributes) @ ground, margin=0)
+        attributes = self.attributes(world)
+        places = _terms(self.centres, attributes, world) @ ground
+        return Scenes.placed(attributes, places, 0, world)
 
-    def listed(self, image: int, ground: Any = None) -> list[dict[str, Any]]:
+    def listed(self, image: int, world: World, ground: Any = None) -> list[dict[str, Any]]:
         """As JSON."""
         present = type(self)(
             *(getattr(self, f.name)[image, self.real[image]] for f in fields(self))
         )
         objects = [{"centre": centre} for centre in present.centres.astype(float).round(4).tolist()]
         for number, values in enumerate(
-            present.attributes() if self.probabilities.shape[2] else ()
+            present.attributes(world) if self.probabilities.shape[2] else ()
         ):
-            objects[number] |= dict(zip(ATTRIBUTES, (VALUES[v] for v in values), strict=True))
+            objects[number] |= world.described(values)
             if ground is not None:
-                place = _terms(present.centres[number], values) @ ground
+                place = _terms(present.centres[number], values, world) @ ground
                 objects[number]["ground"] = place.round(2).tolist()
         return objects
 
 
-def _terms(centres: np.ndarray, attributes: np.ndarray) -> np.ndarray:
+def _terms(centres: np.ndarray, attributes: np.ndarray, world: World) -> np.ndarray:
     """Perspective is nearly a quadratic. A large object's centre is higher above the floor."""
     x, y = np.moveaxis(centres - 0.5, -1, 0)
-    large = attributes[..., 0] == VALUES.index("large")
+    large = np.equal(attributes, world.number_of("size", "large")).any(axis=-1)
     terms = [np.ones_like(x), x, y, x * y, y * y, x * y * y, y**3, large, large * x, large * y]
     return np.stack(terms, axis=-1).astype(float)
 
 
-def fit_ground(centres: np.ndarray, attributes: np.ndarray, ground: np.ndarray) -> np.ndarray:
+def fit_ground(
+    centres: np.ndarray, attributes: np.ndarray, ground: np.ndarray, world: World
+) -> np.ndarray:
     """The least-squares map from a centre in the image to a place on the floor."""
-    return np.linalg.lstsq(_terms(centres, attributes), ground.astype(float))[0]
+    return np.linalg.lstsq(_terms(centres, attributes, world), ground.astype(float))[0]
 
 
 def pair_up(found: np.ndarray, true: np.ndarray, fits: Any = True) -> tuple[np.ndarray, np.ndarray]:
@@ -87,11 +91,13 @@ def pair_up(found: np.ndarray, true: np.ndarray, fits: Any = True) -> tuple[np.n
 
 
 def count_matches(
-    found: list[dict[str, Any]], centres: np.ndarray, attributes: np.ndarray | None
+    found: list[dict[str, Any]], centres: np.ndarray, attributes: np.ndarray | None, world: World
 ) -> int:
     """Return how many found objects lie near a true one, and have its attributes if given."""
     fits: Any = True
     if attributes is not None:
-        values = [[VALUES.index(thing[name]) for name in ATTRIBUTES] for thing in found]
-        fits = (np.reshape(values, (-1, 1, len(ATTRIBUTES))) == attributes).all(axis=2)
+        values = [
+            [world.number_of(name, thing[name]) for name in world.attributes] for thing in found
+        ]
+        fits = (np.array(values).reshape(-1, 1, len(world.attributes)) == attributes).all(axis=2)
     return len(pair_up(np.array([thing["centre"] for thing in found]), centres, fits)[0])

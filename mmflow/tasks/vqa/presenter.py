@@ -26,6 +26,8 @@ class VqaPresenter(Presenter):
         if question:  # a detector gets none
             words = self.model.vocabulary.words_of(question)
             found["unknown_words"] = self.model.vocabulary.unknown(question)
+        if hasattr(self.model, "parse_of") and (parse := self.model.parse_of(question)):
+            found["parse"] = parse
         steps = self.model.explain(case.data, case.row)
         if details := [step.details for step in steps if step.details]:
             found["steps"] = details

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
-import torch
 from pydantic import NonNegativeInt
 
 from mmflow.core.errors import MmflowError
@@ -57,10 +56,10 @@ def require(usable: np.ndarray, what: str) -> np.ndarray:
 
 
 class QuestionCollator(Collator):
-    """Gives `words`, (batch, words), with the image's regions and each answer's `scores`.
+    """Gives the words, with the image's regions and each answer's `scores`.
 
     Args:
-        vocabulary: Numbers the words.
+        text: Gives the inputs of the words. It is a `Vocabulary` or a `TextEncoder`.
         answers: The model's `Answers`, if it chooses among some.
         regions: Its `ImageEncoder`, if it has one. Only questions with an image are then accepted.
 
@@ -73,8 +72,8 @@ class QuestionCollator(Collator):
     learns_from: frozenset[Annotation] = frozenset({"answers"})
     predicts_from: frozenset[Annotation] = frozenset()
 
-    def __init__(self, vocabulary: Vocabulary, answers: Any = None, regions: Any = None) -> None:
-        self.vocabulary, self.answers, self.regions = vocabulary, answers, regions
+    def __init__(self, text: Any, answers: Any = None, regions: Any = None) -> None:
+        self.text, self.answers, self.regions = text, answers, regions
 
     def visible(self, data: Dataset, training: bool) -> Dataset:
         return view(data, self.learns_from if training else self.predicts_from)
@@ -86,7 +85,7 @@ class QuestionCollator(Collator):
         return question_lengths(data, rows)
 
     def inputs(self, data: Dataset, rows: Rows) -> Batch:
-        batch = {"words": torch.from_numpy(self.vocabulary.encode(data.values("text", rows)))}
+        batch = self.text.inputs(data, rows)
         return batch | self.regions.inputs(data, rows) if self.regions else batch
 
     def targets(self, data: Dataset, rows: Rows) -> Batch:

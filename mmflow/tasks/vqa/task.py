@@ -22,6 +22,7 @@ _MODELS = {
     "stacked_attention": "attention.stacked_attention:StackedAttention",
     "coattention": "attention.coattention:CoAttention",
     "bottom_up_top_down": "attention.bottom_up_top_down:BottomUpTopDown",
+    "top_down": "attention.bottom_up_top_down:BottomUpTopDown",
     "ban": "attention.ban:Ban",
     "mfb": "attention.mfb:Mfb",
     "mfh": "attention.mfb:Mfb",
@@ -41,7 +42,7 @@ class Vqa(Task):
     """
 
     models = {name: f"mmflow.tasks.vqa.{place}" for name, place in _MODELS.items()}
-    presets = {"mfh": {"blocks": 2}}
+    presets = {"mfh": {"blocks": 2}, "top_down": {"bottom_up": False}}
     components = ("detector",)
     baselines = ("most_frequent",)
     roles = {"question_only": "baseline"}
@@ -100,8 +101,9 @@ def _hops(data: Dataset) -> np.ndarray:
     if data.table["program"].null_count == len(data):
         return np.zeros(len(data), int)
     from mmflow.data.clevr.programs import programs_of
+    from mmflow.data.clevr.scenes import world_of
 
-    return programs_of(data).hops()
+    return programs_of(data, world_of(data)).hops()
 
 
 def _multi_step_credit(record: Record) -> float | None:

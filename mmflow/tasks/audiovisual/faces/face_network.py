@@ -160,6 +160,8 @@ class FaceNetwork(Neural):
     @torch.no_grad()
     def traits_drawn(self, features: torch.Tensor) -> list[dict[str, str]]:
         """As seen in the faces that are drawn from these features."""
+        if not self.facts["traits"]:
+            return [{} for _ in features]
         seen = self.eval().encode(self.draw(features).round().byte())
         order = (F.pad(seen, (0, 1), value=1) @ self.trait_weights).argsort(dim=1).tolist()
         return [

@@ -24,7 +24,7 @@ class FacePresenter(Presenter):
         """Traits are for scoring a model, and are not guessed about a person."""
         if not isinstance(model := self.model, Speech2Face):
             raise MmflowError("This model hears no voice. Use a `speech2face` model.")
-        features = model.listen(stream_audio(example.media["audio"], model.rate))
+        features = model.listen([stream_audio(example.media["audio"], model.rate)])[0]
         if not self.out:
             return {"features": features.double().round(decimals=3).tolist(), "note": CAVEAT}
         pixels = model.face_network.draw(features[None])[0].round().byte().cpu().numpy()

@@ -1,6 +1,7 @@
 """Speech2Face (Oh et al., 2019): a voice encoder regresses a frozen face encoder's features."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from mmflow.training.model import Dependency, Facts, Prediction
 from mmflow.training.neural import Neural
 from mmflow.training.sampler import WindowSampler
 
+_CLIPS_AT_ONCE = 256
 _WINDOW, _HOP = 0.025, 0.01  # seconds
 _COMPRESSION, _TEMPERATURE = 0.3, 2
 
@@ -77,9 +79,9 @@ class Speech2Face(Neural):
             *(layer(2, 4), pool, layer(4, 8), layer(8, 8, 2), layer(8, 8, 2)),
         ).to(memory_format=torch.channels_last)
         with torch.no_grad():
-            size = self.eval().heard(torch.zeros(1, self.samples)).shape[1]
+            self._heard_size = self.eval().heard(torch.zeros(1, self.samples)).shape[1]
         self.dense = nn.Sequential(
-            nn.Linear(size, config.hidden),
+            nn.Linear(self._heard_size, config.hidden),
             nn.ReLU(),
             nn.Linear(config.hidden, self.face_network.size),
         )
@@ -118,18 +120,26 @@ class Speech2Face(Neural):
         return {name: weight * terms[name] for name, weight in pairs}
 
     @torch.no_grad()
-    def listen(self, blocks: Iterable[np.ndarray]) -> torch.Tensor:
-        """A face's features. The average over time goes on across windows."""
-        total: Any = 0
-        count = 0
-        for window in overlapping(blocks, self.samples, 0):
-            samples = torch.tensor(np.resize(window.values, (1, self.samples)), device=self.device)
-            total += len(window.values) * self.heard(samples)
-            count += len(window.values)
-        return self.dense(total / count)[0]
+    def listen(self, recordings: Sequence[Iterable[np.ndarray]]) -> torch.Tensor:
+        """Return (recordings, features). Each comes in blocks, and is averaged over its windows."""
+        windows = (
+            (number, window.values)
+            for number, blocks in enumerate(recordings)
+            for window in overlapping(blocks, self.samples, 0)
+        )
+        totals = torch.zeros(len(recordings), self._heard_size, device=self.device)
+        lengths = torch.zeros(len(recordings), 1, device=self.device)
+        for batch in itertools.batched(windows, self.config.train.batch_size):
+            numbers = torch.tensor([number for number, _ in batch], device=self.device)
+            weights = lengths.new_tensor([[len(values)] for _, values in batch])
+            looped = np.stack([np.resize(values, self.samples) for _, values in batch])
+            totals.index_add_(0, numbers, weights * self.heard(totals.new_tensor(looped)))
+            lengths.index_add_(0, numbers, weights)
+        return self.dense(totals / lengths)
 
     def predict(self, data: Dataset, rows: Rows) -> list[Prediction]:
-        sounds = data.arrays("audio")
-        return self.eval().face_network.describe(
-            torch.stack([self.listen([sounds[r]]) for r in rows])
-        )
+        sounds, predictions = data.arrays("audio"), []
+        for some in itertools.batched(rows, _CLIPS_AT_ONCE):
+            features = self.eval().listen([[sounds[row]] for row in some])
+            predictions += self.face_network.describe(features)
+        return predictions

@@ -4,6 +4,8 @@ A model of this task has a `foley`, and two methods. `track(frames, times, steps
 steps of cochleagram, and `at_hits(track, times)` gives what is compared with the real hits.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,10 +52,12 @@ class Foley:
 
     Args:
         facts: What `survey_hits` gave.
+        at_hits: The model's method. By default, a hit is cut out of its track as it is.
     """
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Facts, at_hits: Callable[..., np.ndarray] | None = None) -> None:
         self.facts, self.ear = facts, Cochleagram.model_validate(facts["audio"])
+        self._at_hits = at_hits or partial(around, rate=self.ear.rate)
 
     def hits_of(self, model: Any, data: Dataset, rows: Rows) -> list[Prediction]:
         """Return the `hits` in the track that a model gives each video."""
@@ -64,7 +68,7 @@ class Foley:
     def listed(self, track: np.ndarray, start: float = 0) -> list[dict[str, Any]]:
         """Return the time and the material of each hit in a track that begins at `start`."""
         times = self.clear_onsets(track)
-        materials = self.materials(around(track, times, self.ear.rate)).tolist()
+        materials = self.materials(self._at_hits(track, times)).tolist()
         pairs = zip((start + times).round(3).tolist(), materials, strict=True)
         return [
             {"seconds": time} | ({"material": material} if material else {})
@@ -98,7 +102,7 @@ class Foley:
         )
         span = offsets(ear.sample_rate)
         fade = np.minimum(1, np.minimum(span - span[0], span[-1] - span) / (0.02 * ear.sample_rate))
-        for time, hit in zip(times, self.nearest(around(track, times, ear.rate)), strict=True):
+        for time, hit in zip(times, self.nearest(self._at_hits(track, times)), strict=True):
             places = round(time * ear.sample_rate) + span
             inside = (places >= 0) & (places < len(samples))
             samples[places[inside]] += (self.facts["hit_sounds"][hit] * fade)[inside]

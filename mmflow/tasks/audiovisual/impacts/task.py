@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mmflow.data.shards import Dataset, Rows
-from mmflow.evaluation.metrics import Metric, Pearson, Ratio, Record, Records
+from mmflow.evaluation.metrics import GroupMean, Metric, Pearson, Ratio, Record, Records
 from mmflow.tasks.audiovisual.footage import Footage
 from mmflow.tasks.audiovisual.impacts.hits import Hits, around, hits_in, loudness, onsets
 from mmflow.training.model import Predict, Prediction
@@ -69,10 +69,12 @@ def _test_video(model: Any, video: Footage) -> Prediction:
 
 
 def _material_accuracy(key: str) -> Metric:
-    def terms(record: Record) -> tuple[int, int]:
-        return sum(hit[key] == hit["true"] for hit in record["materials"]), len(record["materials"])
+    """The mean over materials, as in the paper."""
 
-    return Ratio(terms)
+    def terms(record: Record) -> list[tuple[str, bool, int]]:
+        return [(hit["true"], hit[key] == hit["true"], 1) for hit in record["materials"]]
+
+    return GroupMean(terms)
 
 
 def _absolute_error(key: str, unit: str) -> Metric:

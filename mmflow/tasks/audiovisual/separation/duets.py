@@ -30,8 +30,11 @@ class Duet:
         return self.sources.sum(axis=0)
 
 
-def duets_among(data: Dataset, rows: Rows) -> Iterator[Duet | None]:
-    """Each row's middle with a partner's: from another group, and with another label if it can."""
+def duets_among(data: Dataset, rows: Rows, any_label: bool = False) -> Iterator[Duet | None]:
+    """Yield each row's middle with that of a random partner from another group.
+
+    Unless `any_label` is set, the partner has another label if it can.
+    """
     rate, random = data.manifest["features"]["audio"]["sample_rate"], np.random.default_rng(0)
     groups, labels = (np.array(data.values(name, rows), object) for name in ("group", "label"))
     groups = np.where(groups.astype(bool), groups, rows.astype(object))
@@ -40,7 +43,7 @@ def duets_among(data: Dataset, rows: Rows) -> Iterator[Duet | None]:
         if not len(others := others[groups[others] != groups[place]]):
             yield None
             continue
-        partner = others[np.argmax(labels[others] != labels[place])]
+        partner = others[0 if any_label else np.argmax(labels[others] != labels[place])]
         videos = [Footage(data, row), Footage(data, rows[partner])]
         size = min(round(SECONDS * rate), *(len(video.sound) for video in videos))
         sources = np.stack([v.sound[(len(v.sound) - size) // 2 :][:size] for v in videos]) / 2

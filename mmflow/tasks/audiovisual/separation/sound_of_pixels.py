@@ -79,7 +79,8 @@ class SoundOfPixels(Neural):
         width: PositiveInt = 16  # of the U-Net's first level
         levels: int = pydantic.Field(default=6, ge=2, le=9)
         components: PositiveInt = 16  # the paper's K
-        mask: Literal["binary", "ratio"] = "binary"
+        # `official` is the binary mask of the authors' code, which is applied as 0 or 1.
+        mask: Literal["binary", "ratio", "official"] = "binary"
         weighted: bool = True
         colouring: NonNegativeFloat = 5  # decibels by which a random equaliser varies each source
         solos: Fraction = 0.1  # of mixtures, in which one source is silent
@@ -124,16 +125,22 @@ class SoundOfPixels(Neural):
         mixtures = self.spectra.warp(magnitude(torch.view_as_complex(other).add_(source_spectra)))
         return mixtures, torch.stack([alone, alone[batch["partners"]] * heard], dim=1)
 
+    def target_masks(self, mixtures: torch.Tensor, sources: torch.Tensor) -> torch.Tensor:
+        """Return the mask of each source, given what `mix` gave."""
+        if self.config.mask == "binary":
+            return (sources > sources.flip(1)).float()
+        ratios = sources / (mixtures[:, None] + 1e-10)
+        return ratios.clamp(max=5) if self.config.mask == "ratio" else (ratios > 0.5).float()
+
     def loss(self, batch: Batch) -> torch.Tensor:
         mixtures, sources = self.mix(batch)
         looks = self.look(batch["frames"]).amax(dim=(1, 2))
         logits = self.synthesise(torch.stack([looks, looks[batch["partners"]]], dim=1), mixtures)
-        if self.config.mask == "binary":
-            loudest = (sources > sources.flip(1)).float()
-            errors = F.binary_cross_entropy_with_logits(logits, loudest, reduction="none")
+        targets = self.target_masks(mixtures, sources)
+        if self.config.mask == "ratio":
+            errors = (logits.sigmoid() - targets).abs()
         else:
-            ratios = (sources / (mixtures[:, None] + 1e-10)).clamp(max=5)
-            errors = (logits.sigmoid() - ratios).abs()
+            errors = F.binary_cross_entropy_with_logits(logits, targets, reduction="none")
         weights = mixtures.log1p().clamp(1e-3, 10)[:, None] if self.config.weighted else 1
         return (weights * errors).mean()
 
@@ -147,6 +154,8 @@ class SoundOfPixels(Neural):
         """Return (n, samples): what of a sound belongs to each of (n, K) looks."""
         mixture = self.spectra.stft(torch.tensor(samples, device=self.device))
         masks = self.spectra.unwarp(self.masks(looks, mixture))
+        if self.config.mask == "official":
+            masks = (masks > 0.5).float()
         return self.spectra.masked(masks, mixture, len(samples)).cpu().numpy()
 
     @torch.no_grad()

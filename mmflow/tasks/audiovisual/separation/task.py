@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -33,10 +33,14 @@ class Separation(Task):
     illustrator = f"{_HERE}.figures:SeparationFigures"
     presenter = f"{_HERE}.presenter:SeparationPresenter"
 
+    class Options(Task.Options):
+        # `official` pairs any two videos, as the authors' code does, even of one instrument.
+        protocol: Literal["distinct", "official"] = "distinct"
+
     def test(self, model: Any, data: Dataset, rows: Rows, predict: Predict) -> list[Prediction]:
         """Each video is mixed with a partner. One that has none is not scored."""
         outcomes: list[Prediction] = []
-        for duet in duets_among(data, rows):
+        for duet in duets_among(data, rows, any_label=self.options.protocol == "official"):
             outcomes.append({"partner": None})
             if duet:
                 outcomes[-1]["partner"] = data.table["id"][duet.videos[1].row].as_py()

@@ -108,8 +108,9 @@ class Decoder(nn.Module):
         return model.layer_norm(states)
 
     def logits(self, states: Tensor) -> Tensor:
-        """From (..., width) to float32 (..., vocabulary)."""
-        return F.linear(states, self.model.embed_tokens.weight).float()
+        """From (rows, width) to float32 (rows, vocabulary)."""
+        # With few rows, a CPU takes a third less time for this than for `F.linear`.
+        return (self.model.embed_tokens.weight @ states.T).T.float().contiguous()
 
     def _keys_and_values(self, attention: Any, states: Tensor) -> KeysAndValues:
         # Contiguous, since the search reads them again for every token.

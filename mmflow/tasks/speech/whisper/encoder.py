@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mmflow.data.networks.audio import WHISPER_HOP, Whisper
+from mmflow.data.networks.audio import WHISPER_HOP, Whisper, as_batch
 from mmflow.data.networks.padding import frame_mask
 from mmflow.encoders.pretrained import HuggingFace
 
@@ -87,8 +87,17 @@ class WindowedWhisper(Whisper):
     def resume(
         self, start: int, state: Tensor, lengths: Any, numbers: Sequence[int]
     ) -> list[Tensor]:
-        bias = self.attention_bias(lengths, state.shape[1]) if self._clusters else None
-        return self.attend(start, state, bias, numbers)
+        if not self._clusters:
+            return self.attend(start, state, None, numbers)
+        bias = self.attention_bias(lengths, state.shape[1])
+        if state.device.type != "cpu":
+            return self.attend(start, state, bias, numbers)
+        # One recording keeps a CPU busy, needs no padding, and stays in its cache.
+        by_clip = [
+            self.attend(start, state[None, row, :steps], bias[None, row, :steps], numbers)
+            for row, steps in enumerate(lengths.tolist())
+        ]
+        return [as_batch([each[0] for each in states]) for states in zip(*by_clip, strict=True)]
 
     def attention_bias(self, lengths: Tensor, steps: int) -> Tensor:
         """Return (batch, steps): the log of how many steps each state stands for."""

@@ -92,7 +92,8 @@ class Whisper(Neural):
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
         tokens = survey_tokens(config, data.values("text", rows), data.language)
-        clusters = find_clusters(config.source, config.revision)
+        is_sampled = config.padding == "sampled"
+        clusters = find_clusters(config.source, config.revision) if is_sampled else []
         return survey_published(config, data, rows) | tokens | {"clusters": clusters}
 
     @classmethod

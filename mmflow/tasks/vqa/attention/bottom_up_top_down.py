@@ -14,16 +14,20 @@ from mmflow.training.model import Facts, Features
 class BottomUpTopDown(Attentive):
     """One attention over objects, whose result is multiplied with the question."""
 
+    class Config(Attentive.Config):
+        bottom_up: bool = True  # if not, it takes a grid too
+
     sigmoid = True
 
     @classmethod
     def check_features(cls, config: Any, features: Features) -> None:
         super().check_features(config, features)
         has_objects = "regions" in features or features["image"]["kind"] == "objects"
-        if not (config.detector or has_objects):
+        if config.bottom_up and not (config.detector or has_objects):
             raise MmflowError(
                 "bottom_up_top_down attends to objects, and a grid has none. Name a `detector`, "
-                "or give the dataset `image: {kind: objects}` or `regions`."
+                "or give the dataset `image: {kind: objects}` or `regions`. On a grid, use the "
+                "model top_down."
             )
 
     def __init__(self, config: Any, facts: Facts) -> None:

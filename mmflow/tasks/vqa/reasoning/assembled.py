@@ -1,15 +1,16 @@
 """The base of module networks whose layout is predicted."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from mmflow.data.clevr.programs import CLEVR, Grammar
+from mmflow.data.clevr.grammar import Grammar
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
 from mmflow.tasks.vqa.choices import Answers, AnswerSettings, survey_answers
+from mmflow.tasks.vqa.concepts import survey_concepts, world_in
 from mmflow.tasks.vqa.encoders import ImageEncoder, ImageSettings, check_images, survey_images
 from mmflow.tasks.vqa.questions import one_question, require, vocabulary_in
 from mmflow.tasks.vqa.reasoning.constraints import WellTyped
@@ -34,16 +35,22 @@ class Assembled(Neural):
     class Config(AnswerSettings, ImageSettings, ProgramSettings):
         pass
 
-    grammar: ClassVar[Grammar] = CLEVR
-
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         self.vocabulary, self.answers = vocabulary_in(facts), Answers(facts["answers"])
+        self.world = world_in(facts)
         self.regions = ImageEncoder(config, facts)
         words = len(self.vocabulary)
         self.parser = Parser(self.grammar, words, config.parser_width, config.parser_dropout)
-        self.collator = ProgramCollator(config, self.vocabulary, self.answers, self.regions)
+        self.collator = ProgramCollator(
+            config, self.world, self.vocabulary, self.answers, self.regions
+        )
         self.sampler = ProgramSampler(config, by_image=self.regions.stem is not None)
+
+    @property
+    def grammar(self) -> Grammar:
+        """The tokens of its layouts."""
+        return self.world.grammar
 
     @classmethod
     def check_features(cls, config: Any, features: Features) -> None:
@@ -51,7 +58,11 @@ class Assembled(Neural):
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        return survey_answers(config, data, rows) | survey_images(data)
+        return (
+            survey_answers(config, data, rows)
+            | survey_images(data, rows)
+            | survey_concepts(config, data)
+        )
 
     def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
         return require(super().learnable(data, rows), "images")

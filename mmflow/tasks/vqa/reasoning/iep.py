@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from mmflow.data.clevr.programs import CLEVR
 from mmflow.tasks.vqa.layers import mlp
 from mmflow.tasks.vqa.reasoning.assembled import Assembled
 from mmflow.tasks.vqa.reasoning.modules import Bank, Nodes, Trace, run_layouts
@@ -27,7 +26,7 @@ class Iep(Assembled):
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
-        width, tokens, self.shape = config.width, len(CLEVR.names), self.regions.grid()
+        width, tokens, self.shape = config.width, len(self.grammar.names), self.regions.grid()
         cells = torch.arange(count := math.prod(self.shape)).view(self.shape)
         # Beyond the edge lies one further cell, of zeros.
         windows = F.pad(cells, (1, 1, 1, 1), value=count).unfold(0, 3, 1).unfold(1, 3, 1)
@@ -55,8 +54,8 @@ class Iep(Assembled):
 
     def run(self, cells: Tensor, parsed: Parsed, trace: Trace | None = None) -> Tensor:
         kinds = [lambda nodes: self.unary(nodes, cells[nodes.rows]), self.unary, self.binary]
-        modules: list[Any] = [kinds[arity] for arity in CLEVR.arity]
-        outputs = run_layouts(parsed.tokens, CLEVR, modules, self.device, trace)
+        modules: list[Any] = [kinds[arity] for arity in self.grammar.arity]
+        outputs = run_layouts(parsed.tokens, self.grammar, modules, self.device, trace)
         if trace:
             trace |= {place: output.norm(dim=1) for place, output in trace.items()}
         return self.classify(outputs)

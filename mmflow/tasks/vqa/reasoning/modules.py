@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mmflow.data.clevr.programs import Grammar
+from mmflow.data.clevr.grammar import Grammar
 from mmflow.tasks.vqa.steps import Step
 
 

@@ -10,7 +10,7 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from mmflow.data.clevr.programs import CLEVR, END, Grammar
+from mmflow.data.clevr.grammar import END, Grammar
 from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.vqa.layers import masked_softmax, mlp, weighted_sum
 from mmflow.tasks.vqa.reasoning.assembled import Assembled
@@ -83,7 +83,9 @@ class N2nmn(Assembled):
         curriculum: NonNegativeInt = 3
         cloning: NonNegativeInt = 8  # after these epochs, it searches for layouts by REINFORCE
 
-    grammar = LAYOUTS
+    @property
+    def grammar(self) -> Grammar:
+        return LAYOUTS
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
@@ -108,7 +110,7 @@ class N2nmn(Assembled):
         """The expert's layouts take the place of the programs, until cloning ends."""
         batch, layouts = super().targets(data, rows), np.full((len(rows), 1), END)
         if self.epoch < self.config.cloning:
-            programs = map(CLEVR.decode, batch["program"].numpy())
+            programs = map(self.world.grammar.decode, batch["program"].numpy())
             layouts = LAYOUTS.encode([expert_layout(program) for program in programs])
         return batch | {"program": torch.from_numpy(layouts)}
 

@@ -5,43 +5,56 @@ from typing import Any
 import numpy as np
 import pydantic
 import torch
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from mmflow.core.settings import Fraction
-from mmflow.data.clevr.executor import ANSWERS
-from mmflow.data.clevr.programs import ATTRIBUTES, CLEVR, END, programs_of
-from mmflow.data.clevr.scenes import annotations_of
+from mmflow.data.clevr.grammar import END
+from mmflow.data.clevr.programs import programs_of
+from mmflow.data.clevr.scenes import annotations_of, has_attributes
+from mmflow.data.clevr.world import CLEVR_SYNONYMS, World
 from mmflow.data.shards import Dataset, Rows
 from mmflow.encoders.images import ImageEncoderSettings
 from mmflow.tasks.vqa.answers import rightness, tally
+from mmflow.tasks.vqa.concepts import world_in
 from mmflow.tasks.vqa.detector import Detector, true_centres
 from mmflow.tasks.vqa.layers import picture_size
 from mmflow.tasks.vqa.objects import Objects, pair_up
 from mmflow.tasks.vqa.questions import has_image, one_question, require
-from mmflow.tasks.vqa.reasoning.concepts import Perception
-from mmflow.tasks.vqa.reasoning.constraints import Mentioned, WellTyped, find_mentions
+from mmflow.tasks.vqa.reasoning.constraints import WellTyped
+from mmflow.tasks.vqa.reasoning.mentions import MENTION_ARRAYS, Lexicon, MaskedVocabulary, Mentioned
 from mmflow.tasks.vqa.reasoning.parser import Parsed
 from mmflow.tasks.vqa.reasoning.parsing import ProgramSampler
+from mmflow.tasks.vqa.reasoning.perception import Perception
 from mmflow.tasks.vqa.reasoning.soft_executor import SURE, Concepts, execute_softly
 from mmflow.tasks.vqa.reasoning.symbolic import Symbolic, SymbolicCollator, object_step
 from mmflow.tasks.vqa.steps import Step
-from mmflow.tasks.vqa.wording import Vocabulary, words_of
+from mmflow.tasks.vqa.wording import Vocabulary
 from mmflow.training.collator import Batch
 from mmflow.training.model import Dependency, Facts, Measures, Prediction
 from mmflow.training.train_settings import TrainSettings
 
-_MENTIONS = ("mentions", "joined", "named")
 _AT_ONCE = 256
+
+
+def lexicon_of(config: Any, world: World) -> Lexicon:
+    """Return the phrases that name a model's concepts."""
+    return Lexicon(world, {**CLEVR_SYNONYMS, **config.synonyms})
 
 
 class ObjectCollator(SymbolicCollator):
     """Adds what perception needs of each detected object, and which questions are `pictured`."""
 
     def __init__(
-        self, config: Any, vocabulary: Vocabulary, detector: Detector, perception: Perception
+        self,
+        config: Any,
+        world: World,
+        vocabulary: Vocabulary,
+        detector: Detector,
+        perception: Perception,
     ) -> None:
-        super().__init__(config, vocabulary)
+        super().__init__(config, world, vocabulary)
+        self._lexicon = lexicon_of(config, world)
         self._detector, self._perception = detector, perception
 
     def accepts(self, data: Dataset, rows: Rows) -> np.ndarray:
@@ -61,7 +74,7 @@ class ObjectCollator(SymbolicCollator):
     def inputs(self, data: Dataset, rows: Rows) -> Batch:
         batch, pictured = super().inputs(data, rows), has_image(data, rows)
         if self.config.programs == 0:
-            mentions = find_mentions(list(map(words_of, data.values("text", rows))))
+            mentions = self._lexicon.find(list(map(self.text.words_of, data.values("text", rows))))
             batch |= {name: torch.from_numpy(array) for name, array in mentions.items()}
         if len(rows := rows[pictured]):
             objects, images = self.objects(data, rows), data.rows_in("images")[rows]
@@ -77,6 +90,9 @@ class NsCl(Symbolic):
         """A `backbone` is frozen. Without one, a CNN is trained."""
 
         detector: str  # the label of one that learns from positions alone
+        programs: NonNegativeInt | None = 0  # that it may see; null is all of them
+        synonyms: dict[str, list[str]] = {}  # further words for a value, relation or attribute
+        entropy: NonNegativeFloat = 0.05
         channels: int = pydantic.Field(64, ge=2)
         dropout: Fraction = 0
         curriculum: NonNegativeInt = 2
@@ -90,27 +106,40 @@ class NsCl(Symbolic):
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        return super().survey(config, data, rows) | {"size": picture_size(data)}
+        facts = super().survey(config, data, rows) | {"size": picture_size(data)}
+        if config.programs == 0:
+            vocabulary = MaskedVocabulary([], lexicon_of(config, world_in(facts)))
+            questions = map(vocabulary.numbered_words, set(data.values("text", rows)))
+            facts |= {"words": sorted(set().union(*questions)), "masks_concepts": True}
+        return facts
+
+    def new_vocabulary(self) -> Vocabulary:
+        if not self.facts.get("masks_concepts"):
+            return super().new_vocabulary()
+        return MaskedVocabulary(self.facts["words"], lexicon_of(self.config, self.world))
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         self.detector = Detector.inside(facts["detector"])
-        self.perception = Perception(config, facts["size"][0])
-        self.collator = ObjectCollator(config, self.vocabulary, self.detector, self.perception)
+        self.perception = Perception(config, self.world, facts["size"][0])
+        self.collator = ObjectCollator(
+            config, self.world, self.vocabulary, self.detector, self.perception
+        )
         self.sampler = ProgramSampler(config, difficulty=self.collator.difficulty)
 
     def learnable(self, data: Dataset, rows: Rows) -> np.ndarray:
         """A program without an image still teaches the parser."""
-        return require(has_image(data, rows), "images") | (programs_of(data).sizes[rows] > 0)
+        return require(has_image(data, rows), "images") | data.has("program")[rows]
 
     def writing(self, batch: Batch, samples: int) -> WellTyped:
         if self.config.programs != 0:
             return super().writing(batch, samples)
-        return Mentioned(*(batch[name].cpu().numpy().repeat(samples, 0) for name in _MENTIONS))
+        arrays = {name: batch[name].cpu().numpy().repeat(samples, 0) for name in MENTION_ARRAYS}
+        return Mentioned(self.world, arrays, self.facts.get("masks_concepts", False))
 
     def _execute(self, concepts: Concepts, tokens: np.ndarray) -> tuple[Tensor, list[Tensor]]:
         with torch.autocast(self.device.type, enabled=False):
-            return execute_softly(tokens, concepts, hard=not torch.is_grad_enabled())
+            return execute_softly(tokens, concepts, self.world, hard=not torch.is_grad_enabled())
 
     def try_out(self, batch: Batch, parsed: Parsed, samples: int) -> tuple[Tensor, Batch]:
         """The concepts make the answer likely under the mixture of a question's programs."""
@@ -121,8 +150,8 @@ class NsCl(Symbolic):
             *(part.repeat_interleave(samples, 0) for part in self.perception(batch))
         )
         log_probabilities = self._execute(concepts, parsed.tokens[pictured.cpu().numpy()])[0]
-        answers = batch["answer"].repeat_interleave(samples)[pictured, None]
-        is_answer = answers == torch.arange(log_probabilities.shape[1], device=self.device)
+        is_answer = batch["is_answer"].repeat_interleave(samples, 0)[pictured]
+        is_answer = is_answer[:, : log_probabilities.shape[1]]
         right = log_probabilities.masked_fill(~is_answer, -1e3).amax(1).clamp(min=-3 * SURE)
         rewards[pictured] = right.detach().exp()
         losses = np.log(samples) - right.view(-1, samples).logsumexp(1)
@@ -135,7 +164,11 @@ class NsCl(Symbolic):
             numbers.tolist(), probabilities.tolist(), map(self.grammar.text, tokens), strict=True
         )
         return [
-            {"answer": ANSWERS[number], "confidence": round(probability, 4), "program": text}
+            {
+                "answer": self.world.answers[number],
+                "confidence": round(probability, 4),
+                "program": text,
+            }
             for number, probability, text in found
         ]
 
@@ -149,33 +182,42 @@ class NsCl(Symbolic):
     @torch.no_grad()
     def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Measures:
         """Each image's objects count once, with its first question."""
-        if "scenes" not in data.sides:
+        if "scenes" not in data.sides or not has_attributes(data.sides["scenes"], self.world):
             return {}
-        truth, scenes = annotations_of(data.sides["scenes"]), data.rows_in("scenes")[rows]
+        world, scenes = self.world, data.rows_in("scenes")[rows]
+        truth = annotations_of(data.sides["scenes"], world)
         places = np.flatnonzero(has_image(data, rows) & (scenes >= 0))
         firsts = set(places[np.unique(scenes[places], return_index=True)[1]])
-        concepts, answers = np.zeros((len(ATTRIBUTES), len(rows), 2)), np.full(len(rows), None)
+        concepts, answers = (
+            np.zeros((len(world.attributes), len(rows), 2)),
+            np.full(len(rows), None),
+        )
         for start in range(0, len(places), _AT_ONCE):
             batch_places = places[start : start + _AT_ONCE]
             objects, seen = self._named(data, rows[batch_places])
-            centres, attributes = true_centres(data, rows[batch_places]), objects.attributes()
+            centres, attributes = (
+                true_centres(data, rows[batch_places], world),
+                objects.attributes(world),
+            )
             for n, place in ((n, place) for n, place in enumerate(batch_places) if place in firsts):
                 real = truth.real[scenes[place]]
                 found, true = pair_up(objects.centres[n, objects.real[n]], centres[n, real])
                 same = attributes[n, found] == truth.attributes[scenes[place], true]
-                concepts[:, place] = np.stack([same.sum(axis=0), [real.sum()] * 4], axis=1)
-            tokens = programs_of(data).prefix(rows[batch_places])
+                concepts[:, place] = np.stack(
+                    [same.sum(axis=0), [real.sum()] * len(concepts)], axis=1
+                )
+            tokens = programs_of(data, world).prefix(rows[batch_places])
             if (given := tokens[:, 0] != END).any():
                 seen = Concepts(*(part[torch.from_numpy(given)] for part in seen))
                 numbers = self._execute(seen, tokens[given])[0].argmax(1).tolist()
-                answers[batch_places[given]] = [ANSWERS[number] for number in numbers]
+                answers[batch_places[given]] = [world.answers[number] for number in numbers]
         right = rightness(data, rows, list(answers))
         return {
             "accuracy_true_programs": tally(right, answers.astype(bool)),
             "concept_accuracy": concepts.sum(axis=0),
             **{
-                f"concept_{name}": batch_places
-                for name, batch_places in zip(ATTRIBUTES, concepts, strict=True)
+                f"concept_{name}": counts
+                for name, counts in zip(world.attributes, concepts, strict=True)
             },
         }
 
@@ -185,13 +227,13 @@ class NsCl(Symbolic):
         parsed = self.parse(one_question(self, data, row))
         objects, concepts = self._named(data, np.array([row]))
         log_probabilities, sets = self._execute(concepts, parsed.tokens)
-        steps, listed = [], objects.listed(0)
-        for place, name in enumerate(CLEVR.decode(parsed.tokens[0])):
-            kind = CLEVR.types[CLEVR.gives[CLEVR.number[name]]]
+        grammar, steps, listed = self.grammar, [], objects.listed(0, self.world)
+        for place, name in enumerate(grammar.decode(parsed.tokens[0])):
+            kind = grammar.types[grammar.gives[grammar.number[name]]]
             result = sets[place][0, : len(listed)]
             shown: Any = (result.sigmoid() if kind == "set" else result).cpu().numpy()
             if not place or kind in ("set", "object"):
-                shown = shown if place else ANSWERS[int(log_probabilities.argmax())]
+                shown = shown if place else self.world.answers[int(log_probabilities.argmax())]
                 words = parsed.attention[0, place].cpu().numpy()
                 steps.append(object_step(name, shown, listed, objects.boxes()[0], words))
         return steps[::-1]

@@ -8,8 +8,8 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from mmflow.core.errors import MmflowError
-from mmflow.data.clevr.executor import ANSWERS, INVALID, execute
-from mmflow.data.clevr.programs import CLEVR, Programs, programs_of
+from mmflow.data.clevr.executor import INVALID, execute
+from mmflow.data.clevr.programs import Programs, programs_of
 from mmflow.data.clevr.scenes import Scenes, annotations_of
 from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.vqa.answers import rightness, tally
@@ -32,7 +32,8 @@ class SceneCollator(SymbolicCollator):
     learns_from = frozenset({"answers", "programs", "scenes"})
 
     def targets(self, data: Dataset, rows: Rows) -> Batch:
-        graphs, scenes = annotations_of(data.sides["scenes"]).graphs, data.rows_in("scenes")[rows]
+        graphs = annotations_of(data.sides["scenes"], self.world).graphs
+        scenes = data.rows_in("scenes")[rows]
         arrays = {name: torch.from_numpy(array[scenes]) for name, array in vars(graphs).items()}
         return super().targets(data, rows) | arrays
 
@@ -54,7 +55,12 @@ class NsVqa(Symbolic):
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
         self.detector = Detector.inside(facts["detector"]) if "detector" in facts else None
-        self.collator, self.sampler = SceneCollator(config, self.vocabulary), ProgramSampler(config)
+        if self.detector and self.detector.world is not self.world:
+            raise MmflowError(
+                "This model and its `detector` differ in `concepts`. Give both the same."
+            )
+        self.collator = SceneCollator(config, self.world, self.vocabulary)
+        self.sampler = ProgramSampler(config)
         if not self.detector:
             self.collator.predicts_from = frozenset({"scenes"})
 
@@ -66,10 +72,9 @@ class NsVqa(Symbolic):
             *(batch[name].cpu().numpy() for name in ("attributes", "having", "related"))
         )
         rows = np.arange(len(parsed.tokens)) // samples
-        answers = torch.from_numpy(
-            execute(Programs.from_prefix(parsed.tokens), scenes, rows).answers
-        )
-        return answers.to(self.device) == batch["answer"].repeat_interleave(samples), {}
+        answers = execute(Programs.from_prefix(parsed.tokens, self.world), scenes, rows).answers
+        is_right = batch["is_answer"].cpu().numpy()[rows, answers] & (answers != INVALID)
+        return torch.from_numpy(is_right).to(self.device), {}
 
     def infer(self, batch: Batch) -> list[Prediction]:
         parsed = self.parse(batch)
@@ -86,8 +91,8 @@ class NsVqa(Symbolic):
         if not (self.detector or "scenes" in data.sides):
             raise MmflowError("This model answers from scenes. For images, give it a `detector`.")
         parsed = super().predict(data, rows)
-        run = self._on_detected if self.detector else _on_true_scenes
-        answers = run(data, rows, tokens_of(parsed))
+        run = self._on_detected if self.detector else self._on_true_scenes
+        answers = run(data, rows, tokens_of(parsed, self.grammar))
         tried = data.rows_in("images" if self.detector else "scenes")[rows] >= 0
         return [
             {"answer": answer} | program | ({"invalid": True} if ran and answer is None else {})
@@ -101,28 +106,29 @@ class NsVqa(Symbolic):
         for start in range(0, len(pictured), _IMAGES_AT_ONCE):
             batch_images = pictured[start : start + _IMAGES_AT_ONCE]
             objects = self.detector.detect(data.sides["images"], images[batch_images])
-            scenes = objects.scenes(self.detector.facts["ground"])
-            answers[batch_images] = execute(
-                Programs.from_prefix(tokens[batch_images]), scenes, np.arange(len(batch_images))
-            ).texts()
+            scenes = objects.scenes(self.world, self.detector.facts["ground"])
+            programs = Programs.from_prefix(tokens[batch_images], self.world)
+            answers[batch_images] = execute(programs, scenes, np.arange(len(batch_images))).texts()
         return answers.tolist()
+
+    def _on_true_scenes(self, data: Dataset, rows: Rows, tokens: np.ndarray) -> list[str | None]:
+        graphs = annotations_of(data.sides["scenes"], self.world).graphs
+        programs = Programs.from_prefix(tokens, self.world)
+        return execute(programs, graphs, data.rows_in("scenes")[rows]).texts()
 
     def diagnose(self, data: Dataset, rows: Rows, predictions: list[Prediction]) -> Measures:
         """A wrong answer is put down to perception if the true scene alone mends it."""
         if "scenes" not in data.sides:
             return {}
         has_scene = data.rows_in("scenes")[rows] >= 0
-        by_scene = rightness(data, rows, _on_true_scenes(data, rows, tokens_of(predictions)))
+        tokens, programs = tokens_of(predictions, self.grammar), programs_of(data, self.world)
+        by_scene = rightness(data, rows, self._on_true_scenes(data, rows, tokens))
         counts = {"accuracy_true_scenes": tally(by_scene, has_scene)}
-        if not self.detector or not programs_of(data).sizes.any():
+        if not self.detector or not programs.sizes.any():
             return counts
-        by_program = rightness(
-            data, rows, self._on_detected(data, rows, programs_of(data).prefix(rows))
-        )
+        by_program = rightness(data, rows, self._on_detected(data, rows, programs.prefix(rows)))
         wrong = 1 - rightness(data, rows, [prediction["answer"] for prediction in predictions])
-        among = (
-            has_scene & (data.rows_in("images")[rows] >= 0) & (programs_of(data).sizes[rows] > 0)
-        )
+        among = has_scene & (data.rows_in("images")[rows] >= 0) & (programs.sizes[rows] > 0)
         return counts | {
             "accuracy_true_programs": tally(by_program, among),
             "errors_of_perception": tally(wrong * by_scene, among),
@@ -137,26 +143,22 @@ class NsVqa(Symbolic):
             return []
         parsed, ground = self.parse(one_question(self, data, row)), self.detector.facts["ground"]
         objects = self.detector.detect(data.sides["images"], data.rows_in("images")[[row]])
-        program, listed = Programs.from_prefix(parsed.tokens), objects.listed(0, ground)
-        trace = execute(program, objects.scenes(ground), np.zeros(1, int), trace=True).trace
+        program = Programs.from_prefix(parsed.tokens, self.world)
+        listed, scenes = self.detector.listed(objects, 0), objects.scenes(self.world, ground)
+        trace = execute(program, scenes, np.zeros(1, int), trace=True).trace
         steps, places, boxes = [], np.arange(len(listed)), objects.boxes()[0, : len(listed)]
         for token, value, words in zip(
             program.tokens, trace, parsed.attention[0].flip(0), strict=True
         ):
-            kind = CLEVR.types[CLEVR.gives[token]]
+            kind = self.grammar.types[self.grammar.gives[token]]
             result: Any = None
             if value != INVALID and kind in ("set", "object"):
                 result = ((value >> places) & 1 if kind == "set" else places == value).astype(float)
             elif value != INVALID:
-                result = ANSWERS[value]
+                result = self.world.answers[value]
             steps.append(
-                object_step(CLEVR.names[token], result, listed, boxes, words.cpu().numpy())
+                object_step(self.grammar.names[token], result, listed, boxes, words.cpu().numpy())
             )
             if result is None:
                 break
         return steps
-
-
-def _on_true_scenes(data: Dataset, rows: Rows, tokens: np.ndarray) -> list[str | None]:
-    graphs = annotations_of(data.sides["scenes"]).graphs
-    return execute(Programs.from_prefix(tokens), graphs, data.rows_in("scenes")[rows]).texts()

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mmflow.data.clevr.programs import END, Grammar
+from mmflow.data.clevr.grammar import END, Grammar
 from mmflow.tasks.vqa.encoders import last_states, remember
 from mmflow.tasks.vqa.layers import masked_softmax
 from mmflow.tasks.vqa.reasoning.constraints import WellTyped
@@ -75,6 +75,11 @@ class Parser(nn.Module):
             attention = masked_softmax(scores, mask[:, None], 2)
             covered = covered + attention
             context, attended = (attention.to(values.dtype) @ values).flatten(0, 1).chunk(2, 1)
+            if (focus := writing.focus()) is not None:
+                questions = np.arange(count) // (count // len(words))
+                context = (
+                    context + states[*torch.from_numpy(np.stack([questions, focus])).to(device)]
+                )
             mixed = self.dropout(self.mix(torch.cat([hidden, context], 1)).tanh())
             logits = self.output(torch.cat([mixed, attended], 1)).float()
             allowed = torch.from_numpy(writing.allowed()).to(device)

@@ -11,9 +11,12 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor
 
 from mmflow.core.settings import Fraction
-from mmflow.data.clevr.programs import END, IS_FILTER, programs_of
+from mmflow.data.clevr.grammar import END
+from mmflow.data.clevr.programs import programs_of
+from mmflow.data.clevr.world import World
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
+from mmflow.tasks.vqa.concepts import ConceptSettings
 from mmflow.tasks.vqa.questions import (
     QuestionCollator,
     QuestionSampler,
@@ -29,7 +32,7 @@ from mmflow.training.model import Run
 from mmflow.training.neural import Neural
 
 
-class ProgramSettings(QuestionSettings):
+class ProgramSettings(QuestionSettings, ConceptSettings):
     """The keys of the parser, and of how it learns."""
 
     programs: NonNegativeInt | None = None  # how many it may see; all, by default
@@ -47,10 +50,15 @@ class ProgramCollator(QuestionCollator):
     learns_from = frozenset({"answers", "programs"})
 
     def __init__(
-        self, config: Any, vocabulary: Vocabulary, answers: Any = None, regions: Any = None
+        self,
+        config: Any,
+        world: World,
+        vocabulary: Vocabulary,
+        answers: Any = None,
+        regions: Any = None,
     ) -> None:
         super().__init__(vocabulary, answers, regions)
-        self.config = config
+        self.config, self.world = config, world
 
     def targets(self, data: Dataset, rows: Rows) -> Batch:
         batch = {"program": torch.from_numpy(self.programs(data, rows))}
@@ -58,9 +66,9 @@ class ProgramCollator(QuestionCollator):
 
     def programs(self, data: Dataset, rows: Rows) -> np.ndarray:
         """Filters commute, so each run of them is put in the order in which English has them."""
-        tokens = programs_of(data).prefix(rows)
+        tokens = programs_of(data, self.world).prefix(rows)
         tokens[(tokens != END).sum(axis=1) > self.config.longest] = END
-        is_filter = IS_FILTER[tokens] & (tokens != END)
+        is_filter = self.world.is_filter[tokens] & (tokens != END)
         order = np.lexsort([np.where(is_filter, tokens, END), (~is_filter).cumsum(axis=1)])
         return np.take_along_axis(tokens, order, axis=1)
 
@@ -78,18 +86,19 @@ class ProgramSampler(QuestionSampler):
         self._cloning = config.cloning
 
     def lesson(self, data: Dataset, rows: Rows, epoch: int) -> Rows:
-        shown = rows[programs_of(data).sizes[rows] > 0]
+        shown = rows[data.has("program")[rows]]
         if epoch < self._cloning and len(shown):
             rows = np.resize(shown, len(rows))
         return super().lesson(data, rows, epoch)
 
 
-def shown_programs(model: Neural, data: Dataset, rows: Rows) -> Rows:
+def shown_programs(model: Any, data: Dataset, rows: Rows) -> Rows:
     """Return the rows whose programs a model may see.
 
     They are drawn by their ids, so that a larger number includes a smaller.
     """
-    rows = rows[(programs_of(data).prefix(rows)[:, 0] != END) & model.learnable(data, rows)]
+    has_program = programs_of(data, model.world).prefix(rows)[:, 0] != END
+    rows = rows[has_program & model.learnable(data, rows)]
     draws = [xxhash.xxh3_64_intdigest(name.encode()) for name in data.values("id", rows)]
     return rows[np.argsort(np.array(draws, np.uint64))][: model.config.programs]
 

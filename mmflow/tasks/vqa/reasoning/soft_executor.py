@@ -1,5 +1,6 @@
 """NS-CL's differentiable executor. A set is a logit for each object, and an object is a softmax."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mmflow.data.clevr.programs import ATTRIBUTES, CLEVR, OWNERS
+from mmflow.data.clevr.grammar import Grammar
+from mmflow.data.clevr.world import World
+from mmflow.data.questions import RELATIONS
 
 SURE = 12.0  # a logit
 _IMPOSSIBLE = -1e3
@@ -22,14 +25,11 @@ class Concepts(NamedTuple):
     relations: Tensor  # (scenes, 4, objects, objects): the logit that the second is so to the first
 
 
-def _numbered(prefix: str) -> np.ndarray:
+@functools.cache
+def _numbered(grammar: Grammar, prefix: str) -> np.ndarray:
     """Return each token's index among those with this prefix, or -1. Padding comes last."""
-    matches = np.array([name.startswith(prefix) for name in CLEVR.names] + [False])
+    matches = np.array([name.startswith(prefix) for name in grammar.names] + [False])
     return np.where(matches, matches.cumsum() - 1, -1)
-
-
-_FILTER, _QUERY, _EQUAL = map(_numbered, ("filter", "query", "equal"))
-_HOP = np.maximum(_numbered("relate"), np.where(_numbered("same") < 0, -1, _numbered("same") + 4))
 
 
 def _logit(log_prob: Tensor) -> Tensor:
@@ -38,25 +38,31 @@ def _logit(log_prob: Tensor) -> Tensor:
 
 
 def execute_softly(
-    tokens: np.ndarray, concepts: Concepts, hard: bool
+    tokens: np.ndarray, concepts: Concepts, world: World, hard: bool
 ) -> tuple[Tensor, list[Tensor]]:
     """Execute a batch of programs differentiably, program n on scene n.
 
     Args:
         tokens: (programs, longest), well-typed programs in prefix order, padded with END.
         concepts: What the model perceives in each program's scene.
+        world: Has the tokens, the values and the answers.
         hard: Whether to count objects by a threshold, which has no gradient.
 
     Returns:
-        Unnormalised log probabilities, (programs, answers), of the executor's ANSWERS up to the
+        Unnormalised log probabilities, (programs, answers), of the world's answers up to the
         count of `objects`, the padded size of a scene. Also, for each token position, the set or
         the object that it gives, (programs, objects). The entry is a placeholder for a token that
         gives neither.
     """
     real, values, relations = concepts
+    grammar, attributes = world.grammar, len(world.attributes)
+    filter_of, query_of, equal_of, relation_of, same_of = (
+        _numbered(grammar, prefix) for prefix in ("filter", "query", "equal", "relate", "same")
+    )
+    hop_of = np.where(same_of < 0, relation_of, len(RELATIONS) + same_of)
     device, rows = real.device, torch.arange(len(real), device=real.device)
     floor = torch.where(real, SURE, _IMPOSSIBLE)
-    owners = torch.from_numpy(np.arange(len(ATTRIBUTES))[:, None] == OWNERS).to(device)
+    owners = torch.from_numpy(np.arange(attributes)[:, None] == world.owners).to(device)
     probs = values.exp()
     same = _logit(((probs[:, None] * owners[:, None]) @ probs[:, None].mT + 1e-9).log())
     itself = torch.eye(real.shape[1], dtype=torch.bool, device=device)
@@ -69,20 +75,20 @@ def execute_softly(
         return torch.where(on_device(chosen)[:, None], then, otherwise)
 
     # In prefix order a token's first input is the next token, so all programs go back in step.
-    seconds, sets = CLEVR.inputs(tokens)[..., 1], [floor] * (tokens.shape[1] + 1)
+    seconds, sets = grammar.inputs(tokens)[..., 1], [floor] * (tokens.shape[1] + 1)
     for place in reversed(range(1, tokens.shape[1])):
         column, first, result = tokens[:, place], sets[place + 1], floor
-        if (chosen := _FILTER[column] >= 0).any():
+        if (chosen := filter_of[column] >= 0).any():
             result = where(
-                chosen, first.minimum(filters[rows, :, on_device(_FILTER[column])]), result
+                chosen, first.minimum(filters[rows, :, on_device(filter_of[column])]), result
             )
-        if (chosen := column == CLEVR.number["unique"]).any():
+        if (chosen := column == grammar.number["unique"]).any():
             result = where(chosen, first.softmax(1), result)
-        if (chosen := _HOP[column] >= 0).any():
-            reached = (first[..., None] * hops[rows, on_device(_HOP[column])]).sum(1)
+        if (chosen := hop_of[column] >= 0).any():
+            reached = (first[..., None] * hops[rows, on_device(hop_of[column])]).sum(1)
             result = where(chosen, reached.minimum(floor), result)
         for name, join in ("union", torch.maximum), ("intersect", torch.minimum):
-            if (chosen := column == CLEVR.number[name]).any():
+            if (chosen := column == grammar.number[name]).any():
                 second = torch.stack(sets)[on_device(seconds[:, place]), rows]
                 result = where(chosen, join(first, second), result)
         sets[place] = result
@@ -93,7 +99,7 @@ def execute_softly(
     first = stacked[on_device(1 + is_binary), rows]
     second = stacked[on_device(seconds[:, 0] + 1), rows]
     one, other = ((s > 0).float().sum(1) if hard else s.sigmoid().sum(1) for s in (first, second))
-    attribute = on_device(np.maximum(_QUERY[root], _EQUAL[root]).clip(0, len(ATTRIBUTES) - 1))
+    attribute = on_device(np.maximum(query_of[root], equal_of[root]).clip(0, attributes - 1))
     logits = {
         "exist": first.amax(1),
         "equal_integer": 2 * _COUNT_SHARPNESS * (0.5 - (one - other).abs()),
@@ -102,16 +108,17 @@ def execute_softly(
     }
     yes = (first[:, None] @ same[rows, attribute] @ second[..., None])[:, 0, 0]
     for name, logit in logits.items():
-        yes = torch.where(on_device(root == CLEVR.number[name]), logit, yes)
+        yes = torch.where(on_device(root == grammar.number[name]), logit, yes)
     numbers = torch.arange(real.shape[1] + 1, device=device)
     parts = [
         ((first.clamp(0, 1)[:, None] @ probs)[:, 0] + 1e-9).log(),
         F.logsigmoid(torch.stack([-yes, yes], 1)),
         -_COUNT_SHARPNESS * (one[:, None] - numbers) ** 2 / 2,
     ]
-    gives = on_device(CLEVR.gives[root])[:, None]
-    types = [*(list(ATTRIBUTES)[n] for n in OWNERS), *["boolean"] * 2, *["integer"] * len(numbers)]
-    fits = gives == on_device(np.array([CLEVR.types.index(name) for name in types]))
+    gives = on_device(grammar.gives[root])[:, None]
+    of_values = grammar.gives[query_of[:-1] >= 0][world.owners]
+    others = map(grammar.types.index, ["boolean"] * 2 + ["integer"] * len(numbers))
+    fits = gives == on_device(np.array([*of_values, *others]))
     if hard:  # so that a batch's largest scene has no say in another's confidence
         fits[:, -len(numbers) :] &= numbers <= real.sum(1, keepdim=True)
     return torch.cat(parts, 1).masked_fill(~fits, _IMPOSSIBLE), sets[:-1]

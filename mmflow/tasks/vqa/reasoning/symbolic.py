@@ -1,4 +1,4 @@
-"""What the two neuro-symbolic models share: CLEVR's answers, and steps that pick out objects."""
+"""What the two neuro-symbolic models share: a world's answers, and steps that pick out objects."""
 
 import re
 from typing import Any
@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmflow.data.clevr.executor import ANSWERS
-from mmflow.data.clevr.programs import CLEVR
+from mmflow.data.clevr.grammar import Grammar
+from mmflow.data.clevr.world import World
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.splits import Fold
+from mmflow.tasks.vqa.concepts import survey_concepts, world_in
 from mmflow.tasks.vqa.questions import survey_words, vocabulary_in
 from mmflow.tasks.vqa.reasoning.constraints import WellTyped
 from mmflow.tasks.vqa.reasoning.parser import Parsed, Parser
@@ -21,22 +22,24 @@ from mmflow.tasks.vqa.reasoning.parsing import (
     program_losses,
 )
 from mmflow.tasks.vqa.steps import Step
+from mmflow.tasks.vqa.wording import Vocabulary
 from mmflow.training.collator import Batch
 from mmflow.training.model import Facts, Prediction, Run
 from mmflow.training.neural import Neural
 
-OTHER_ANSWER = -2  # which no program gives
-_NUMBERS = {answer: number for number, answer in enumerate(ANSWERS)}
+_TOKEN = re.compile(r"[^\s(),\[][^(),\[]*(?:\[[^\]]*\])?")
 
 
 class SymbolicCollator(ProgramCollator):
-    """Adds the target `answer`, (batch,), as a place among CLEVR's answers."""
+    """Adds the target `is_answer`, (batch, answers), which marks those that are right.
+
+    Two of a world's answers can be one word, as where `striped` and `hollow` are both yes or no.
+    """
 
     def targets(self, data: Dataset, rows: Rows) -> Batch:
-        answers = [
-            _NUMBERS.get(label.lower(), OTHER_ANSWER) for label in data.values("label", rows)
-        ]
-        return super().targets(data, rows) | {"answer": torch.tensor(answers)}
+        labels = np.strings.lower(data.values("label", rows))
+        is_answer = labels[:, None] == np.strings.lower(self.world.answers)
+        return super().targets(data, rows) | {"is_answer": torch.from_numpy(is_answer)}
 
 
 class Symbolic(Neural):
@@ -45,18 +48,22 @@ class Symbolic(Neural):
     class Config(ProgramSettings):
         pass
 
-    grammar = CLEVR
-
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
-        self.vocabulary = vocabulary_in(facts)
+        self.world: World = world_in(facts)
+        self.grammar = self.world.grammar
+        self.vocabulary = self.new_vocabulary()
         self.parser = Parser(
-            CLEVR, len(self.vocabulary), config.parser_width, config.parser_dropout
+            self.grammar, len(self.vocabulary), config.parser_width, config.parser_dropout
         )
+
+    def new_vocabulary(self) -> Vocabulary:
+        """Return what numbers the words for its parser."""
+        return vocabulary_in(self.facts)
 
     @classmethod
     def survey(cls, config: Any, data: Dataset, rows: Rows) -> Facts:
-        return survey_words(data, rows)
+        return survey_words(data, rows) | survey_concepts(config, data)
 
     def fit(self, data: Dataset, fold: Fold, run: Run) -> dict[str, Any]:
         return fit_with_programs(self, data, fold, run)
@@ -77,10 +84,10 @@ class Symbolic(Neural):
         raise NotImplementedError
 
 
-def tokens_of(predictions: list[Prediction]) -> np.ndarray:
+def tokens_of(predictions: list[Prediction], grammar: Grammar) -> np.ndarray:
     """Return (predictions, tokens): each one's `program`, in prefix order."""
     texts = (prediction.get("program", "") for prediction in predictions)
-    return CLEVR.encode([re.findall(r"[\w\[\]]+", text) for text in texts])
+    return grammar.encode([_TOKEN.findall(text) for text in texts])
 
 
 def object_step(

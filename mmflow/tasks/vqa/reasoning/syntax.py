@@ -9,6 +9,7 @@ from typing import Any
 
 import lark
 
+from mmflow.tasks.vqa.reasoning.layouts import ANY_OBJECT, Layout, all_of
 from mmflow.tasks.vqa.wording import words_of
 
 _LONGEST = 60  # symbols; parsing takes cubic time
@@ -66,10 +67,9 @@ ITS: "p"
 ATTRIBUTE: "a"
 IT: "i"
 """
-_ANY_OBJECT = re.compile("(any)?thing|object|item")
 
 
-def layout_of(question: str) -> list[str] | None:
+def layout_by_grammar(question: str) -> Layout | None:
     """Return a question's modules in prefix order, or None if the question does not parse."""
     symbols, words, joins = "", list[list[str]](), False
     for match in _LEXER.finditer(" ".join(words_of(question))):
@@ -111,7 +111,7 @@ def _layout(tree: Any, words: list[list[str]], it: list[str]) -> list[str]:
             parts.append(_layout(child, words, it))
         elif child.type == "NOUN":
             named = (re.sub("(?<!s)s$", "", noun) for noun in words[child.start_pos])
-            parts += [[f"attend[{noun}]"] for noun in named if not _ANY_OBJECT.fullmatch(noun)]
+            parts += [[f"attend[{noun}]"] for noun in named if not ANY_OBJECT.fullmatch(noun)]
         else:
             word = words[child.start_pos][0]
             if "SAME" in child.type and tree.data == "link":
@@ -120,13 +120,13 @@ def _layout(tree: Any, words: list[list[str]], it: list[str]) -> list[str]:
                 parts.append(it)
     match tree.data:
         case "set":
-            return _all_of(parts)
+            return all_of(parts)
         case "link":
             return [f"re-attend[{word}]", *parts[0]]
         case "count_either":
             return [
                 "measure[count]",
-                *_all_of([*parts[:-2], ["combine[or]", *parts[-2], *parts[-1]]]),
+                *all_of([*parts[:-2], ["combine[or]", *parts[-2], *parts[-1]]]),
             ]
         case "count" | "exist":
             return [f"measure[{tree.data}]", *parts[0]]
@@ -140,11 +140,3 @@ def _layout(tree: Any, words: list[list[str]], it: list[str]) -> list[str]:
         case "same":
             return [f"classify[same_{word}]", "combine[or]", *parts[0], *parts[1]]
     return [f"classify[{word or tree.data}]", *parts[0]]
-
-
-def _all_of(parts: list[list[str]]) -> list[str]:
-    """Intersect layouts with a balanced tree of `combine[and]`. None at all means any object."""
-    if len(parts) < 2:
-        return parts[0] if parts else ["attend[thing]"]
-    half = len(parts) // 2
-    return ["combine[and]", *_all_of(parts[:half]), *_all_of(parts[half:])]

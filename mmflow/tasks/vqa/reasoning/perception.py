@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mmflow.data.clevr.programs import ATTRIBUTES, VALUES
+from mmflow.data.clevr.world import World
 from mmflow.data.questions import RELATIONS
 from mmflow.data.shards import Dataset, Rows
 from mmflow.tasks.vqa.layers import EncoderStem, Stem, mlp, pictures
@@ -70,8 +70,9 @@ def _pooled(maps: Tensor, centres: Tensor) -> Tensor:
 class Perception(nn.Module):
     """Gives each object's log probability of each attribute value, and each pair's relations."""
 
-    def __init__(self, config: Any, picture_width: int) -> None:
+    def __init__(self, config: Any, world: World, picture_width: int) -> None:
         super().__init__()
+        self._values, self._large = len(world.values), world.number_of("size", "large")
         self.frozen: Any = None
         self.stem: Any = None
         if not config.image_encoder:
@@ -84,7 +85,8 @@ class Perception(nn.Module):
             size = self.frozen.size
         self.norm, self.dropout = nn.BatchNorm1d(size + 1), nn.Dropout(config.dropout)
         self.attributes = nn.ModuleList(
-            Embedded(nn.Linear(size + 1, _SPACE), len(values)) for values in ATTRIBUTES.values()
+            Embedded(nn.Linear(size + 1, _SPACE), len(values))
+            for values in world.attributes.values()
         )
         self.relations = Embedded(mlp(6, _SPACE, _SPACE), len(RELATIONS))
 
@@ -112,9 +114,11 @@ class Perception(nn.Module):
             features = torch.cat([features, centres[..., 1:]], 2)[real]  # the far look smaller
             # Twice, since batch statistics need two objects; they stay the same.
             features = self.dropout(self.norm(features.repeat(2, 1))[: len(features)])
-            values = centres.new_zeros(*real.shape, len(VALUES))
+            values = centres.new_zeros(*real.shape, self._values)
             values[real] = torch.cat([head(features).log_softmax(1) for head in self.attributes], 1)
-            large = values[..., VALUES.index("large"), None].exp().detach()
+            large = torch.zeros_like(centres[..., :1])  # such an object's centre is higher up
+            if self._large is not None:
+                large = values[..., self._large, None].exp().detach()
             places = torch.cat([centres, large], 2)
             gaps, middles = (
                 places[:, None] - places[:, :, None],
