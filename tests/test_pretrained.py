@@ -249,9 +249,9 @@ def test_frozen_states_are_computed_once(tmp_path):
         return [np.full((1 + row % 3, 2), row, np.float16) for row in rows]
 
     rows = np.arange(300)[::-1]
-    FrozenStates(tmp_path, rows, compute)
+    FrozenStates(tmp_path, rows, compute, print)
     os.remove(min(tmp_path.glob("*.arrow")))
-    states = FrozenStates(tmp_path, rows, compute)
+    states = FrozenStates(tmp_path, rows, compute, print)
     assert len(computed) == 300 + 128
     assert states[299].tolist() == [[299, 299]] * 3
 

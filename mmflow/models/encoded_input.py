@@ -143,7 +143,7 @@ class EncodedInput(nn.Module):
         rows = np.flatnonzero(~data.lacks(self.name))
         rows = rows[np.argsort(self.lengths(data, rows), kind="stable")]
         compute = partial(self._frozen_states, data, run.device, in_bfloat16)
-        self._frozen = FrozenStates(run.states / key, rows, compute)
+        self._frozen = FrozenStates(run.states / key, rows, compute, run.announce)
         self._frozen_for = data.manifest
 
     def lengths(self, data: Dataset, rows: Rows) -> np.ndarray:

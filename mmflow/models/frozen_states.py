@@ -20,6 +20,7 @@ class FrozenStates:
         folder: Holds the files. Its name must stand for all that the arrays depend on.
         rows: The rows, in the order in which they are computed.
         compute: Gives the arrays of some rows.
+        announce: Is told how far it has got.
         rows_per_piece: How many are computed together, and share a file.
     """
 
@@ -28,6 +29,7 @@ class FrozenStates:
         folder: Path,
         rows: Rows,
         compute: Callable[[Rows], Sequence[np.ndarray]],
+        announce: Callable[[str], None],
         rows_per_piece: int = 128,
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -36,7 +38,9 @@ class FrozenStates:
             for start in range(0, len(rows), rows_per_piece)
         }
         for waits in False, True:
-            for file, some_rows in pieces.items():
+            for number, (file, some_rows) in enumerate(pieces.items()):
+                if not file.exists():
+                    announce(f"running its frozen layers, {number / len(pieces):.0%} done")
                 _fill(file, some_rows, compute, waits)
         stored = Dataset([read_shard(file) for file in pieces], {})
         self._values, self._shapes = stored.arrays("values"), stored.arrays("shape")

@@ -77,10 +77,11 @@ class Watch:
                 if not (sample := fits[:: 1 + len(fits) // _SAMPLED_FITS]):
                     continue
                 share, status = sum(map(_share_done, sample)) / len(sample), _status(fits)
+                status = (announced := _announced(sample)) or status
                 self._bars.update(
                     self._bar[label], completed=share, status=status, visible=share < 1
                 )
-                if logging and 0 < share < 1:
+                if logging and (announced or 0 < share < 1):
                     left = _time_left(self._bars.tasks[self._bar[label]].time_remaining)
                     console.print(f"{label}: {share:.0%}{left}  {status}")
             if time.monotonic() - tracked > _TRACK_SECONDS:
@@ -99,6 +100,13 @@ def _share_done(fit: Fit) -> float:
         return 0
     progress = read_json(file)
     return min(progress["step"] / progress["steps"], 0.999)
+
+
+def _announced(fits: list[Fit]) -> str | None:
+    """What any of these fits is doing before its first step."""
+    files = (fit.folder / "progress.json" for fit in fits if not fit.finished)
+    statuses = (read_json(file).get("status") for file in files if file.exists())
+    return next(filter(None, statuses), None)
 
 
 def _status(fits: list[Fit]) -> str:

@@ -166,7 +166,9 @@ def run_fits(fits: Sequence[Fit], threads: int, rank: int = 0, workers: int = 1)
             run = Run(task, fit.folder, fit.seed, pick_device(fit.device), rank, workers)
             run = replace(run, states=fit.states, earlier=fit.earlier, continued=fit.continued)
             if rank == 0:
-                run = replace(run, progress=_reporter(fit.folder))
+                run = replace(
+                    run, progress=_reporter(fit.folder), announce=partial(_announce, fit.folder)
+                )
             if run.device.type == "cuda":  # so that a fit which takes too much is the one to fail
                 torch.cuda.set_per_process_memory_fraction(float(fit.gpu_share), run.device)
             _fit_alone(fit, kind, task, data, run)
@@ -310,6 +312,10 @@ def _predict_unlabelled(fit: Fit, data: Dataset, rows: Rows, predict: Predict, r
 def _libraries() -> dict[str, str]:
     versions = {"mmflow": __version__, "python": platform.python_version()}
     return versions | library_versions(_LIBRARIES)
+
+
+def _announce(folder: Path, status: str) -> None:
+    write_json(folder / "progress.json", {"step": 0, "steps": 1, "status": status})
 
 
 def _reporter(folder: Path) -> Callable[[int, int], None]:

@@ -67,6 +67,7 @@ class Run:
         earlier: In a refit on all the data, what `fit` returned in each fold. Without validation
             rows, a refit takes its choices from those.
         continued: The folder of the finished fit that `train.continue_from` names, if there is one.
+        announce: Is told how far any long work before the first step has got, in a few words.
     """
 
     task: Validator
@@ -79,6 +80,7 @@ class Run:
     states: Path | None = None
     earlier: Sequence[Mapping[str, Any]] = ()
     continued: Path | None = None
+    announce: Callable[[str], None] = lambda status: None
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ class Objects:
 def _terms(centres: np.ndarray, attributes: np.ndarray, world: World) -> np.ndarray:
     """Perspective is nearly a quadratic. A large object's centre is higher above the floor."""
     x, y = np.moveaxis(centres - 0.5, -1, 0)
-    large = np.equal(attributes, world.number_of("size", "large")).any(axis=-1)
+    large = (attributes == world.number_of("size", "large")).any(axis=-1)
     terms = [np.ones_like(x), x, y, x * y, y * y, x * y * y, y**3, large, large * x, large * y]
     return np.stack(terms, axis=-1).astype(float)
 

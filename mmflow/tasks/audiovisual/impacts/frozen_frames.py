@@ -67,7 +67,9 @@ class FrozenFrames(nn.Module):
         rows = np.flatnonzero(~data.lacks("video") & ~data.lacks("audio"))
         code = digest_code(__name__, *self._vision.references())
         key = digest(self._vision.identity(), code, library_versions(["timm", "torch"]))
-        self._cached = FrozenStates((run.states or run.folder) / key, rows, compute, 1)
+        self._cached = FrozenStates(
+            (run.states or run.folder) / key, rows, compute, run.announce, 1
+        )
 
     def of_row(self, row: int) -> np.ndarray:
         """Return what `of` gives for a video of the dataset that `cache` was given."""

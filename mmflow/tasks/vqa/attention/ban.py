@@ -75,7 +75,7 @@ class Ban(Attentive):
         maps = masked_softmax(logits.view(len(q), len(self.p), -1), pairs.flatten(1)[:, None], 2)
         maps = maps.unflatten(2, pairs.shape[1:])  # (batch, glimpses, words, regions)
         attention_maps = []
-        counts = self.counter and self.counts(logits.view_as(maps), pairs, regions)
+        counts = self.counts(logits.view_as(maps), pairs, regions) if self.counter else None
         for number, a in enumerate(maps.unbind(1)):
             pooled = (self.pool_u[number](q) * (a @ self.pool_v[number](v))).sum(1)
             q = q + self.back[number](pooled)[:, None]
