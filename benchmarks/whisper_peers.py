@@ -46,7 +46,8 @@ def with_transformers(name: str, language: str):
 def with_faster_whisper(name: str, language: str):
     """Its CPU engine has no bfloat16. These are the calls that its own batched pipeline makes.
 
-    That fills a window with zeros in place of silence's features, which adds a third to its errors.
+    That fills a window with zeros in place of silence's features, which adds to its errors.
+    So here the clips are filled up with silence first.
     """
     import faster_whisper
     from faster_whisper.audio import pad_or_trim

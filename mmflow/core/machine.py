@@ -1,17 +1,13 @@
 """What this machine offers."""
 
-import ctypes
 import functools
 import gc
 import math
 import os
-import platform
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-_KEPT_BYTES = 1 << 28
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -60,16 +56,6 @@ def thread_count() -> int:
     if limit.isdecimal() and int(limit) > 0:
         return min(core_count(), int(limit))
     return core_count()
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each freed array back to the kernel, and faulting the next one in.
-
-    A network's layers allocate and free arrays of the same sizes over and over.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        for option in _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD:
-            ctypes.CDLL(None).mallopt(option, _KEPT_BYTES)
 
 
 def collect_garbage_lazily() -> None:

@@ -13,12 +13,13 @@ import weakref
 from collections import Counter
 
 from mmflow.core.errors import MmflowError
-from mmflow.core.machine import keep_freed_memory
 from mmflow.data.chunks import Chunk
 from mmflow.data.extraction import build_chunk
 
 # One thread a child: children run side by side, and results must not depend on a thread count.
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+# glibc would hand each freed array back to the kernel, and fault its pages in again for the next.
+_KEEP_MEMORY = dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(1 << 28))
 _per_thread = threading.local()
 
 
@@ -57,7 +58,7 @@ class _Child:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 pass_fds=[shared.fileno()],
-                env=os.environ | _ONE_THREAD,
+                env=os.environ | _ONE_THREAD | _KEEP_MEMORY,
             )
         weakref.finalize(self, _stop, self.process)
 
@@ -102,5 +103,4 @@ def _serve(position: memoryview) -> None:
 
 
 if __name__ == "__main__":
-    keep_freed_memory()
     _serve(_shared_number(int(sys.argv[1])))

@@ -81,6 +81,7 @@ class Splitter:
     """
 
     Settings: ClassVar[type[SplitSettings]] = SplitSettings
+    same_content: ClassVar[str] = "are exact duplicates of examples that are trained on"  # in notes
 
     def __init__(
         self,
@@ -197,7 +198,7 @@ class Splitter:
         for column, meaning in [
             ("group", "belong to a group that is also trained on"),
             ("recording", "come from a recording that is also trained on"),
-            ("content", "are exact duplicates of examples that are trained on"),
+            ("content", self.same_content),
             ("text", "have a text that is also trained on"),
         ]:
             if column == "text" and list(self.data.features) == ["text"]:

@@ -26,7 +26,7 @@ from mmflow.core.devices import pick_device
 from mmflow.core.errors import MmflowError
 from mmflow.core.files import read_json, remove, write_json, write_jsonl, write_text
 from mmflow.core.hashing import digest, digest_path
-from mmflow.core.machine import keep_freed_memory, library_versions
+from mmflow.core.machine import library_versions
 from mmflow.data.shards import Dataset, Rows
 from mmflow.evaluation.measurement import Measurement
 from mmflow.evaluation.splits import Fold
@@ -149,7 +149,6 @@ def run_fits(fits: Sequence[Fit], threads: int, rank: int = 0, workers: int = 1)
         workers: How many workers share each fit.
     """
     torch.set_num_threads(threads)
-    keep_freed_memory()
     first = fits[0]
     kind = load_class(first.model, Estimator)
     _require_same_code(first, kind)

@@ -32,6 +32,7 @@ class QuestionSplitter(Splitter):
 
     Settings = QuestionSplitSettings
     settings: QuestionSplitSettings
+    same_content = "ask about an image that is also trained on"
 
     @staticmethod
     def may_test_on_validation(splits: np.ndarray) -> bool:
