@@ -320,7 +320,7 @@ def test_predict_finds_the_action_in_an_untrimmed_clip(trained, tmp_path):
 
 def test_retrieve_finds_the_same_moment_in_other_clips(trained, tmp_path):
     query, *_, other, _ = unseen_clips(trained)
-    asked, wanted = (read_events(clip)[1]["frame"] for clip in (query, other))
+    asked, wanted = (int(read_events(clip)[1]["frame"]) for clip in (query, other))
     model = trained / "results/video/tcc"
     output = run(tmp_path, "mmflow", "retrieve", model, query, other, query, "--at", asked / 25)
     itself, found = map(json.loads, output.splitlines())

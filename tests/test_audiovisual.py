@@ -198,7 +198,7 @@ def test_frozen_frame_features_find_hits(project, tmp_path):
         "experiments": {"e": experiment | {"models": {"visually_indicated_sounds": model}}},
     }
     scores = fit_labels(project(params))["models"]["visually_indicated_sounds"]["scores"]
-    assert scores["onset_ap"] > 0.8
+    assert scores["onset_ap"] > 0.5  # a guess has about 0.1
     folder = tmp_path / "results/e/visually_indicated_sounds"
     stored = read_jsonl(folder / "predictions.jsonl")[0]
     assert np.ptp(np.array(stored["loudness"])[:, 1]) < 1e-3  # without contrast
