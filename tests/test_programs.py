@@ -28,6 +28,7 @@ from mmflow.tasks.vqa.reasoning.parser import Parser, reinforce
 from mmflow.tasks.vqa.reasoning.parsing import ProgramCollator, ProgramSettings
 from mmflow.tasks.vqa.reasoning.soft_executor import SURE, Concepts, execute_softly
 from mmflow.tasks.vqa.reasoning.syntax import layout_by_grammar
+from mmflow.tasks.vqa.task import hops_of
 from mmflow.tasks.vqa.wording import words_of
 
 GRAMMAR = CLEVR.grammar
@@ -117,7 +118,13 @@ def test_generated_questions_are_right_varied_and_balanced(generated):
     pairs = zip(data.values("program"), data.rows_in("scenes"), strict=True)
     assert [interpret(program, scenes[row]) for program, row in pairs] == data.values("label")
     assert set(programs_of(data, CLEVR).tokens) == set(range(len(GRAMMAR.names)))
-    assert programs_of(data, CLEVR).hops().max() >= 3
+    hops = [
+        sum(node["function"][:4] in ("rela", "same") for node in nodes)
+        for nodes in data.values("program")
+    ]
+    in_pieces = Dataset(data.table.to_batches(400), data.manifest)
+    assert hops_of(in_pieces).tolist() == hops
+    assert max(hops) >= 3
     types, labels = np.array(data.values("question_type")), np.array(data.values("label"))
     assert np.unique(types, return_counts=True)[1].tolist() == pytest.approx([300] * 5, abs=10)
     for kind in "exist", "compare_number", "compare_attribute":

@@ -64,12 +64,6 @@ class Programs:
         tokens = _prefix(self.tokens, self.inputs, self.starts, rows, *types)
         return tokens[:, : (tokens != END).sum(axis=1).max(initial=1)].astype(np.int64)
 
-    def hops(self) -> np.ndarray:
-        """Count each program's `relate` and `same_*` nodes, which go from an object to others."""
-        names = self.world.grammar.names
-        hops = [token for token, name in enumerate(names) if name.startswith(("relate", "same"))]
-        return np.diff(np.append(0, np.isin(self.tokens, hops).cumsum())[self.starts])
-
 
 @functools.lru_cache(4)
 def programs_of(data: Dataset, world: World) -> Programs:

@@ -33,7 +33,8 @@ class World:
             name = max(attributes, key=lambda name: len(attributes[name]))
             raise MmflowError(
                 f"The objects' attribute {name} has {len(attributes[name]):,} values, and all "
-                f"attributes together can have {_MOST_VALUES:,}. Take it out of the scenes."
+                f"attributes together can have {_MOST_VALUES:,}. Take it out of the scenes, or "
+                "list the other attributes under `concepts`."
             )
         self.owners = np.repeat(range(len(attributes)), list(map(len, attributes.values())))
         self.grammar = _grammar(attributes)

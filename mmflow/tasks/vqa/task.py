@@ -1,5 +1,6 @@
 """Visual question answering: its models, and accuracy by question type."""
 
+import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -76,7 +77,12 @@ class Vqa(Task):
         credits = rightness(data, rows, [record["answer"] for record in records]).tolist()
         # Where there are images, all models are compared on the questions that have one.
         is_judged = (data.rows_in("images")[rows] >= 0) | ("images" not in data.sides)
-        columns = credits, is_judged, data.values("question_type", rows), _hops(data)[rows].tolist()
+        columns = (
+            credits,
+            is_judged,
+            data.values("question_type", rows),
+            hops_of(data)[rows].tolist(),
+        )
         for record, credit, judged, kind, hops in zip(records, *columns, strict=True):
             record |= {"credit": credit if judged else None, "type": kind, "hops": hops}
         return records
@@ -89,21 +95,21 @@ class Vqa(Task):
         if records and "answer" not in records[0]:  # a detector's
             return further
         metrics: dict[str, Metric] = {"accuracy": Mean(lambda record: record["credit"])}
-        if _hops(data).any():
+        if hops_of(data).any():
             metrics["accuracy_multi_step"] = Mean(_multi_step_credit)
         for kind in question_types(data):
             metrics[metric_of(kind)] = _accuracy_of_type(kind)
         return metrics | further
 
 
-def _hops(data: Dataset) -> np.ndarray:
-    """How many relations each question's program follows, or 0 where it has none."""
-    if data.table["program"].null_count == len(data):
-        return np.zeros(len(data), int)
-    from mmflow.data.clevr.programs import programs_of
-    from mmflow.data.clevr.scenes import world_of
-
-    return programs_of(data, world_of(data)).hops()
+@functools.lru_cache(4)
+def hops_of(data: Dataset) -> np.ndarray:
+    """Count each program's `relate` and `same_*` nodes, which go from an object to others."""
+    programs = data.table["program"]
+    functions = pc.struct_field(pc.list_flatten(programs), "function")
+    is_hop = pc.match_substring_regex(functions, "^(relate|same_)")
+    rows = pc.list_parent_indices(programs).filter(is_hop)
+    return np.bincount(rows.to_numpy(), minlength=len(data))
 
 
 def _multi_step_credit(record: Record) -> float | None:

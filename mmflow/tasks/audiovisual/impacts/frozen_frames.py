@@ -59,21 +59,23 @@ class FrozenFrames(nn.Module):
 
     def cache(self, data: Dataset, run: Run) -> None:
         """Compute the features of all videos, unless another fit has done so."""
+        if not run.states:
+            return
 
         def compute(rows: Rows) -> Sequence[np.ndarray]:
-            videos = (Footage(data, row) for row in rows)
-            return [self.of(video.frames, video.times, len(video.sound)) for video in videos]
+            return [self._of_video(Footage(data, row)) for row in rows]
 
         rows = np.flatnonzero(~data.lacks("video") & ~data.lacks("audio"))
         code = digest_code(__name__, *self._vision.references())
         key = digest(self._vision.identity(), code, library_versions(["timm", "torch"]))
-        self._cached = FrozenStates(
-            (run.states or run.folder) / key, rows, compute, run.announce, 1
-        )
+        self._cached = FrozenStates(run.states / key, rows, compute, run.announce, 1)
 
-    def of_row(self, row: int) -> np.ndarray:
-        """Return what `of` gives for a video of the dataset that `cache` was given."""
-        return self._cached[row]
+    def of_row(self, data: Dataset, row: int) -> np.ndarray:
+        """Return what `of` gives for a video of the dataset that the model is trained on."""
+        return self._cached[row] if self._cached else self._of_video(Footage(data, row))
+
+    def _of_video(self, video: Footage) -> np.ndarray:
+        return self.of(video.frames, video.times, len(video.sound))
 
     @torch.no_grad()
     def of(self, frames: np.ndarray, times: np.ndarray, steps: int) -> np.ndarray:

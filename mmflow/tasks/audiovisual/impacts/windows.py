@@ -70,7 +70,7 @@ class FeatureCollator(Collator):
         for row in rows:
             sound = data.arrays("audio")[row]
             start = TICK * int(random.integers(max(len(sound) - self.steps, 0) // TICK + 1))
-            windows.append(self.window(self._frozen.of_row(row), start))
+            windows.append(self.window(self._frozen.of_row(data, row), start))
             sounds.append(sound.take(start + np.arange(self.steps), axis=0, mode="clip"))
         return {"features": torch.stack(windows), "components": _components(sounds, self._facts)}
 

@@ -49,9 +49,10 @@ class Lexicon:
                     for ending in "es", "s", "":
                         self._tokens[tuple(words_of(phrase + ending))] = token
         self._attributes = {
-            tuple(words_of(phrase.replace("_", " "))): name
+            tuple(words_of(phrase.replace("_", " ") + ending)): name
             for name in world.attributes
             for phrase in (name, *_OTHER_NAMES.get(name, ()), *synonyms.get(name, ()))
+            for ending in ("", "s")
         }
         self._longest = max(map(len, [*self._tokens, *self._attributes]))
 
