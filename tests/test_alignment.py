@@ -152,8 +152,10 @@ def test_the_first_loss_is_that_of_an_even_guess(data):
     config = Tcc.Config(loss="classification")
     model, rows = Tcc(config, Tcc.survey(config, data, np.arange(4))), np.arange(4)
     model.learnable(data, rows)
-    loss = model.loss(model.sample(data, rows, np.random.default_rng(0))).item()
-    assert loss == pytest.approx(np.log(config.frames), abs=0.1)
+    batch = model.sample(data, rows, np.random.default_rng(0))
+    assert model.loss(batch).item() == pytest.approx(1, abs=0.1)  # the regression's, at first
+    model.epoch = config.train.epochs // 2
+    assert model.loss(batch).item() == pytest.approx(np.log(config.frames), abs=0.1)
 
 
 def test_the_untrained_baseline_reduces_large_pictures():

@@ -56,7 +56,8 @@ class Tcc(Learned):
     """Learns embeddings in which each step's cycle through another clip comes back to it."""
 
     class Config(Learned.Config, CycleSettings):
-        pass
+        # Of the epochs, which use the regression even if `loss` is the classification.
+        regression_first: Fraction = 0.5
 
     def __init__(self, config: Any, facts: Facts) -> None:
         super().__init__(config, facts)
@@ -66,4 +67,9 @@ class Tcc(Learned):
         last_layer.weight.data *= _FIRST_SCALE
 
     def pair_loss(self, embeddings: Tensor, times: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        return cycle_loss(embeddings[a], embeddings[b], times[a], self.config)
+        # To the classification all misses are alike, so from a random start it settles for cycles
+        # through chance matches. The regression first puts neighbouring moments near each other.
+        settings = self.config
+        if self.epoch < settings.regression_first * settings.train.epochs:
+            settings = settings.model_copy(update={"loss": "regression"})
+        return cycle_loss(embeddings[a], embeddings[b], times[a], settings)
