@@ -251,7 +251,8 @@ def test_frozen_states_are_computed_once(tmp_path):
     rows = np.arange(300)[::-1]
     FrozenStates(tmp_path, rows, compute, print)
     os.remove(min(tmp_path.glob("*.arrow")))
-    states = FrozenStates(tmp_path, rows, compute, print)
+    states = FrozenStates(tmp_path, rows, compute, (announced := []).append)
+    assert announced == ["running its frozen layers, 0% done"]
     assert len(computed) == 300 + 128
     assert states[299].tolist() == [[299, 299]] * 3
 

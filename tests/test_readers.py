@@ -142,3 +142,11 @@ def test_real_corpora(corpora, reader, folder, splits, groups):
     assert {split: sum(e.split == split for e in examples) for split in splits} == splits
     assert len({e.group for e in examples}) == groups
     assert all(e.media["audio"].is_file() and e.text and "<" not in e.text for e in examples)
+
+
+def test_librispeech_can_leave_out_training_chapters(tmp_path):
+    for speaker, subset in enumerate(["dev-clean", "test-clean", *["train-clean-100"] * 3]):
+        (chapter := tmp_path / f"{subset}/{speaker}/1").mkdir(parents=True)
+        (chapter / f"{speaker}-1.trans.txt").write_text(f"{speaker}-1-0000 HELLO\n")
+    splits = [example.split for example in LibriSpeech(train_chapters=2).examples(tmp_path)]
+    assert sorted(splits) == ["test", "train", "train", "validation"]
