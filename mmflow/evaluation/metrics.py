@@ -132,11 +132,11 @@ class GroupMean(Metric):
         return float(np.mean(sums[sizes > 0] / sizes[sizes > 0])) if sizes.any() else None
 
     def effective_size(self, values: np.ndarray) -> float:
-        return _size_of_equal_weights(values[..., 1].sum(axis=0))
+        return size_of_equal_weights(values[..., 1].sum(axis=0))
 
 
-def _size_of_equal_weights(sizes: np.ndarray) -> float:
-    """Where every group has the same weight, the small ones decide how certain a score is."""
+def size_of_equal_weights(sizes: np.ndarray) -> float:
+    """Return the effective size of a mean over groups of these sizes. The small ones decide it."""
     sizes = sizes[sizes > 0]
     return len(sizes) ** 2 / float(np.sum(1 / sizes))
 
@@ -186,7 +186,7 @@ class ClassMetric(Metric):
         return right, np.bincount(truths, minlength=size), np.bincount(guesses, minlength=size)
 
     def effective_size(self, values: np.ndarray) -> float:
-        return _size_of_equal_weights(self.class_counts(values)[1])
+        return size_of_equal_weights(self.class_counts(values)[1])
 
 
 class MacroF1(ClassMetric):

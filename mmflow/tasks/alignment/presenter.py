@@ -1,6 +1,7 @@
 """What `mmflow predict` makes of a clip and a reference."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,12 @@ class AlignmentPresenter(Presenter):
             None, description="For `retrieve`: the second of the query whose frame is looked for."
         )
 
+    @cached_property
+    def _reference_points(self) -> np.ndarray:
+        """The reference's embeddings, which are the same for every input."""
+        assert self.reference
+        return self.model.typical.points(_clip(self.reference))
+
     def compare(self, case: Case) -> Prediction:
         """The nearest frame of a candidate to each frame of the query, or to the one `at`."""
         assert self.reference
@@ -46,8 +53,7 @@ class AlignmentPresenter(Presenter):
             if at > query.times[-1] + query.period:
                 raise MmflowError(f"The query ends at {query.times[-1]:.2f} s. Lower --at.")
             asked = np.abs(query.times - at).argmin(keepdims=True)
-        points = self.model.typical.points
-        steps, squares = nearest(points(query)[asked], points(clip))
+        steps, squares = nearest(self._reference_points[asked], self.model.typical.points(clip))
         matches = [
             {"query_frame": int(query.numbers[own])}
             | moment(clip, step)
@@ -62,7 +68,7 @@ class AlignmentPresenter(Presenter):
         by_action = typical.by_action()
         templates = [each.embeddings for own in by_action.values() for each in own[:_TEMPLATES]]
         if self.reference:
-            templates = [typical.points(_clip(self.reference))]
+            templates = [self._reference_points]
         clip = typical.trimmed(clip, templates)
         stretch = timed(clip, {"start": 0, "end": len(clip) - 1})
         return clip, typical.describe_clip(clip, by_action) | {"stretch": stretch}
@@ -82,7 +88,7 @@ class AlignmentPresenter(Presenter):
         if not self.reference:
             return found
         other = _clip(self.reference)
-        known, query = self.model.typical.points(other), self.model.typical.narrowed(embeddings)
+        known, query = self._reference_points, self.model.typical.narrowed(embeddings)
         steps = mapping(query, known).round().astype(int)
         found["mapping"] = np.stack([clip.numbers, other.numbers[steps]], axis=1).tolist()
         if other.events:

@@ -5,7 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from mmflow.evaluation.metrics import PERCENT, Metric, Record, Records, RocArea
+from mmflow.evaluation.metrics import (
+    PERCENT,
+    Metric,
+    Record,
+    Records,
+    RocArea,
+    size_of_equal_weights,
+)
 
 
 def true_classes(record: Record) -> list[str]:
@@ -45,7 +52,7 @@ class MacroRocArea(Metric):
         sizes = np.minimum(positives, len(values) - positives)
         sizes = sizes[sizes > 0]
         # With two classes, the two areas are one and the same.
-        return sizes[0] if len(sizes) == 2 else len(sizes) ** 2 / float(np.sum(1 / sizes))
+        return sizes[0] if len(sizes) == 2 else size_of_equal_weights(sizes)
 
 
 class LabelMacroF1(Metric):
